@@ -1,0 +1,29 @@
+"""Validated settings. Nothing past the entry point sees a Hydra or OmegaConf object."""
+
+from anchoring.config.base import flatten, parse
+from anchoring.config.dataset import Columns, DatasetConfig
+from anchoring.config.launcher import LauncherConfig
+from anchoring.config.method import Anchor, LayersConfig, Mode, ProbeConfig, Site, Token
+from anchoring.config.model import ModelConfig, PromptConfig
+from anchoring.config.run import Config, Device
+from anchoring.config.views import PlotConfig, WandbConfig
+
+__all__ = [
+    "Anchor",
+    "Columns",
+    "Config",
+    "DatasetConfig",
+    "Device",
+    "LauncherConfig",
+    "LayersConfig",
+    "Mode",
+    "ModelConfig",
+    "PlotConfig",
+    "ProbeConfig",
+    "PromptConfig",
+    "Site",
+    "Token",
+    "WandbConfig",
+    "flatten",
+    "parse",
+]

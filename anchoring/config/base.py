@@ -1,0 +1,43 @@
+"""What every config section shares: it is frozen, takes no unknown key, and explains a bad value."""
+
+from typing import Any, TypeVar, dataclass_transform
+
+import pydantic
+
+from anchoring.errors import UserError
+
+T = TypeVar("T")
+
+_RULES = pydantic.ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+@dataclass_transform(frozen_default=True)
+def section(cls: type[T]) -> type[T]:
+    """Make `cls` a frozen dataclass that checks its fields against their annotations."""
+    return pydantic.dataclasses.dataclass(frozen=True, config=_RULES)(cls)
+
+
+def parse(cls: type[T], values: Any) -> T:
+    """Build a section from plain values, or say in one sentence which key is wrong."""
+    try:
+        return pydantic.TypeAdapter(cls).validate_python(values)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(part for part in first["loc"] if isinstance(part, str) and part.isidentifier())
+        if first["type"] == "value_error":
+            raise UserError(str(first["ctx"]["error"])) from None
+        if first["type"] == "unexpected_keyword_argument":
+            raise UserError(f"{key} is not a config key; `anchoring --cfg job` lists them.") from None
+        wanted = first["msg"].removeprefix("Input ").replace("a valid tuple", "a list such as [a,b]")
+        raise UserError(f"{key}={first['input']!r} is not valid: it {wanted}.") from None
+
+
+def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested values under their dotted keys, with tuples as lists, as they read back from JSON."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        if isinstance(value, dict):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = list(value) if isinstance(value, tuple) else value
+    return flat

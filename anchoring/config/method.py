@@ -1,0 +1,123 @@
+"""The probe, the cut and the further studies."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from anchoring.config.base import section
+from anchoring.errors import UserError
+
+Anchor = Literal["question", "answer", "random", "subject", "property", "whole_question"]
+Mode = Literal["zero", "renormalize"]
+Site = Literal["mlp", "attention", "residual"]
+Token = Literal["last_answer", "before_answer", "final"]
+StudyName = Literal[
+    "knockout", "patching", "answer_only", "saliency", "boundary", "awareness", "audit", "detectors"
+]
+DetectorName = Literal[
+    "p_true",
+    "logits_mean",
+    "logits_min",
+    "probe_default",
+    "probe",
+    "mop",
+    "mop_random_gate",
+    "mop_vanilla",
+    "pr",
+    "stacked",
+]
+
+_THIRDS = ("early", "middle", "late")
+
+
+@section
+class ProbeConfig:
+    site: Site = "mlp"
+    token: Token = "last_answer"
+    folds: Annotated[int, Field(ge=3)] = 5
+    """At least 3: one to score, and two to choose among settings without it."""
+    group_by: str = "subject"
+    """Rows that share this stay in one fold: `subject`, `question`, `answer`, or a column."""
+    seed: NonNegativeInt = 0
+    """Picks the folds."""
+    c: PositiveFloat | None = None
+    """A fixed inverse L2 strength (scikit-learn's C); chosen within the training folds when null."""
+
+
+@section
+class AnchorConfig:
+    name: Anchor = "question"
+
+
+@section
+class KnockoutConfig:
+    mode: Mode = "zero"
+    """Zero the weights after the softmax, or mask the scores before it."""
+
+
+@section
+class LayersConfig:
+    name: Literal["all", "early", "middle", "late", "window"] = "all"
+    start: NonNegativeInt | None = None
+    """With `stop`, an explicit range that replaces the preset; 0 when only `stop` is set."""
+    stop: PositiveInt | None = None
+    """Exclusive; the model's depth when only `start` is set."""
+    width: PositiveInt = 5
+    """How many layers a `window` cuts, ending at the probe's."""
+
+    def __post_init__(self) -> None:
+        if self.stop is not None and (self.start or 0) >= self.stop:
+            raise UserError(
+                f"layers.start={self.start} must be below layers.stop={self.stop}, which is exclusive."
+            )
+
+    @property
+    def explicit(self) -> bool:
+        return self.start is not None or self.stop is not None
+
+    @property
+    def window(self) -> int | None:
+        return self.width if self.name == "window" and not self.explicit else None
+
+    @property
+    def label(self) -> str:
+        if self.explicit:
+            return f"{self.start or 0}:{self.stop or 'end'}"
+        return self.name
+
+    def resolve(self, depth: int) -> range:
+        """The layers in which edges may be cut, in a model of this depth."""
+        if self.explicit:
+            layers = range(self.start or 0, self.stop or depth)
+        elif self.name in _THIRDS:
+            third = _THIRDS.index(self.name)
+            layers = range(third * depth // 3, (third + 1) * depth // 3)
+        else:
+            layers = range(depth)
+        if not layers or layers.stop > depth:
+            raise UserError(
+                f"layers={self.label} does not fit a model with {depth} layers: "
+                f"choose 0 <= layers.start < layers.stop <= {depth}."
+            )
+        return layers
+
+
+@section
+class StudyConfig:
+    limit: PositiveInt | None = None
+    """The most examples that the study uses; all of the job's when null."""
+
+
+@section
+class AuditConfig(StudyConfig):
+    seeds: PositiveInt = 3
+    """How many further probe seeds test the stability of each example's pathway."""
+
+
+@section
+class ReweightingConfig(StudyConfig):
+    """Training of the `pr` detector. Its `limit` bounds the examples it trains on; it scores them all."""
+
+    epochs: PositiveInt = 3
+    lr: PositiveFloat = 0.05
+    """Adam's step size for the α."""

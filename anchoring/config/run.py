@@ -1,0 +1,97 @@
+"""One point of a sweep's grid."""
+
+from dataclasses import field
+from pathlib import Path
+from typing import Literal, get_args
+
+from pydantic import NonNegativeInt, PositiveInt
+
+from anchoring.config.base import section
+from anchoring.config.dataset import DatasetConfig
+from anchoring.config.launcher import LauncherConfig
+from anchoring.config.method import (
+    AnchorConfig,
+    AuditConfig,
+    DetectorName,
+    KnockoutConfig,
+    LayersConfig,
+    ProbeConfig,
+    ReweightingConfig,
+    StudyConfig,
+    StudyName,
+)
+from anchoring.config.model import DType, ModelConfig, PromptConfig
+from anchoring.config.views import PlotConfig, WandbConfig
+
+Device = Literal["auto", "cpu", "cuda"]
+
+
+@section
+class LlmConfig:
+    """The instruct model behind `spans=llm` and `grader=llm`."""
+
+    id: str = "HuggingFaceTB/SmolLM2-360M-Instruct"
+    revision: str | None = None
+    dtype: DType = "auto"
+
+    @property
+    def model(self) -> ModelConfig:
+        return ModelConfig(id=self.id, revision=self.revision, dtype=self.dtype)
+
+
+@section
+class Config:
+    name: str = "default"
+    """Results go to `<output_dir>/<name>`."""
+    output_dir: str = "outputs"
+    cache_dir: str | None = None
+    """Answers and activations; `<output_dir>/.cache` when null. Safe to delete at any time."""
+    data_dir: str | None = None
+    """A folder of local copies of the data sets, named `<dataset>.<ext>`."""
+    device: Device = "auto"
+    batch_tokens: PositiveInt | None = None
+    """Tokens in one forward pass; a size that suits the device when null."""
+    shard_size: PositiveInt = 256
+    """Examples in one cache file, which is the most that an interruption loses."""
+    seed: NonNegativeInt = 0
+    """Picks the sample, the random anchor's tokens and the patching donors."""
+
+    model: ModelConfig = field(default_factory=ModelConfig)
+    dataset: DatasetConfig = field(default_factory=DatasetConfig)
+    prompt: PromptConfig = field(default_factory=PromptConfig)
+    grader: Literal["rules", "substring", "exact", "llm"] = "rules"
+    spans: Literal["rules", "llm"] = "rules"
+    llm: LlmConfig = field(default_factory=LlmConfig)
+    probe: ProbeConfig = field(default_factory=ProbeConfig)
+
+    anchor: AnchorConfig = field(default_factory=AnchorConfig)
+    layers: LayersConfig = field(default_factory=LayersConfig)
+    knockout: KnockoutConfig = field(default_factory=KnockoutConfig)
+
+    studies: tuple[StudyName, ...] = ("knockout",)
+    detectors: tuple[DetectorName, ...] = get_args(DetectorName)
+    patching: StudyConfig = field(default_factory=lambda: StudyConfig(limit=1000))
+    answer_only: StudyConfig = field(default_factory=StudyConfig)
+    saliency: StudyConfig = field(default_factory=lambda: StudyConfig(limit=500))
+    boundary: StudyConfig = field(default_factory=StudyConfig)
+    awareness: StudyConfig = field(default_factory=StudyConfig)
+    audit: AuditConfig = field(default_factory=AuditConfig)
+    detection: StudyConfig = field(default_factory=StudyConfig)
+    """Settings of the `detectors` study, whose own name is the list of detectors."""
+    pr: ReweightingConfig = field(default_factory=lambda: ReweightingConfig(limit=2000))
+
+    plot: PlotConfig = field(default_factory=PlotConfig)
+    launcher: LauncherConfig = field(default_factory=LauncherConfig)
+    wandb: WandbConfig = field(default_factory=WandbConfig)
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.output_dir).expanduser() / self.name
+
+    @property
+    def cache(self) -> Path:
+        return Path(self.cache_dir or Path(self.output_dir) / ".cache").expanduser()
+
+    @property
+    def uses_llm(self) -> bool:
+        return "llm" in (self.grader, self.spans)

@@ -1,0 +1,1 @@
+"""Question sources, and the rules for grading and exact spans."""

@@ -1,0 +1,9 @@
+"""The two outcomes that are not bugs."""
+
+
+class UserError(ValueError):
+    """Something the user can fix. The message names the cause and the remedy, and needs no traceback."""
+
+
+class NotApplicable(Exception):
+    """A cell or study that means nothing for this job. The message says why, and is saved as its result."""

@@ -1,0 +1,1 @@
+"""Folds, linear probes and the detectors built from them: tensors in, tensors out."""

@@ -1,0 +1,1 @@
+"""Tables, figures, the HTML report and W&B: views of the saved files."""

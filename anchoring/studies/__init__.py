@@ -1,0 +1,1 @@
+"""The experiments, one to a file, and the stages they share."""

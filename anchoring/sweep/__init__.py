@@ -1,0 +1,1 @@
+"""From overrides to a grid of jobs, run here or on SLURM."""

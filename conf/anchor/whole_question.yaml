@@ -1,0 +1,1 @@
+name: whole_question
