@@ -1,0 +1,133 @@
+"""From a data set's settings to its questions. Quick to import: heavy libraries load when they are used."""
+
+import hashlib
+from pathlib import Path
+
+from anchoring.config import Columns, DatasetConfig
+from anchoring.config.dataset import HubSource
+from anchoring.data import files, hub
+from anchoring.data.columns import names, same_name
+from anchoring.data.questions import Sample, merge, shuffle, with_unique_ids
+from anchoring.data.rows import to_questions
+from anchoring.errors import UserError
+
+CITIES = Path(__file__).with_name("cities.jsonl")
+
+
+def fingerprint(dataset: DatasetConfig, data_dir: str | None) -> str:
+    """What identifies the rows: a hash of the file's bytes, or the hub split and its commit."""
+    source = _find(dataset, data_dir)
+    if isinstance(source, Path):
+        return _hash(source)
+    return _prefix(source) + hub.resolve_commit(source, dataset.revision, dataset.source_name)
+
+
+def load_questions(
+    dataset: DatasetConfig,
+    data_dir: str | None,
+    *,
+    seed: int = 0,
+    group_by: str = "subject",
+    pinned: str | None = None,
+) -> Sample:
+    """A seeded sample of distinct questions, which a larger limit extends.
+
+    `pinned` is an earlier `fingerprint`: the rows are those that it named, or this raises.
+    """
+    source = _find(dataset, data_dir)
+    if isinstance(source, Path):
+        if pinned not in (None, _hash(source)):
+            raise UserError(f"{source} has changed since this job was planned: launch the sweep again.")
+        table = _read(source, dataset.columns)
+    else:
+        prefix, at, commit = (pinned or fingerprint(dataset, data_dir)).rpartition("@")
+        if prefix + at != _prefix(source):
+            raise UserError(f"This job was planned on other rows than {source.id}'s: launch the sweep again.")
+        table = hub.read_split(source, dataset.revision, commit, dataset.source_name)
+    sample = to_questions(table, dataset.columns, group_by=group_by)
+    sample = sample.narrow(with_unique_ids(merge(sample.questions)), "merged with the same question")
+    return sample.narrow(shuffle(sample.questions, seed)[: dataset.limit], "not in the sample")
+
+
+def read_unanswered(path: Path, columns: Columns) -> Sample:
+    """Questions that need no answers, in the file's order and with its repeats."""
+    path = path.expanduser()
+    if path.suffix.lower() == ".txt":
+        files.check_file(path)
+        lines = files.read_text(path).removesuffix("\n").split("\n")
+        rows = [(f"line {number}", {"question": line}) for number, line in enumerate(lines, 1)]
+        table, columns = files.Table(str(path), ["question"], lambda _: iter(rows)), Columns()
+    else:
+        table = _read(path, columns)
+    sample = to_questions(table, columns, answered=False)
+    return Sample(with_unique_ids(sample.questions), sample.rows, sample.left_out)
+
+
+def _find(dataset: DatasetConfig, data_dir: str | None) -> Path | HubSource:
+    source = dataset.hub
+    if dataset.path:
+        if dataset.id and dataset.source_name != dataset.name:
+            raise UserError("dataset.path and dataset.id name two sources: set only one of them.")
+        path = Path(dataset.path).expanduser()
+    elif dataset.name == "file":
+        raise UserError("dataset=file needs dataset.path=FILE; for a hub data set, use dataset=hub.")
+    elif dataset.name == "hub" and not source:
+        raise UserError("dataset=hub needs dataset.id=OWNER/NAME; for a local file, use dataset=file.")
+    elif dataset.name == "cities" and not source:
+        path = CITIES
+    elif data_dir:
+        path = _local_copy(Path(data_dir).expanduser(), dataset.source_name)
+    elif source:
+        return source
+    else:
+        raise UserError(
+            f"The data set {dataset.name} has no source: set dataset.path, dataset.id or data_dir."
+        )
+    _check_no_choice(dataset, path)
+    return path
+
+
+def _check_no_choice(dataset: DatasetConfig, path: Path) -> None:
+    """A file holds one split, so asking for another would put the wrong name on its rows."""
+    if dataset.id and not dataset.preset:
+        return  # the file is the user's own copy of the split that they named
+    for key in ("config", "split", "revision"):
+        if getattr(dataset, key) not in (None, getattr(dataset.preset, key, None)):
+            raise UserError(
+                f"dataset.{key} applies to the hub, but the rows come from {path}: leave it unset."
+            )
+
+
+def _local_copy(folder: Path, name: str) -> Path:
+    if not folder.is_dir():
+        raise UserError(
+            f"data_dir={folder} is not a folder: give one that holds {name.lower()}.jsonl or the like."
+        )
+    wanted = [name.lower() + suffix for suffix in files.SUFFIXES]
+    copies = sorted(path for path in folder.iterdir() if path.name.lower() in wanted)
+    if not copies:
+        raise UserError(
+            f"data_dir={folder} has no copy of {name}: add {name.lower()}.jsonl (or .csv, .tsv, .json, "
+            ".parquet), or unset data_dir to use the hub."
+        )
+    if len(copies) > 1:
+        raise UserError(
+            f"data_dir={folder} has both {copies[0].name} and {copies[1].name}: keep one of them."
+        )
+    return copies[0]
+
+
+def _read(path: Path, columns: Columns) -> files.Table:
+    return files.read_table(
+        path, lambda cell: any(same_name(cell, name) for name in names("question", columns))
+    )
+
+
+def _hash(path: Path) -> str:
+    files.check_file(path)
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _prefix(source: HubSource) -> str:
+    return ":".join(part for part in (source.id, source.config, source.split) if part) + "@"

@@ -1,0 +1,2 @@
+# Needs dataset.path.
+name: file

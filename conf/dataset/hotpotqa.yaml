@@ -1,0 +1,5 @@
+name: HotpotQA
+preset:
+  id: hotpotqa/hotpot_qa
+  config: distractor
+  split: validation

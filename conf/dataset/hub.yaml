@@ -1,0 +1,2 @@
+# Needs dataset.id.
+name: hub

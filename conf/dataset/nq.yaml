@@ -1,0 +1,4 @@
+name: NQ
+preset:
+  id: google-research-datasets/nq_open
+  split: validation

@@ -1,0 +1,4 @@
+name: PopQA
+preset:
+  id: akariasai/PopQA
+  split: test

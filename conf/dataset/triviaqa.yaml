@@ -1,0 +1,5 @@
+name: TriviaQA
+preset:
+  id: mandarjoshi/trivia_qa
+  config: unfiltered.nocontext
+  split: validation
