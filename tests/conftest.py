@@ -16,3 +16,19 @@ def real_data():
     if not REAL_DATA.is_dir():
         pytest.skip("no real benchmark rows: set ANCHORING_TEST_DATA to a folder of them")
     return REAL_DATA
+
+
+@pytest.fixture(scope="session")
+def default_checkpoint():
+    import torch
+
+    from anchoring.config import ModelConfig
+    from anchoring.lm.loading import Checkpoint
+    from anchoring.lm.hub import resolve_commit
+
+    return Checkpoint(ModelConfig(), resolve_commit(ModelConfig()), torch.device("cpu"), "float32")
+
+
+@pytest.fixture(scope="session")
+def default_decoder(default_checkpoint):
+    return default_checkpoint.decoder

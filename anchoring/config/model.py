@@ -60,6 +60,8 @@ class PromptConfig:
     """The text that the model continues, up to a newline."""
     chat: bool = False
     """Give an instruct model its chat template instead, and let it stop by itself."""
+    skip_blank_lines: bool = False
+    """Stop at the newline after the answer, not at one before it."""
     max_new_tokens: PositiveInt = 16
     answer_span: Literal["response", "entity"] = "response"
     """The exact answer: the whole response less its punctuation, or its key entity."""

@@ -1,0 +1,69 @@
+"""Getting the most from a CPU."""
+
+import ctypes
+import os
+import platform
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def use_allotted_cpus() -> None:
+    """Two processes that each take every core are many times slower than two that share."""
+    limits = [torch.get_num_threads()]
+    if hasattr(os, "sched_getaffinity"):
+        limits.append(len(os.sched_getaffinity(0)))
+    if allotted := os.environ.get("SLURM_CPUS_PER_TASK"):
+        limits.append(int(allotted))
+    torch.set_num_threads(min(limits))
+
+
+def reuse_freed_memory() -> None:
+    """By default glibc hands each large tensor back to the kernel, and every layer pays to fault it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
+
+
+def prefers_onednn() -> bool:
+    """torch multiplies float32 matrices with MKL, which leaves AVX-512 unused on AMD's processors."""
+    cpuinfo = Path("/proc/cpuinfo")
+    return (
+        torch.backends.cpu.get_cpu_capability() == "AVX512"
+        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+        and cpuinfo.exists()
+        and "AuthenticAMD" in cpuinfo.read_text()
+    )
+
+
+def use_onednn(model: nn.Module) -> None:
+    """Send a frozen float32 model's linear layers through oneDNN."""
+    for module in model.modules():
+        if type(module) is nn.Linear:
+            module.__class__ = _OneDnnLinear
+
+
+def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), weight, bias, "none", [], "")
+
+
+class _FrozenLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.weight = weight
+        return onednn_linear(inputs, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return onednn_linear(gradient, ctx.weight.T), None, None
+
+
+class _OneDnnLinear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        linear = _FrozenLinear.apply if input.requires_grad else onednn_linear
+        return linear(input, self.weight, self.bias)

@@ -1,0 +1,55 @@
+"""The method, done literally: one example and one layer at a time, on the model's own eager attention.
+
+It shares no code with the package. The softmax that the model calls is intercepted, and edited edge by edge.
+"""
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+
+class EditedSoftmax(TorchFunctionMode):
+    """`before` and `after` take the layer and its heads × queries × keys tensor, and change it in place."""
+
+    def __init__(self, before=None, after=None):
+        super().__init__()
+        self.layer, self.before, self.after = -1, before, after
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        if func is not torch.nn.functional.softmax:
+            return func(*args, **kwargs or {})
+        self.layer += 1
+        scores = args[0].clone()
+        if self.before:
+            self.before(self.layer, scores[0])
+        weights = scores.softmax(dim=-1)
+        if self.after:
+            self.after(self.layer, weights[0])
+        return weights
+
+
+@torch.no_grad()
+def site_output(model, ids, position, layer, site, before=None, after=None):
+    gpt2 = model.config.model_type == "gpt2"
+    block = (model.transformer.h if gpt2 else model.model.layers)[layer]
+    projection = block.attn.c_proj if gpt2 else block.self_attn.o_proj
+    module = {"mlp": block.mlp, "attention": projection, "residual": block}[site]
+    seen = []
+    with (
+        module.register_forward_hook(lambda _, __, out: seen.append(out)),
+        EditedSoftmax(before, after) as mode,
+    ):
+        model.base_model(torch.tensor([list(ids)]), use_cache=False)
+    assert mode.layer == model.config.num_hidden_layers - 1
+    return seen[0][0, position]
+
+
+def knockout(model, ids, position, keys, layer, site="mlp", mode="zero", layers=None):
+    """The site at `layer`, with attention from every later position to `keys` cut in `layers` up to it."""
+
+    def cut(current, values):
+        if current <= layer and (layers is None or current in layers):
+            for key in keys:
+                for query in range(key + 1, len(ids)):
+                    values[:, query, key] = 0.0 if mode == "zero" else -torch.inf
+
+    return site_output(model, ids, position, layer, site, **{"after" if mode == "zero" else "before": cut})
