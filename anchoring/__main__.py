@@ -1,0 +1,3 @@
+from anchoring.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,215 @@
+"""From grid points to jobs, with whatever is wrong with each that can be known before a model loads."""
+
+import logging
+from collections.abc import Callable, Hashable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from importlib import import_module
+from typing import Any, TypeVar
+
+from anchoring.config import Config, ModelConfig, flatten
+from anchoring.data.sources import fingerprint, load_questions
+from anchoring.errors import UserError
+from anchoring.job import Job, digest
+from anchoring.lm import hub
+from anchoring.lm.memory import depth_and_width, weight_bytes
+from anchoring.store.sweeps import SweepFolder
+from anchoring.sweep.grid import Grid
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+UNRESOLVED = "unresolved-"
+"""Starts the stand-in for a commit that could not be had, so that its jobs can still be listed."""
+_RESOURCES = ("device", "batch_tokens", "shard_size", "cache_dir", "launcher", "plot", "wandb")
+
+
+@dataclass
+class Task:
+    """A job, and what was learned about it."""
+
+    job: Job
+    done: bool = False
+    problems: list[str] = field(default_factory=list)
+    shapes: list[dict[str, Any] | None] = field(default_factory=list)
+    """The architecture of each of `models(job)`, where it is known."""
+    examples: int | None = None
+    """The sample's size, or its limit if the rows were not read."""
+
+
+@dataclass
+class Plan:
+    grid: Grid
+    tasks: list[Task]
+    pins: dict[str, str]
+    """The commit of each hub model and data set. A sweep keeps to them, however the hub moves on."""
+
+    @property
+    def config(self) -> Config:
+        return self.grid.points[0]
+
+    @property
+    def sweep(self) -> SweepFolder:
+        return SweepFolder(self.config.folder)
+
+    @property
+    def pending(self) -> list[Task]:
+        return [task for task in self.tasks if not task.done]
+
+    @property
+    def problems(self) -> list[str]:
+        return list(dict.fromkeys(problem for task in self.tasks for problem in task.problems))
+
+
+def models(job: Job) -> list[tuple[ModelConfig, str]]:
+    """The model and, if there is one, the judge, each with its commit."""
+    judge = [(job.config.llm.model, job.llm_commit)] if job.llm_commit else []
+    return [(job.config.model, job.model_commit), *judge]
+
+
+def make_plan(grid: Grid, *, fetch: bool = True) -> Plan:
+    sweep = SweepFolder(grid.points[0].folder)
+    pins = sweep.read().get("pins", {}) if sweep.manifest.is_file() else {}
+    sources = {source.key: source for point in grid.points for source in _sources(point)}
+    if any(source.remote and key not in pins for key, source in sources.items()):
+        import_module("huggingface_hub.file_download")  # threads that race to import it can fail
+    commits = pins | _attempt({key: source.resolve for key, source in sources.items() if key not in pins})
+    tasks = _group(grid.points, commits)
+    for task in tasks:
+        task.done = not task.problems and sweep.job(task.job.name).is_complete(task.job)
+    plan = Plan(grid, tasks, pins)
+    for key, source in sources.items():
+        if source.remote and isinstance(commits[key], str):
+            plan.pins[key] = commits[key]
+    _check_models(plan.pending, commits)
+    _check_rows(plan.pending, commits, fetch)
+    _note_idle_keys(plan)
+    return plan
+
+
+@dataclass(frozen=True)
+class _Source:
+    key: str
+    remote: bool
+    resolve: Callable[[], str]
+
+
+def _sources(point: Config) -> list[_Source]:
+    """A point's model, its data and its judge, in the order of `Job`'s fields."""
+    judge = [_model_source(point.llm.model)] if point.uses_llm else []
+    return [_model_source(point.model), _data_source(point), *judge]
+
+
+def _model_source(model: ModelConfig) -> _Source:
+    key = f"model {model.id}@{model.revision or ''}"
+    return _Source(key, not hub.local_folder(model), lambda: hub.resolve_commit(model))
+
+
+def _data_source(point: Config) -> _Source:
+    dataset, split = point.dataset, point.dataset.hub
+    if split and not dataset.path and not point.data_dir:
+        key = f"dataset {split.id}:{split.config or ''}:{split.split or ''}@{dataset.revision or ''}"
+        return _Source(key, True, lambda: fingerprint(dataset, None))
+    return _Source(repr((dataset, point.data_dir)), False, lambda: fingerprint(dataset, point.data_dir))
+
+
+def _attempt(calls: dict[Any, Callable[[], T]], threads: int = 16) -> dict[Any, T | UserError]:
+    """Each call's result or its complaint. They mostly wait for the hub, so they run side by side."""
+
+    def attempt(call: Callable[[], T]) -> T | UserError:
+        try:
+            return call()
+        except UserError as error:
+            return error
+
+    if threads == 1 or len(calls) < 2:  # in this thread, where Ctrl-C reaches it
+        return {key: attempt(call) for key, call in calls.items()}
+    with ThreadPoolExecutor(threads) as pool:
+        return dict(zip(calls, pool.map(attempt, calls.values()), strict=True))
+
+
+def _group(points: list[Config], commits: dict[str, Any]) -> list[Task]:
+    tasks: dict[str, Task] = {}
+    for point in points:
+        found = [(source.key, commits[source.key]) for source in _sources(point)]
+        pinned = [commit if isinstance(commit, str) else UNRESOLVED + digest(key) for key, commit in found]
+        name = Job((point,), *pinned).name
+        earlier = tasks[name].job.points if name in tasks else ()
+        tasks[name] = Task(Job((*earlier, point), *pinned), problems=_complaints(dict(found).values()))
+    return list(tasks.values())
+
+
+def _complaints(results: Iterable[Any]) -> list[str]:
+    return [str(result) for result in results if isinstance(result, UserError)]
+
+
+def _check_models(tasks: list[Task], commits: dict[str, Any]) -> None:
+    used = {_model_source(model).key: model for task in tasks for model, _ in models(task.job)}
+    if any(not hub.local_folder(model) for model in used.values()):
+        import_module("huggingface_hub.file_download")
+    configs = _attempt(
+        {
+            key: partial(hub.read_config, model, commits[key])
+            for key, model in used.items()
+            if isinstance(commits[key], str)
+        }
+    )
+    for task in tasks:
+        for model, _ in models(task.job):
+            found = configs.get(_model_source(model).key)
+            task.shapes.append(_known(found if isinstance(found, dict) else model.shape))
+            task.problems += _complaints([found])
+        if shape := task.shapes[0]:
+            depth, _ = depth_and_width(shape)
+            ranges = {cell.name: partial(cell.layers.resolve, depth) for cell in task.job.cells}
+            task.problems += _complaints(_attempt(ranges, threads=1).values())
+
+
+def _known(shape: dict[str, Any] | None) -> dict[str, Any] | None:
+    """None for a config in terms that the estimates do not know; the job then finds out for itself."""
+    try:
+        return shape if shape and weight_bytes(shape, "auto") else None
+    except (KeyError, TypeError):
+        return None
+
+
+def _check_rows(tasks: list[Task], commits: dict[str, Any], fetch: bool) -> None:
+    """Read each sample once, which also fetches a hub data set for the jobs."""
+
+    def key(config: Config) -> Hashable:
+        return config.dataset, config.data_dir, config.probe.group_by
+
+    def count(job: Job) -> int:
+        config = job.config
+        sample = load_questions(
+            config.dataset, config.data_dir, group_by=config.probe.group_by, pinned=job.data_fingerprint
+        )
+        return len(sample.questions)
+
+    def readable(config: Config) -> bool:
+        source = _data_source(config)
+        return isinstance(commits[source.key], str) and (fetch or not source.remote)
+
+    calls = {key(task.job.config): partial(count, task.job) for task in tasks if readable(task.job.config)}
+    counts = _attempt(dict(calls), threads=1)
+    for task in tasks:
+        found = counts.get(key(task.job.config))
+        task.examples = found if isinstance(found, int) else task.job.config.dataset.limit
+        task.problems += _complaints([found])
+
+
+def _note_idle_keys(plan: Plan) -> None:
+    for key in plan.grid.swept:
+        if key.split(".")[0] in _RESOURCES and any(_varies(task.job, key) for task in plan.tasks):
+            log.warning(
+                "%s changes no result, so its values share one job, which uses the first. "
+                "To run each, put it in the name: 'name=run-${%s}'.",
+                key,
+                key,
+            )
+
+
+def _varies(job: Job, key: str) -> bool:
+    values = [flatten(asdict(point)).get(key) for point in job.points]
+    return any(value != values[0] for value in values)

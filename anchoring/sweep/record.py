@@ -1,0 +1,72 @@
+"""Writing down what a launch asks for, before any of it runs."""
+
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import asdict
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from anchoring.config import Config
+from anchoring.job import Job
+from anchoring.store.files import write_text
+from anchoring.sweep.plan import Plan
+
+_ROOT = Path(__file__).parents[2]
+_PACKAGES = ("anchoring", "torch", "transformers", "accelerate", "datasets", "numpy", "scikit-learn", "scipy")
+
+
+def register(plan: Plan, jobs: list[Job]) -> None:
+    config = plan.config
+    plan.sweep.register(
+        jobs,
+        plan.grid.swept,
+        name=config.name,
+        plot=asdict(config.plot),
+        wandb=asdict(config.wandb),
+        pins=plan.pins,
+        versions=_versions(),
+        git_commit=_git_commit(),
+    )
+    for job in jobs:
+        folder = plan.sweep.job(job.name)
+        if not folder.config.exists() or not folder.is_complete(job):
+            write_text(folder.config, as_yaml(job.config, _contents(job)))
+
+
+def as_yaml(config: Config, comments: list[str]) -> str:
+    values = yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True)
+    return "".join(f"# {' '.join(line.split())}\n" for line in comments) + values
+
+
+def _contents(job: Job) -> list[str]:
+    return [
+        "The job's first grid point at its latest launch, which asked for these results:",
+        ", ".join(result_names(job)),
+    ]
+
+
+def result_names(job: Job) -> list[str]:
+    return [cell.name for cell in job.cells] + [study.name for study in job.studies]
+
+
+def _versions() -> dict[str, Any]:
+    versions = {"python": sys.version.split()[0]}
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions
+
+
+def _git_commit() -> str | None:
+    """The clone's commit, marked if its files differ; None for an installed package."""
+    if not (_ROOT / ".git").exists():
+        return None
+    command = ["git", "-C", str(_ROOT), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        return None

@@ -1,0 +1,41 @@
+"""Tables, figures and the report: at the end of a sweep, or later from its saved files."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from anchoring.config import Config, PlotConfig, WandbConfig, parse
+from anchoring.errors import UserError
+from anchoring.store.sweeps import SweepFolder
+from anchoring.sweep.console import complain
+
+
+def reduce(folders: list[Path], plot: PlotConfig, wandb: WandbConfig) -> list[str]:
+    """Build the report and print its summary. Returns what is missing from it."""
+    from anchoring.report.build import build_report
+
+    outcome = build_report(folders, plot, wandb)
+    print(outcome.summary)
+    return outcome.missing
+
+
+def replot(folders: list[Path], arguments: list[str]) -> int:
+    """The first folder's saved settings are the base. W&B stays off unless `wandb.mode` is given."""
+    from anchoring.sweep.overrides import assign, merge, parse_axis
+
+    saved = SweepFolder(folders[0]).read()
+    values: dict[str, Any] = merge(asdict(Config()), {key: saved.get(key, {}) for key in ("plot", "wandb")})
+    values = assign(values, "wandb.mode", "disabled")
+    for argument in arguments:
+        axis = parse_axis(argument, {})
+        if axis.key.split(".")[0] not in ("plot", "wandb"):
+            raise UserError(f"`anchoring plot` takes only plot.* and wandb.* keys, not {axis.key}.")
+        if len(axis.values) > 1:
+            raise UserError(f"{argument} has several values: write a list as [a,b], or a comma as '\\,'.")
+        values = assign(values, axis.key, axis.values[0])
+    config = parse(Config, values)
+    if missing := reduce(folders, config.plot, config.wandb):
+        complain(
+            f"The report lacks {len(missing)} of the results asked for: run the sweep again to add them."
+        )
+    return 1 if missing else 0

@@ -1,0 +1,146 @@
+"""Each job's state, from its result files first, then from SLURM or its process, then its own word."""
+
+import logging
+import os
+import socket
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from anchoring.errors import UserError
+from anchoring.store.files import read_json
+from anchoring.store.jobs import JobFolder
+from anchoring.store.sweeps import SweepFolder
+from anchoring.sweep.console import table
+from anchoring.sweep.squeue import Entry, snapshot
+
+log = logging.getLogger(__name__)
+
+_RESUME = "the same command resumes it"
+_ENDINGS = {
+    "CANCELLED": f"Cancelled: {_RESUME}.",
+    "TIMEOUT": "Reached its time limit: raise model.timeout_min and run the same command.",
+    "OUT_OF_MEMORY": "Ran out of host memory: raise model.mem_gb and run the same command.",
+}
+
+
+@dataclass(frozen=True)
+class JobState:
+    name: str
+    state: str
+    """`queued`, `running`, `done` or `failed`."""
+    detail: str = ""
+    log: Path | None = None
+
+
+def slurm_log(sweep: SweepFolder, id: str) -> Path:
+    return sweep.path / "slurm" / f"{id}_0_log.out"
+
+
+def job_states(sweep: SweepFolder, entries: dict[str, Entry] | None) -> list[JobState]:
+    """`entries` is SLURM's view, or None if it could not be asked."""
+    manifest = sweep.read()
+    ids = manifest.get("slurm", {}).get("jobs", {})
+    return [_state(sweep, name, asked, ids.get(name), entries) for name, asked in manifest["jobs"].items()]
+
+
+def ask_slurm(sweep: SweepFolder) -> dict[str, Entry] | None:
+    if "slurm" not in sweep.read():
+        return {}
+    try:
+        return snapshot(sweep)
+    except UserError as error:
+        log.warning("%s Showing what each job last wrote.", error)
+        return None
+
+
+def describe(sweep: SweepFolder, entries: dict[str, Entry] | None) -> str:
+    manifest, states = sweep.read(), job_states(sweep, entries)
+    rows = []
+    for job in states:
+        settings = manifest["jobs"][job.name]["settings"]
+        detail = f"{job.detail} (log: {job.log})" if job.log else job.detail
+        rows.append((settings["model"], settings["dataset"], job.name.rpartition("-")[2], job.state, detail))
+    lines = [table([("model", "dataset", "job", "state", ""), *sorted(rows)]), tally(states)]
+    reducer = manifest.get("slurm", {}).get("reducer")
+    if entries and reducer in entries:
+        lines.append(f"Reducer: {entries[reducer].state.lower()} (log: {slurm_log(sweep, reducer)})")
+    if sweep.report.exists():
+        lines.append(f"Report: {sweep.report}")
+    return "\n".join(lines)
+
+
+def tally(states: list[JobState]) -> str:
+    counts = Counter(job.state for job in states)
+    return ", ".join(f"{counts[s]} {s}" for s in ("done", "running", "queued", "failed") if counts[s])
+
+
+def _state(
+    sweep: SweepFolder, name: str, asked: dict[str, Any], id: str | None, entries: dict[str, Entry] | None
+) -> JobState:
+    folder = sweep.job(name)
+    if not sweep.jobs.is_dir():
+        raise UserError(f"{sweep.path} has no jobs/ folder, as after an export: there is no status to show.")
+    if _has_results(folder, asked):
+        return JobState(name, "done")
+    status = read_status(folder)
+    if "pid" not in status and id and entries is not None:
+        return _slurm_state(sweep, name, status, id, entries)
+    if status["state"] == "failed":
+        return JobState(name, "failed", status["reason"], folder.log if folder.log.exists() else None)
+    if status["state"] == "done":
+        return JobState(name, "failed", "Some results that were asked of it are missing: ask for them again.")
+    if status.get("host") == socket.gethostname() and not _alive(status["pid"]):
+        started = status["state"] == "running"
+        return JobState(name, "failed", f"Its process is gone: {_RESUME}.", folder.log if started else None)
+    return JobState(name, status["state"], _progress(status))
+
+
+def _slurm_state(
+    sweep: SweepFolder, name: str, status: dict[str, Any], id: str, entries: dict[str, Entry]
+) -> JobState:
+    # A job that was given more cells while it ran has a second, later id.
+    writer = entries.get(status.get("slurm_id", ""))
+    if writer and writer.state == "RUNNING" and status["state"] == "running":
+        return JobState(name, "running", _progress(status))
+    entry = entries.get(id)
+    failed = status["state"] == "failed" and status.get("slurm_id", id) == id
+    if entry and entry.active and not (failed and entry.state in ("RUNNING", "COMPLETING")):
+        if entry.state == "RUNNING":
+            return JobState(name, "running", "start")
+        return JobState(name, "queued", f"SLURM job {id}" + (f" ({entry.reason})" if entry.reason else ""))
+    if failed and "slurm_id" in status:
+        return JobState(name, "failed", status["reason"], sweep.job(name).log)
+    ending = entry.state if entry else "no longer listed"
+    reason = _ENDINGS.get(ending, f"SLURM job {id} ended without its results ({ending}): {_RESUME}.")
+    path = slurm_log(sweep, id)
+    return JobState(name, "failed", status["reason"] if failed else reason, path if path.exists() else None)
+
+
+def read_status(folder: JobFolder) -> dict[str, Any]:
+    try:
+        return read_json(folder.status)
+    except UserError:
+        return {"state": "failed", "reason": f"Left no status: {_RESUME}."}
+
+
+def _has_results(folder: JobFolder, asked: dict[str, Any]) -> bool:
+    results = [*map(folder.effect, asked["cells"]), *map(folder.study, asked["studies"])]
+    files = (folder.facts, folder.examples, folder.probes, folder.probe_choices)
+    return all(file.exists() for file in files) and all(result.done for result in results)
+
+
+def _progress(status: dict[str, Any]) -> str:
+    fraction = f" {status['done']}/{status['total']}" if status.get("total") else ""
+    return status.get("stage", "") + fraction
+
+
+def _alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:  # another user's
+        pass
+    return True

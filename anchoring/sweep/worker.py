@@ -1,0 +1,116 @@
+"""Running one job in this process, with its log and its status file."""
+
+import gc
+import logging
+import os
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from anchoring.errors import UserError
+from anchoring.job import Job
+from anchoring.store.files import write_json
+from anchoring.store.jobs import JobFolder
+from anchoring.store.sweeps import SweepFolder
+
+log = logging.getLogger(__name__)
+
+Progress = Callable[[str, int, int], None]
+_STATUS_EVERY_S = 2
+
+
+def write_status(folder: JobFolder, state: str, **details: Any) -> None:
+    """A status that cannot be written, as on a full disk, must not hide the fault or stop the job."""
+    with suppress(UserError):
+        write_json(folder.status, {"state": state, **details})
+
+
+def this_process() -> dict[str, Any]:
+    """What lets `status` tell a local job that is alive from one that was killed."""
+    return {"host": socket.gethostname(), "pid": os.getpid()}
+
+
+def execute(job: Job, sweep: SweepFolder, *, slurm_id: str | None = None) -> str | None:
+    """Do what the job still lacks. Returns why it failed, or None."""
+    folder = sweep.job(job.name)
+    owner = {"slurm_id": slurm_id} if slurm_id else this_process()
+    reason = None
+    with _logging_to(folder):
+        try:
+            if not folder.is_complete(job):
+                _run(job, sweep, _reporter(folder, owner))
+        except KeyboardInterrupt:
+            write_status(folder, "failed", reason="Interrupted: the same command resumes it.", **owner)
+            raise
+        except UserError as error:
+            reason = str(error)
+            log.error("%s", reason, extra={"console": False})
+        except Exception as error:
+            reason = " ".join(f"{type(error).__name__}: {error}".split())[:500]
+            log.exception("%s", reason, extra={"console": False})
+    if reason:
+        write_status(folder, "failed", reason=reason, **owner)
+    else:
+        write_status(folder, "done")
+    _free_memory()
+    return reason
+
+
+def _run(job: Job, sweep: SweepFolder, report: Progress) -> None:
+    report("start", 0, 0)
+    log.info("Running %s on %s", job.name, socket.gethostname(), extra={"console": False})
+    from anchoring.report.tracking import job_run
+    from anchoring.studies.run import run_job
+
+    with job_run(sweep, job) as track:
+
+        def progress(stage: str, done: int, total: int) -> None:
+            report(stage, done, total)
+            track(stage, done, total)
+
+        run_job(job, sweep.job(job.name), progress)
+
+
+def _reporter(folder: JobFolder, owner: dict[str, Any]) -> Progress:
+    last_stage, last_time = "", 0.0
+
+    def report(stage: str, done: int, total: int) -> None:
+        nonlocal last_stage, last_time
+        if stage != last_stage or time.monotonic() - last_time >= _STATUS_EVERY_S:
+            write_status(folder, "running", stage=stage, done=int(done), total=int(total), **owner)
+            last_stage, last_time = stage, time.monotonic()
+
+    return report
+
+
+class _JobLog(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        if not isinstance(sys.exc_info()[1], OSError):  # the job reports a full disk itself, in one line
+            super().handleError(record)
+
+
+@contextmanager
+def _logging_to(folder: JobFolder) -> Iterator[None]:
+    handler = _JobLog(folder.log, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logger = logging.getLogger("anchoring")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        with suppress(OSError):
+            handler.close()
+
+
+def _free_memory() -> None:
+    """Hooks tie a model into reference cycles, and the next job needs the room."""
+    gc.collect()
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized():
+        with suppress(RuntimeError):  # a CUDA fault in the job fails every later call
+            torch.cuda.empty_cache()

@@ -1,0 +1,22 @@
+# @package _global_
+# Every study on the paper's twelve models.
+defaults:
+  - override /prompt: free
+studies: [knockout, patching, answer_only, saliency, boundary, awareness, audit, detectors]
+plot:
+  panels:
+    - [Llama-3.2-1B, Llama-3.2-3B]
+    - [Llama-3-8B, Llama-3-70B]
+    - [Llama-3.2-3B-Instruct, Llama-3-8B-Instruct]
+    - [Mistral-7B-v0.1, Mistral-7B-v0.3]
+    - [Mistral-7B-Instruct-v0.1, Mistral-7B-Instruct-v0.3]
+    - [Qwen3-8B, Qwen3-32B]
+hydra:
+  sweeper:
+    params:
+      model: >-
+        llama3_2_1b,llama3_2_3b,llama3_8b,llama3_70b,llama3_2_3b_instruct,llama3_8b_instruct,
+        mistral_7b_v0_1,mistral_7b_v0_3,mistral_7b_instruct_v0_1,mistral_7b_instruct_v0_3,
+        qwen3_8b,qwen3_32b
+      dataset: popqa,triviaqa,hotpotqa,nq
+      anchor: question,random

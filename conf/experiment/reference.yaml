@@ -1,0 +1,11 @@
+# @package _global_
+# Every study on two models that a CPU can run.
+dataset:
+  limit: 1500
+studies: [knockout, patching, answer_only, saliency, boundary, awareness, audit, detectors]
+hydra:
+  sweeper:
+    params:
+      model: smollm2_135m,smollm2_360m
+      dataset: cities,popqa,triviaqa,hotpotqa,nq
+      anchor: question,random
