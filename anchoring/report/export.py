@@ -1,0 +1,56 @@
+"""A small copy of a sweep's results that can be shared: no questions, token ids or paths."""
+
+import re
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from anchoring.config import PlotConfig, parse
+from anchoring.errors import UserError
+from anchoring.report import figures
+from anchoring.report.build import write_tables, write_views
+from anchoring.report.page import shrink
+from anchoring.report.sources import Sources
+from anchoring.report.tables import Entry, Tables
+from anchoring.report.view import View
+from anchoring.store.files import write_json
+from anchoring.store.sweeps import SweepFolder
+
+_DPI = 150
+_PATH = re.compile(r"(?<![\w/])(~|\.{1,2}|[A-Za-z]:)?[/\\][^\s/\\]\S*")
+
+
+def export(source: Path, destination: Path) -> None:
+    """Write everything afresh from the tables, so that no stray file of the source can come along."""
+    out = SweepFolder(destination.expanduser())
+    sources = Sources.read([source])
+    _check(out, sources.sweeps[0])
+    plot = parse(PlotConfig, sources.sweeps[0].read().get("plot") or {})
+    plot = replace(plot, folder=None, dpi=min(plot.dpi, _DPI))
+    tables = Tables(
+        map(_public, sources.tables.entries.values()), sources.tables.frames, sources.tables.swept
+    )
+    sources = replace(sources, tables=tables, copies={})
+    pictures = [
+        replace(picture, files=picture.files | {"png": shrink(picture.files["png"])})
+        if picture.files
+        else picture
+        for picture in figures.draw_all(View.of(tables, plot))
+    ]
+    write_json(out.manifest, sources.manifest | {"plot": asdict(plot), "copy": "export"})
+    write_tables(out, sources)
+    write_views(out, sources, pictures, plot)
+
+
+def _check(out: SweepFolder, source: SweepFolder) -> None:
+    if not out.path.exists() or (out.path.is_dir() and not any(out.path.iterdir())):
+        return
+    earlier = out.manifest.is_file() and out.read().get("copy") == "export" and not out.jobs.exists()
+    if not earlier or out.path.samefile(source.path):
+        raise UserError(f"{out.path} is in use: export to a new or empty folder, or over an earlier export.")
+
+
+def _public(entry: Entry) -> Entry:
+    """A failure's reason can quote anything, so it is left out whole."""
+    if entry.state == "missing":
+        return replace(entry, reason="it had no result when it was exported")
+    return replace(entry, reason=_PATH.sub("<path>", entry.reason))

@@ -1,0 +1,63 @@
+"""Which settings tell results apart, and how they are written and ordered."""
+
+import json
+import re
+from collections.abc import Collection, Mapping, Sequence
+from itertools import combinations
+from typing import Any
+
+Settings = Mapping[str, Any]
+
+SEEDS = ("seed", "probe.seed")
+PAPER_DATASETS = ("popqa", "triviaqa", "hotpotqa", "nq")
+
+_LAST_RESORT = {"model.commit", "dataset.fingerprint", "llm.commit", "method_version", "dtype"}
+_FIRST = (
+    *PAPER_DATASETS,
+    *("question", "random", "all", "early", "middle", "late", "window"),
+    *("zero", "short", "mlp", "last_answer", "rules"),
+)
+
+
+def choose(results: Sequence[Settings], given: Collection[str], ignore: Collection[str] = ()) -> list[str]:
+    """The keys of `given` that are settings, and the fewest more that tell all `results` apart."""
+    keys = [key for key in dict.fromkeys(k for result in results for k in result) if key not in ignore]
+    chosen = {key for key in keys if key in given}
+    rows = {tuple(json.dumps(result.get(key)) for key in keys) for result in results}
+    differences = set()
+    for first, second in combinations(rows, 2):
+        differing = frozenset(key for key, a, b in zip(keys, first, second, strict=True) if a != b)
+        if not differing & chosen:
+            differences.add(differing - _LAST_RESORT or differing)
+    candidates = [key for key in keys if any(key in differing for differing in differences)]
+    fewest = next(
+        extra
+        for size in range(len(candidates) + 1)
+        for extra in combinations(candidates, size)
+        if all(differing.intersection(extra) for differing in differences)
+    )
+    return [key for key in keys if key in chosen or key in fewest]
+
+
+def text(value: Any) -> str:
+    """A setting as one would type it."""
+    if isinstance(value, list):
+        return f"[{','.join(map(text, value))}]"
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def describe(settings: Settings) -> str:
+    """A short label, such as `seed=1, layers=late`."""
+    return ", ".join(f"{key}={_short(key, text(value))}" for key, value in settings.items())
+
+
+def order(value: Any) -> tuple[Any, ...]:
+    """A sort key: the paper's data sets and the defaults first, then 8B before 70B."""
+    word = text(value).lower()
+    parts = re.split(r"([0-9]+)", word)
+    natural = [int(part) if index % 2 else part for index, part in enumerate(parts)]
+    return _FIRST.index(word) if word in _FIRST else len(_FIRST), natural, text(value)
+
+
+def _short(key: str, value: str) -> str:
+    return value[:12] if key in _LAST_RESORT else value.replace("\n", "\\n")

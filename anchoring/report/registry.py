@@ -1,0 +1,33 @@
+"""Every section, figure and table of the report, in order."""
+
+import pandas as pd
+
+from anchoring.report import knockout, overview, studies
+from anchoring.report.section import Chart, Section
+from anchoring.report.tables import INDEX, Tables
+
+CLAIMS = "claims"
+
+
+def sections() -> list[Section]:
+    return [knockout.SECTION, *studies.SECTIONS]
+
+
+def charts() -> list[Chart]:
+    return [chart for section in sections() for chart in section.charts]
+
+
+def table_names() -> list[str]:
+    """The tables that are built from saved results."""
+    return [*overview.TABLES, *(name for section in sections() for name in section.tables)]
+
+
+def derived(tables: Tables) -> dict[str, pd.DataFrame]:
+    """The tables that are built from the others."""
+    claims = studies.CLAIMS(tables) if studies.CLAIMS else pd.DataFrame()
+    return {CLAIMS: claims} if len(claims) else {}
+
+
+def labelled(tables: Tables) -> dict[str, pd.DataFrame]:
+    """Every table as it is written."""
+    return {name: tables[name] for name in tables.frames} | derived(tables) | {INDEX: tables.index}

@@ -1,0 +1,93 @@
+"""Saved results in Python."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from anchoring.config import PlotConfig, parse
+from anchoring.errors import NotApplicable, UserError
+from anchoring.report import figures, registry
+from anchoring.report.samples import per_example
+from anchoring.report.saved import SavedJob
+from anchoring.report.sources import Sources
+from anchoring.report.summary import summarise
+from anchoring.report.view import View
+from anchoring.store.jobs import Result
+
+
+class Results:
+    """The results of one or more sweeps. Nothing is written to their folders."""
+
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+        self.tables: dict[str, pd.DataFrame] = registry.labelled(sources.tables)
+        """Each file of `tables/`, under its name without `.csv`."""
+        self.figures: list[str] = [chart.name for chart in registry.charts() if chart.table in sources.tables]
+        """The names that `figure` takes."""
+        self.missing: list[str] = sources.tables.lines("missing")
+        """A line for each job, cell or study that has no result."""
+
+    def __repr__(self) -> str:
+        return summarise(self._sources.tables)
+
+    def figure(self, name: str = "delta_p", **options: Any) -> Figure:
+        """Draw a figure. The options are the `plot.*` keys, such as `datasets=["NQ"]` or `width=5.5`."""
+        if name not in self.figures:
+            raise UserError(f"These results have no figure {name}: choose from {self.figures}.")
+        if unknown := set(options) - set(asdict(PlotConfig())):
+            raise UserError(
+                f"{unknown.pop()} is not a plot option: choose from {list(asdict(PlotConfig()))}."
+            )
+        chart = next(chart for chart in registry.charts() if chart.name == name)
+        view = View.of(self._sources.tables, parse(PlotConfig, options))
+        try:
+            if not view.has(chart.table):
+                raise NotApplicable("no result matches the options.")
+            return figures.draw(chart, view)
+        except NotApplicable as reason:
+            raise UserError(f"There is no figure {name}: {reason}") from None
+
+    def examples(self, mode: str | None = None) -> pd.DataFrame:
+        """A row for each question of each job, with its reference `pathway` under this knockout mode.
+
+        `layer` is the fold's best, and `p_clean`, `p_cut` and `delta_p` are read there. By default the mode
+        is `zero` for each job that has it.
+        """
+        frames = [
+            per_example(SavedJob(folder), mode).assign(job=name, result="")
+            for name, folder in self._sources.jobs.items()
+        ]
+        return self._labelled(frames, "job", "examples")
+
+    def per_example(self, kind: str = "knockout", part: str = "") -> pd.DataFrame:
+        """The saved rows of every cell (`id`, `layer`, `p_clean`, `p_cut`), or of a study of this kind."""
+        frames = []
+        for entry in self._sources.tables.entries.values():
+            if entry.kind == kind and entry.state == "done":
+                result = self._saved(entry.job, entry.result, kind)
+                if part in result.note["parts"]:
+                    frames.append(result.read(part).assign(job=entry.job, result=entry.result))
+        return self._labelled(frames, kind, f"{kind} {part}".strip())
+
+    def _saved(self, job: str, name: str, kind: str) -> Result:
+        for folder in self._sources.copies.get(job, []):
+            if (result := folder.effect(name) if kind == "knockout" else folder.study(name)).done:
+                return result
+        raise UserError(f"The rows of {job} are not here: load the folder that has its jobs/.")
+
+    def _labelled(self, frames: list[pd.DataFrame], kind: str, what: str) -> pd.DataFrame:
+        if not frames:
+            raise UserError(
+                f"These folders have no rows of {what}: they are in jobs/, which an export lacks."
+            )
+        frame, tables = pd.concat(frames, ignore_index=True), self._sources.tables
+        keys = tables.keys(kind)
+        return tables.label(frame.rename(columns={key: f"{kind}_{key}" for key in keys}), keys)
+
+
+def load_results(*folders: str | Path) -> Results:
+    """Read sweep folders, exported ones too. Settings that differ between them become columns."""
+    return Results(Sources.read(folders))

@@ -1,0 +1,67 @@
+"""The text that ends a run."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from anchoring.report import facets
+from anchoring.report.saved import PATHWAYS
+from anchoring.report.tables import KNOCKOUT, Tables
+
+
+def summarise(tables: Tables) -> str:
+    blocks = [_job(tables, row) for row in _rows(tables, "jobs")]
+    if "pathways" in tables:
+        blocks.append("AUC, pathways and ΔP are at each fold's own best layer. [ ] are 95% intervals.")
+    for heading, state in (("Not applicable", "not applicable"), ("Missing", "missing")):
+        if lines := tables.lines(state):
+            blocks.append("\n  ".join([f"{heading}:", *lines]))
+    return "\n\n".join(blocks)
+
+
+def estimate(row: Mapping[str, Any], column: str, unit: str = "") -> str:
+    """Such as `22.1% [19.9, 24.6]`."""
+    if math.isnan(row[column]):
+        return "too few"
+    return f"{row[column]:z.1f}{unit} [{row[f'{column}_low']:z.1f}, {row[f'{column}_high']:z.1f}]"
+
+
+def _job(tables: Tables, job: dict[str, Any]) -> str:
+    name = job["job"]
+    dropped = [
+        f"{row['reason']}: {row['right']:.0f} right, {row['wrong']:.0f} wrong"
+        for row in _rows(tables, "dropped", name)
+        if row["stage"] == "answers"
+    ]
+    lines = [
+        tables.title(tables.jobs[name]),
+        f"Accuracy   {estimate(job, 'accuracy', '%')}: {job['right']} of {job['questions']} answers",
+        f"Dropped    {'; '.join(dropped) or 'none'}",
+    ]
+    if job["best_layers"]:
+        layers = ", ".join(dict.fromkeys(sorted(job["best_layers"].split(), key=int)))
+        chance = "" if job["auc_low"] > 50 else ": no better than chance"
+        lines.append(f"Probe AUC  {estimate(job, 'auc')} (best layers: {layers}){chance}")
+    return "\n  ".join([*lines, *_cells(tables, name)])
+
+
+def _cells(tables: Tables, job: str) -> list[str]:
+    lines = []
+    for row in _rows(tables, "pathways", job):
+        if row["pathway"] == PATHWAYS[0]:
+            own = tables.entries[job, row["result"]].settings
+            cell = facets.describe({key: own[key] for key in tables.keys(KNOCKOUT) if own.get(key)})
+            lines.append(
+                cell + (f" (without {row['left_out']} rows that lack it)" if row["left_out"] else "")
+            )
+        if row["pathway"] in PATHWAYS:
+            share = f"share {row['share']:5.1f}% (n={row['n']})"
+            lines.append(f"  {row['pathway']}  {share:<22} ΔP {estimate(row, 'delta_p')}")
+    return lines
+
+
+def _rows(tables: Tables, name: str, job: str | None = None) -> list[dict[str, Any]]:
+    frame = tables.frames.get(name, pd.DataFrame(columns=["job"]))
+    return (frame if job is None else frame[frame["job"] == job]).to_dict("records")
