@@ -94,7 +94,9 @@ def dashboard(entity: str, project: str, sweep: str, pictures: list[Picture], ch
         project=project,
         name=sweep,
         sections=[workspaces.Section(name=name, panels=own, is_open=True) for name, own in sections.items()],
-        runset_settings=workspaces.RunsetSettings(filters=[workspaces.Metric("Group") == sweep]),
+        runset_settings=workspaces.RunsetSettings(
+            filters=workspaces.And(workspaces.Metric("Group") == sweep)
+        ),
     )
 
 

@@ -34,7 +34,6 @@ def read_csv(path: Path, needed: Collection[str] = ()) -> pd.DataFrame:
                 dtype=dict.fromkeys(TEXT_COLUMNS, str),
                 keep_default_na=False,
                 na_values=[""],
-                float_precision="round_trip",
             )
         if absent := [column for column in needed if column not in table]:
             raise ValueError(f"it has no column {absent[0]}")

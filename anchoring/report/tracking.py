@@ -23,12 +23,18 @@ def check_login(wandb: WandbConfig) -> None:
     """Refuse `online` without credentials. It neither prompts nor contacts the service."""
     if wandb.mode != "online":
         return
-    import wandb as client
+    # `wandb.login` would start W&B's background process, whose address submitted jobs would then inherit.
+    from wandb import Error
+    from wandb.sdk import wandb_setup
+    from wandb.sdk.lib.wbauth import authenticate_session
 
     try:
-        found = client.run is not None or client.login(prompt=False, verify=False)
-    except client.Error as error:
-        raise UserError(f"W&B refused the credentials ({error}): run `wandb login --relogin`.") from error
+        host = wandb_setup.singleton().settings.base_url
+        found = authenticate_session(host=host, source="anchoring", prompt=False, update_session=False)
+    except Error as error:
+        raise UserError(
+            f"The W&B credentials are malformed ({error}): run `wandb login --relogin`."
+        ) from error
     if not found:
         raise UserError(
             "wandb.mode=online needs a W&B login: run `wandb login` or set WANDB_API_KEY, "

@@ -1,0 +1,69 @@
+"""Reads offline W&B runs back from their files."""
+
+import json
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+from wandb.proto.wandb_internal_pb2 import Record
+
+BLOCK, HEADER = 32768, 7
+
+
+@dataclass
+class Run:
+    folder: Path
+    records: list
+
+    def of(self, kind):
+        return [getattr(record, kind) for record in self.records if record.WhichOneof("record_type") == kind]
+
+    @property
+    def info(self):
+        return self.of("run")[0]
+
+    @property
+    def config(self):
+        return values(self.info.config.update)
+
+    @property
+    def summary(self):
+        return values(item for record in self.of("summary") for item in record.update)
+
+    @property
+    def history(self):
+        return [values(record.item) for record in self.of("history")]
+
+    def file(self, key):
+        return (
+            self.folder / "files" / next(row[f"{key}.path"] for row in self.history if f"{key}.path" in row)
+        )
+
+    def table(self, key):
+        content = json.loads(self.file(key).read_text())
+        return pd.DataFrame(content["data"], columns=content["columns"])
+
+
+def values(items):
+    return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
+
+
+def read_runs(sweep):
+    files = sorted((sweep.path / "wandb").glob("offline-run-*/*.wandb"))
+    return [Run(file.parent, list(records(file.read_bytes()))) for file in files]
+
+
+def records(data):
+    """A LevelDB log after a header: chunks of kind full (1), first, middle or last (4), in blocks."""
+    position, pending = HEADER, b""
+    while position + HEADER <= len(data):
+        if (left := -position % BLOCK) and left < HEADER:
+            position += left
+            continue
+        _, length, kind = struct.unpack_from("<IHB", data, position)
+        position += HEADER + length
+        pending += data[position - length : position]
+        if kind in (1, 4):
+            yield Record.FromString(pending)
+            pending = b""

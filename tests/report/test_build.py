@@ -1,0 +1,177 @@
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+
+from anchoring.errors import NotApplicable, UserError
+from anchoring.job import Cell
+from anchoring.report import studies, view
+from anchoring.report.build import build_report
+from anchoring.report.export import export
+from anchoring.report.results import load_results
+from anchoring.report.section import Section
+from anchoring.store.files import write_table
+from tests.report.synthetic import NO_WANDB, QUICK, fail, make_job, make_sweep, noisy, register, save_answers
+
+
+def build(*paths, **plot):
+    return build_report(list(paths), replace(QUICK, **plot), NO_WANDB)
+
+
+def contents(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in sorted(folder.rglob("*")) if p.is_file()}
+
+
+def pngs(sweep):
+    return sorted(path.stem for path in sweep.figures.glob("*.png"))
+
+
+def test_the_files_and_the_summary(built):
+    sweep, outcome = built
+    for name in ("delta_p", "accuracy", "share", "auc"):
+        assert (sweep.figures / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+        assert b"FontFile2" in (sweep.figures / f"{name}.pdf").read_bytes()
+    assert outcome.missing == []
+    for text in (
+        "51 of 203",
+        "refusal: 0 right, 2 wrong",
+        "AUC  100.0",
+        "30.0% (n=60)",
+        "ΔP -75.0",
+        str(sweep.figures),
+    ):
+        assert text in outcome.summary
+
+
+def test_the_report_is_self_contained_and_escapes_questions(built):
+    html = built[0].report.read_text()
+    assert html.count('src="data:image/png;base64,') == html.count("src=") == 4
+    assert "Where is &lt;b&gt;<mark>Zorbville</mark>" in html
+    assert "<b>" not in html
+    assert "dropped: refusal" in html
+    assert "probe.site" in html
+
+
+def test_the_report_imports_neither_torch_nor_wandb_when_disabled(built, tmp_path):
+    script = (
+        "import sys; from pathlib import Path; from anchoring.config import PlotConfig, WandbConfig;"
+        "from anchoring.report import build, export, results, tracking;"
+        "plot = PlotConfig(dpi=30, formats=(), folder=sys.argv[2], anchors=('question',), share=False);"
+        "build.build_report([Path(sys.argv[1])], plot, WandbConfig(mode='disabled'));"
+        "assert not {'torch', 'wandb'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script, built[0].path, tmp_path], check=True)
+    assert (tmp_path / "figures/delta_p.png").exists()
+
+
+def test_tables_are_the_same_bytes_whatever_the_place_and_order(tmp_path, one_chart):
+    jobs = [make_job("007", "=cmd()"), make_job("NA", "1e5", probe={"c": 0.1})]
+    first = make_sweep(tmp_path / "first", jobs, ["probe.c"], values=noisy)
+    second = make_sweep(tmp_path / "elsewhere/second", jobs[::-1], ["probe.c"], values=noisy)
+    for path in second.jobs.rglob("*-zero.parquet"):
+        write_table(path, pd.read_parquet(path).sample(frac=1, random_state=0))
+    build(first.path), build(second.path)
+    assert contents(first.tables) == contents(second.tables)
+    assert "007,'=cmd(),null," in (first.tables / "curves.csv").read_text()
+
+    shutil.rmtree(second.jobs)
+    shutil.rmtree(second.figures)
+    build(second.path)
+    assert contents(first.tables) == contents(second.tables)
+    assert contents(first.figures) == contents(second.figures)
+
+
+def test_several_folders_go_to_a_folder_of_their_own(tmp_path, one_chart):
+    a, b = make_sweep(tmp_path / "a"), make_sweep(tmp_path / "b", [make_job(seed=1)])
+    export(b.path, tmp_path / "shared")
+    before = contents(a.path)
+    assert str(tmp_path / "a+shared" / "figures") in build(a.path, tmp_path / "shared").summary
+    assert contents(a.path) == before
+    merged = pd.read_csv(tmp_path / "a+shared/tables/curves.csv")
+    assert merged.groupby("seed").size().to_dict() == {0: 24, 1: 24}
+    pd.testing.assert_frame_equal(load_results(a.path, b.path).tables["curves"], merged, check_dtype=False)
+    for folders, taken in ([a.path, b.path], a.path), ([a.path], b.path), ([a.path], tmp_path / "shared"):
+        with pytest.raises(UserError, match="holds other results"):
+            build(*folders, folder=str(taken))
+
+
+def test_old_figures_go_and_the_users_own_stay(tmp_path, one_chart, monkeypatch):
+    sweep = make_sweep(tmp_path, [make_job("A"), make_job("B", layers={"name": "late"})])
+    monkeypatch.setattr(view, "MAX_PANELS", 2)
+    build(tmp_path, panels=(("B", "Absent"), ("Absent",)), formats=("svg",))
+    assert pngs(sweep) == ["accuracy", "accuracy_b", "accuracy_layers-late"]
+    (sweep.figures / "accuracy_mine.png").write_bytes(b"mine")
+    build(tmp_path, models=("A",))
+    assert pngs(sweep) == ["accuracy", "accuracy_mine"]
+    assert not list(sweep.figures.glob("*.svg"))
+
+
+def test_a_sweep_in_which_every_job_failed_still_gets_a_report(tmp_path):
+    sweep = register(tmp_path, [make_job()])
+    fail(sweep, make_job(), "Gated <model>.")
+    assert build(tmp_path).missing == ["Tiny on PopQA: Gated <model>."]
+    assert "Gated &lt;model&gt;." in sweep.report.read_text()
+    save_answers(sweep, make_job(), n=8)
+    assert "3 of 11 answers" in build(tmp_path).summary
+    assert "Zorbville" in sweep.report.read_text()
+    assert pngs(sweep) == []
+
+
+def test_a_study_adds_its_table_and_the_claims_open_the_report(tmp_path, one_chart, monkeypatch):
+    def tabulate(job, result):
+        if result.read().empty:
+            raise NotApplicable("it has no rows")
+        rows = result.read().join(job.scored(result.note["settings"]["knockout.mode"]), on="id")
+        return {"saliency": rows.groupby("pathway", as_index=False)["to_all"].sum()}
+
+    section = Section("saliency", "Saliency", "", ("saliency",), tabulate, shown={"saliency": "Sums."})
+    monkeypatch.setattr(studies, "SECTIONS", (section,))
+    monkeypatch.setattr(studies, "CLAIMS", lambda tables: tables["saliency"].assign(claim="It is salient"))
+    jobs = [make_job(studies=["saliency"], saliency={"limit": limit}) for limit in (1, 2, 8)]
+    sweep = make_sweep(tmp_path, jobs)
+    for job, n in zip(jobs, (0, 2, 8), strict=True):
+        (study,), rows = job.studies, pd.DataFrame({"id": [f"q{i}" for i in range(n)], "to_all": 1.0})
+        sweep.job(job.name).study(study.name).save("saliency", study.settings, {"": rows})
+    assert "it has no rows" in build(tmp_path).summary
+    table = pd.read_csv(sweep.tables / "saliency.csv")[["saliency.limit", "pathway", "to_all"]]
+    assert table.to_numpy().tolist() == [[2, "Q-Anchored", 2], [8, "A-Anchored", 5], [8, "Q-Anchored", 3]]
+    html = sweep.report.read_text()
+    assert html.index("It is salient") < html.index("Summary") < html.index("Sums.")
+    assert (sweep.tables / "claims.csv").exists()
+    assert len(load_results(tmp_path).per_example("saliency")) == 10
+
+
+def test_an_export_has_the_numbers_and_nothing_private(tmp_path, one_chart):
+    good, bad, cell = make_job(), make_job("Bad"), Cell("subject")
+    sweep = make_sweep(tmp_path / "sweep", [good])
+    fail(register(sweep.path, [bad]), bad, "Where is Zorbville? failed in someone's cache")
+    reason = "no subject and/or property in /home/someone/q.csv"
+    sweep.job(good.name).effect(cell.name).save("knockout", cell.settings, {}, not_applicable=reason)
+    sweep.register([], [], plot={"folder": "/home/someone/paper", "dpi": 40}, wandb={"entity": "someone"})
+    build(sweep.path)
+    (sweep.tables / "notes.csv").write_text("Zorbville")
+
+    export(sweep.path, out := tmp_path / "out")
+    files = contents(out)
+    assert {name.split("/")[0] for name in files} == {"sweep.json", "report.html", "tables", "figures"}
+    for secret in ("Zorbville", "Quuxland", "31337", "someone", "987654", str(tmp_path)):
+        assert not [name for name, content in files.items() if secret.encode() in content]
+    assert b"no subject and/or property in <path>" in files["tables/results.csv"]
+    assert files["tables/curves.csv"] == (sweep.tables / "curves.csv").read_bytes()
+    assert json.loads(files["sweep.json"])["jobs"][good.name]["settings"] == good.settings
+    assert load_results(out).missing == ["Bad on PopQA: it had no result when it was exported"]
+    export(sweep.path, out)
+    assert contents(out) == files
+
+
+def test_an_export_never_replaces_anything_else(built, tmp_path):
+    (tmp_path / "thesis.tex").write_text("mine")
+    other = register(tmp_path / "other", [make_job()])
+    for destination in (tmp_path, tmp_path / "thesis.tex", other.path, built[0].path):
+        with pytest.raises(UserError, match="is in use"):
+            export(built[0].path, destination)
+    assert sorted(contents(tmp_path)) == ["other/sweep.json", "thesis.tex"]
