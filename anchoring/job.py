@@ -60,11 +60,11 @@ class Study:
 
     @property
     def settings(self) -> dict[str, Any]:
-        values = asdict(self.config)
-        if self.kind != "detectors":
-            return flatten({key: values[key] for key in ("knockout", self.kind)})
-        keys = ["knockout", "detection", *(["pr"] if "pr" in self.config.detectors else [])]
-        return flatten({key: values[key] for key in keys}) | {"detectors": sorted(set(self.config.detectors))}
+        keys, names = [self.kind], {}
+        if self.kind == "detectors":
+            keys = ["detection", *(["pr"] if "pr" in self.config.detectors else [])]
+            names = {"detectors": sorted(set(self.config.detectors))}
+        return flatten({key: asdict(getattr(self.config, key)) for key in ("knockout", *keys)}) | names
 
 
 @section

@@ -113,7 +113,7 @@ def new_tokens(row: Row, previous: Row) -> int:
     return max(len(ids) - shared, 1)
 
 
-def common_length(first: Sequence[int], second: Sequence[int]) -> int:
+def common_length(first: Sequence[object], second: Sequence[object]) -> int:
     pairs = enumerate(zip(first, second, strict=False))
     return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
 

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig, PreTrainedConfig
 
 from anchoring.config import Device, ModelConfig
@@ -144,6 +145,7 @@ class Checkpoint:
         if kind is not GenerationConfig:
             options["trust_remote_code"] = False
         folder = self.folder
+        transformers.logging.disable_progress_bar()  # it would be drawn inside a stage's
         try:
             return kind.from_pretrained(folder, **options)
         except torch.OutOfMemoryError:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
-from os.path import commonprefix
 from typing import Any
 
 from anchoring.config import PromptConfig
 from anchoring.errors import UserError
+from anchoring.lm.layout import common_length
 
 _TEMPLATE_DATE = date(2024, 7, 26)
 """Llama 3.2's chat template would insert today's date, and answers would change overnight."""
@@ -23,27 +23,39 @@ class Prompt:
 
 
 class Prompter:
-    def __init__(self, tokenizer: Any, config: PromptConfig, chat: bool | None = None) -> None:
-        """`chat` says whether the model is an instruct model; by default, whether it has a chat template."""
+    def __init__(
+        self,
+        tokenizer: Any,
+        config: PromptConfig,
+        chat: bool | None = None,
+        conversation: Sequence[dict[str, str]] = (),
+    ) -> None:
+        """`chat` says whether the model is an instruct model; by default, whether it has a chat template.
+
+        In a chat, the `conversation` comes before the question.
+        """
         self.tokenizer, self.config = tokenizer, config
         self.chat = config.chat and (bool(tokenizer.chat_template) if chat is None else chat)
         if self.chat and not tokenizer.chat_template:
             raise UserError(
                 "The model has no chat template: set model.chat=false, or choose an instruct model."
             )
-        template = (
-            self.render_chat([{"role": "user", "content": "{question}"}]) if self.chat else config.template
-        )
+        template = config.template
+        if self.chat:
+            template = tokenizer.apply_chat_template(
+                [*conversation, {"role": "user", "content": "{question}"}],
+                tokenize=False,
+                add_generation_prompt=True,
+                enable_thinking=False,
+                strftime_now=_TEMPLATE_DATE.strftime,
+            )
         self.before, _, self.after = template.partition("{question}")
 
-    def render_chat(self, messages: list[dict[str, str]]) -> str:
-        return self.tokenizer.apply_chat_template(
-            messages,
-            tokenize=False,
-            add_generation_prompt=True,
-            enable_thinking=False,
-            strftime_now=_TEMPLATE_DATE.strftime,
-        )
+    def first_token(self, word: str) -> int:
+        """The token with which a reply of `word` would begin."""
+        reply = word if self.after[-1:].isspace() else f" {word}"
+        prompt, whole = self.tokenizer([self.after, self.after + reply], add_special_tokens=False).input_ids
+        return whole[common_length(prompt, whole)]
 
     def encode(self, questions: Sequence[str]) -> list[Prompt]:
         texts = [self.before + question + self.after for question in questions]
@@ -83,7 +95,7 @@ class Prompter:
         offsets, start = [], 0
         prefixes = [list(ids[: count + 1]) for count in range(len(ids))]
         for text in self.tokenizer.backend_tokenizer.decode_batch(prefixes, skip_special_tokens=True):
-            end = max(start, len(text) if whole.startswith(text) else len(commonprefix([text, whole])))
+            end = max(start, len(text) if whole.startswith(text) else common_length(text, whole))
             inside_a_character = len(text) > end
             offsets.append((start - lead, end + inside_a_character - lead))
             start = end

@@ -85,7 +85,10 @@ class JobFolder:
         return self._saved("studies")
 
     def is_complete(self, job: Job) -> bool:
-        results = [self.effect(cell.name) for cell in job.cells] + [self.study(s.name) for s in job.studies]
+        return self.has([cell.name for cell in job.cells], [study.name for study in job.studies])
+
+    def has(self, cells: list[str], studies: list[str]) -> bool:
+        results = [*map(self.effect, cells), *map(self.study, studies)]
         files = (self.facts, self.examples, self.probes, self.probe_choices)
         return all(file.exists() for file in files) and all(result.done for result in results)
 

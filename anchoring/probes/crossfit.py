@@ -1,0 +1,101 @@
+"""Cross-fitted probes: each example is scored by a model that was fitted and tuned without its fold.
+
+For fold f there is an outer model, fitted without f, and for every other fold g an inner model, fitted
+without f and g. The inner models' scores stand in for held-out data inside f's training folds: they choose
+f's L2 strength and best layer, and label and feed whatever else is trained for f.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from itertools import combinations
+
+import torch
+from sklearn.metrics import roc_auc_score
+from torch import Tensor
+
+from anchoring.probes.solver import Solver
+from anchoring.probes.tuning import tune
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One layer's models, on raw activations."""
+
+    weight: Tensor  # F W
+    bias: Tensor  # F
+    inner_weight: Tensor  # F F W: [f, g] scores fold g for f's choices; [f, f] is the outer model
+    inner_bias: Tensor  # F F
+    c: Tensor  # F
+    inner_auc: Tensor  # F
+
+    def logits(self, features: Tensor, folds: Tensor) -> Tensor:
+        """E: each example's logit from its own fold's model."""
+        return (features.double() * self.weight[folds]).sum(dim=1) + self.bias[folds]
+
+    def nested_logits(self, features: Tensor, folds: Tensor) -> Tensor:
+        """F E: row f is out-of-fold everywhere, and depends on no label of fold f."""
+        every = torch.einsum("fgw,ew->fge", self.inner_weight.double(), features.double())
+        return (every + self.inner_bias[..., None])[:, folds, torch.arange(len(folds))]
+
+
+@dataclass(frozen=True)
+class Probes:
+    """A probe for every layer: each of `Probe`'s tensors, with the layer as its second axis."""
+
+    tensors: dict[str, Tensor]
+
+    @classmethod
+    def stack(cls, layers: Iterable[Probe]) -> "Probes":
+        probes = list(layers)
+        return cls(
+            {f.name: torch.stack([getattr(probe, f.name) for probe in probes], 1) for f in fields(Probe)}
+        )
+
+    def __getitem__(self, layer: int) -> Probe:
+        return Probe(**{name: tensor[:, layer] for name, tensor in self.tensors.items()})
+
+    @property
+    def depth(self) -> int:
+        return self.tensors["bias"].shape[1]
+
+    @property
+    def best_layer(self) -> Tensor:
+        """F: the layer with the highest AUC within each fold's training folds."""
+        return self.tensors["inner_auc"].argmax(dim=1)
+
+    def probabilities(self, activations: Tensor, folds: Tensor) -> Tensor:
+        """E layers: P(correct) from `activations` (E layers W)."""
+        layers = [self[layer].logits(activations[:, layer], folds) for layer in range(self.depth)]
+        return torch.stack(layers, dim=1).sigmoid()
+
+
+def fit_probe(features: Tensor, labels: Tensor, folds: Tensor, c: float | None = None) -> Probe:
+    """Fit one layer's models on the device of `features` (E W), with `c` fixed or chosen by log-loss."""
+    count, device = int(folds.max()) + 1, features.device
+    labels, folds = labels.to(device), folds.to(device)
+    pairs = list(combinations(range(count), 2))
+    outside = folds != torch.arange(count, device=device)[:, None]  # F E
+    solver = Solver(
+        features.float(), labels, torch.stack([outside[f] & outside[g] for f, g in pairs] + [*outside])
+    )
+
+    # Models f–g and g–f see the same examples, so one serves for both.
+    model_of = torch.zeros(count, count, dtype=torch.long, device=device)
+    for index, (f, g) in enumerate(pairs):
+        model_of[f, g] = model_of[g, f] = index
+    chosen, inner = tune(solver, model_of, labels, folds, outside, c)
+
+    diagonal = torch.eye(count, dtype=torch.bool, device=device)
+    start = (inner * ~diagonal[..., None]).sum(dim=1) / (count - 1)
+    inner[diagonal] = solver.solve(chosen, start, slice(len(pairs), None))
+    nested = solver.logits(inner.flatten(0, 1)).unflatten(0, (count, count))[
+        :, folds, torch.arange(len(folds))
+    ]
+    auc = [
+        roc_auc_score(labels[rows].cpu(), row[rows].cpu()) for row, rows in zip(nested, outside, strict=True)
+    ]
+    weight, bias = (
+        part.unflatten(0, (count, count)).cpu() for part in solver.on_raw_features(inner.flatten(0, 1))
+    )
+    diagonal = diagonal.cpu()
+    return Probe(weight[diagonal], bias[diagonal], weight, bias, chosen.cpu(), torch.tensor(auc))

@@ -1,0 +1,70 @@
+"""Choosing the L2 strength by log-loss on folds that a model was not fitted on."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from anchoring.probes.solver import Solver, balanced_weights
+
+C_GRID = (1e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0, 10.0)
+_PATIENCE = 2
+"""A search up the grid ends once this many strengths in a row have failed to lower the log-loss."""
+
+
+def tune(
+    solver: Solver, model_of: Tensor, labels: Tensor, folds: Tensor, among: Tensor, c: float | None
+) -> tuple[Tensor, Tensor]:
+    """Run searches side by side. Search s is judged on `among[s]`, with fold g scored by `model_of[s, g]`.
+
+    Returns each search's strength, and the coefficients of its row of `model_of` at that strength.
+    """
+    searches, models, device = len(model_of), int(model_of.max()) + 1, folds.device
+    targets = labels.float().expand(searches, -1)
+    weights = balanced_weights(targets, among)
+    best, chosen = torch.full((searches,), torch.inf, device=device), torch.zeros(searches, device=device)
+    kept = torch.zeros(*model_of.shape, solver.design.shape[1], device=device)
+    failures, theta = torch.zeros(searches, device=device), None
+    for value in C_GRID if c is None else (c,):
+        theta = solver.solve(torch.full((models,), value, device=device), theta, slice(models))
+        held_out = solver.logits(theta).gather(0, model_of[:, folds])
+        loss = binary_cross_entropy_with_logits(held_out, targets, weights, reduction="none").sum(dim=1)
+        better = (loss < best) & (failures < _PATIENCE)
+        best[better], chosen[better], kept[better] = loss[better], value, theta[model_of[better]]
+        failures = torch.where(better, 0, failures + 1)
+        if (failures >= _PATIENCE).all():
+            break
+    return chosen, kept
+
+
+@dataclass(frozen=True)
+class Linear:
+    """A model for each fold, fitted without that fold, and last the model fitted on all its examples."""
+
+    weight: Tensor  # F+1 W
+    bias: Tensor  # F+1
+
+    def logits(self, features: Tensor, folds: Tensor | None = None) -> Tensor:
+        """E: out-of-fold logits; without `folds`, the last model's, for examples that it has not seen."""
+        every = features.double() @ self.weight.double().T + self.bias
+        return every[:, -1] if folds is None else every.gather(1, folds[:, None])[:, 0]
+
+    def rescaled(self, slope: Tensor, intercept: Tensor) -> "Linear":
+        return Linear((self.weight * slope).float(), (self.bias * slope + intercept).float())
+
+
+def fit_linear(
+    features: Tensor, labels: Tensor, folds: Tensor, among: Tensor, c: float | None = None
+) -> Linear:
+    """A tuned, balanced probe, on the device of `features`. It sees only the examples `among`."""
+    models = torch.arange(int(folds.max()) + 2, device=features.device)
+    labels, folds = labels[among].to(features.device), folds[among].to(features.device)
+    solver = Solver(features[among].float(), labels, folds != models[:, None])
+    _, theta = tune(solver, models[None], labels, folds, torch.ones_like(labels)[None], c)
+    return Linear(*(part.cpu() for part in solver.on_raw_features(theta[0])))
+
+
+def can_fit(labels: Tensor, folds: Tensor, among: Tensor) -> bool:
+    """Whether both classes remain `among` those examples when any one fold is set aside."""
+    return all(len(folds[among & (labels == value)].unique()) >= 2 for value in (False, True))

@@ -1,0 +1,16 @@
+"""Self-awareness: can a probe on clean activations tell which pathway an example takes?"""
+
+import pandas as pd
+
+from anchoring.job import Study
+from anchoring.probes.pathways import predict_pathway
+from anchoring.store.jobs import JobFolder
+from anchoring.studies.knockout import reference_activations
+from anchoring.studies.probed import Findings, Probed
+
+
+def run(probed: Probed, study: Study, folder: JobFolder) -> Findings:
+    probed, left_out = probed.first(study.config.awareness.limit)
+    cut = reference_activations(probed, study.config.knockout.mode)
+    p = predict_pathway(probed.clean, cut, probed.probes, probed.folds, probed.space.checkpoint.device)
+    return Findings(pd.DataFrame({"id": probed.ids(range(len(p))), "p_q_anchored": p.numpy()}), left_out)

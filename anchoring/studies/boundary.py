@@ -1,0 +1,31 @@
+"""Knowledge boundary: ask again, and let the model say that it does not know."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from anchoring.data.grading import is_refusal
+from anchoring.job import Study
+from anchoring.store.jobs import JobFolder
+from anchoring.studies.answers import answer, prompter_for
+from anchoring.studies.probed import Findings, Probed, first
+
+_PERMISSION = 'Answer the question. If you do not know the answer, say "I don\'t know".\n'
+_WORKED = "Q: What is the name of my neighbour's cat?\nA: I don't know\n"
+
+
+def run(probed: Probed, study: Study, folder: JobFolder) -> Findings:
+    space, prompt = probed.space, study.config.prompt
+    indices, left_out = first(range(len(probed.examples)), study.config.boundary.limit)
+    prompter = prompter_for(
+        space.checkpoint, replace(prompt, template=_PERMISSION + _WORKED + prompt.template)
+    )
+    lead = _PERMISSION if prompter.chat else ""  # a chat leaves the template aside
+    texts = [lead + probed.examples[index].question.text for index in indices]
+    responses = [one.text for one in answer(space, texts, prompter, "may abstain")]
+    table = {
+        "id": probed.ids(indices),
+        "response": responses,
+        "abstained": [is_refusal(one) for one in responses],
+    }
+    return Findings(pd.DataFrame(table), left_out)

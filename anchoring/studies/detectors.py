@@ -1,0 +1,81 @@
+"""Comparing hallucination detectors on the same held-out examples, and saving them for use."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from anchoring.config import Config
+from anchoring.errors import NotApplicable
+from anchoring.job import Study
+from anchoring.probes.calibration import platt
+from anchoring.probes.detectors import METHODS
+from anchoring.probes.training import Parameters, Training
+from anchoring.store.jobs import JobFolder
+from anchoring.studies import reweighting
+from anchoring.studies.detector import save_detectors
+from anchoring.studies.evidence import gather
+from anchoring.studies.knockout import reference_activations, require_answer_is_read
+from anchoring.studies.probed import Findings, Probed
+
+
+def run(probed: Probed, study: Study, folder: JobFolder) -> Findings:
+    config = study.config
+    probed, left_out = probed.first(config.detection.limit)
+    trainings, folds = training_sets(probed, config), probed.folds
+    tables, saved, skipped = [], {}, {}
+    # `probe` always runs: gains are measured against it, and it finds a new answer's pathway.
+    names = [name for name in METHODS if name in (*config.detectors, "probe")]
+    for name in probed.space.track("detectors", names, "detector"):
+        try:
+            fitted = _fit(name, probed, trainings, config)
+        except NotApplicable as reason:
+            skipped[name] = str(reason)
+            continue
+        scores, p_correct = calibrate(name, fitted, trainings)
+        held_out = (folds, torch.arange(len(folds)))
+        columns = {"score": scores[held_out].numpy(), "p_correct": p_correct[held_out].numpy()}
+        tables.append(pd.DataFrame({"id": probed.ids(range(len(folds))), "detector": name} | columns))
+        saved[name] = fitted[-1]
+
+    save_detectors(folder.detectors(study.name), saved, config, folder)
+    details = {"passes": {name: METHODS[name].passes for name in saved}, "not_applicable": skipped}
+    return Findings(pd.concat(tables, ignore_index=True), left_out, details)
+
+
+def training_sets(probed: Probed, config: Config) -> list[Training]:
+    """One for each fold, without that fold; and last all the examples, for the detectors that are saved."""
+    cut = reference_activations(probed, config.knockout.mode)
+    evidence = gather(probed.space, probed.examples, probed.clean, cut)
+    by_fold = probed.probes.tensors["inner_auc"]
+    device = probed.space.checkpoint.device
+    return [
+        Training(
+            evidence, probed.labels, probed.folds, probed.folds != fold, layer_auc, config.probe.c, device
+        )
+        for fold, layer_auc in enumerate([*by_fold, by_fold.mean(dim=0)])
+    ]
+
+
+def calibrate(
+    name: str, fitted: Sequence[Parameters], trainings: Sequence[Training]
+) -> tuple[Tensor, Tensor]:
+    """Add each set's calibration to its parameters. Returns scores and probabilities, sets × examples."""
+    scores, probabilities = [], []
+    for parameters, training in zip(fitted, trainings, strict=True):
+        score = METHODS[name].score(parameters, training.evidence, training.folds)
+        slope, intercept = parameters["calibration"] = platt(
+            score[training.among], training.labels[training.among]
+        )
+        scores.append(score)
+        probabilities.append((slope * score + intercept).sigmoid())
+    return torch.stack(scores), torch.stack(probabilities)
+
+
+def _fit(name: str, probed: Probed, trainings: list[Training], config: Config) -> list[Parameters]:
+    if name != "pr":
+        return [METHODS[name].fit(training) for training in trainings]
+    require_answer_is_read(probed)
+    with probed.space.timings.stage("pr"):
+        return reweighting.train(reweighting.Reweighter(probed.space, probed.examples), trainings, config.pr)

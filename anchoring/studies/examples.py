@@ -1,0 +1,121 @@
+"""An example: a question, the model's answer, and where the exact tokens of both are."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from anchoring.config import Anchor, Token
+from anchoring.data.grading import is_refusal
+from anchoring.data.questions import Question
+from anchoring.data.spans import QuestionSpans, Span, overlapping
+from anchoring.lm.layout import Row
+from anchoring.studies.answers import Answer
+
+Positions = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Example:
+    question: Question
+    response: str
+    input_ids: tuple[int, ...]
+    prompt_length: int
+    logprobs: tuple[float, ...]
+    question_chars: tuple[Span, ...]
+    answer_chars: tuple[Span, ...]
+    question_tokens: Positions
+    answer_tokens: Positions
+    subject_tokens: Positions
+    property_tokens: Positions
+    whole_question_tokens: Positions
+    read_token: int | None
+    dropped: str | None
+
+    @property
+    def other_tokens(self) -> Positions:
+        """The question's tokens that are not exact ones."""
+        return tuple(at for at in self.whole_question_tokens if at not in self.question_tokens)
+
+    def anchor_tokens(self, anchor: Anchor, seed: int = 0) -> Positions:
+        if anchor == "random":
+            return self.random_others(len(self.question_tokens), seed)
+        return getattr(self, f"{anchor}_tokens")
+
+    def random_others(self, count: int, seed: int) -> Positions:
+        """`count` of the other tokens, or all there are. The draw depends on this question and `seed` alone."""
+        others = self.other_tokens
+        return tuple(
+            sorted(random.Random(f"{seed} {self.question.text}").sample(others, min(count, len(others))))
+        )
+
+    def row(self, keys: Positions = (), queries: Positions | None = None) -> Row:
+        """The example as the model runs it, read where the probes read."""
+        assert self.read_token is not None
+        return Row(self.input_ids[: self.read_token + 1], (self.read_token,), keys, queries)
+
+
+def make_example(
+    question: Question, answer: Answer, asked: QuestionSpans, answered: tuple[Span, ...], token: Token
+) -> Example:
+    """Map the spans to positions. Nothing here sees the grade or the gold answer."""
+    start = len(answer.prompt.ids)
+
+    def in_question(spans: Sequence[Span]) -> Positions:
+        return tuple(overlapping(answer.prompt.offsets, spans))
+
+    answer_tokens = tuple(start + index for index in overlapping(answer.offsets, answered))
+    question_tokens = in_question(asked.exact)
+    reasons = {
+        "special token in the question": answer.prompt.has_special,
+        "empty response": not answer.text,
+        "refusal": is_refusal(answer.text),
+        "no question span": not question_tokens,
+        "no answer span": not answer_tokens,
+    }
+    dropped = next((reason for reason, holds in reasons.items() if holds), None)
+    read_token = None
+    if not dropped:
+        final = start + len(answer.ids) - 1
+        read_token = {
+            "last_answer": answer_tokens[-1],
+            "before_answer": answer_tokens[0] - 1,
+            "final": final,
+        }[token]
+    return Example(
+        question=question,
+        response=answer.text,
+        input_ids=answer.prompt.ids + answer.ids,
+        prompt_length=start,
+        logprobs=answer.logprobs,
+        question_chars=asked.exact,
+        answer_chars=answered,
+        question_tokens=question_tokens,
+        answer_tokens=answer_tokens,
+        subject_tokens=in_question(asked.subject),
+        property_tokens=in_question(asked.property),
+        whole_question_tokens=in_question([(0, len(question.text))]),
+        read_token=read_token,
+        dropped=dropped,
+    )
+
+
+def examples_table(
+    examples: Sequence[Example], correct: Sequence[bool], folds: dict[str, int]
+) -> pd.DataFrame:
+    """examples.parquet. `folds` is by id, and lacks the examples that no probe scores."""
+    rows = []
+    for example, right in zip(examples, correct, strict=True):
+        question = example.question
+        known = {
+            name: getattr(question, name) for name in ("gold", "subject", "property", "popularity", "group")
+        }
+        found = {name: value for name, value in vars(example).items() if name != "question"}
+        rows.append(
+            {"id": question.id, "question": question.text, "correct": right, "fold": folds.get(question.id)}
+            | known
+            | found
+        )
+    text = dict.fromkeys(("subject", "property", "group", "dropped"), "string")
+    return pd.DataFrame(rows).astype({"fold": "Int64", "read_token": "Int64", "popularity": "float64"} | text)

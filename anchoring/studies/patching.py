@@ -1,0 +1,97 @@
+"""Token patching: give a right answer another example's exact question tokens, and read the probe again."""
+
+import random
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+
+import pandas as pd
+
+from anchoring.errors import NotApplicable
+from anchoring.job import Study
+from anchoring.lm.layout import Row
+from anchoring.store.jobs import JobFolder
+from anchoring.studies.examples import Example, Positions
+from anchoring.studies.probed import Findings, Probed, first
+
+Patch = Mapping[int, tuple[int, ...]]
+"""For each position that changes, the tokens that take its place: none, one or several."""
+
+
+def run(probed: Probed, study: Study, folder: JobFolder) -> Findings:
+    examples, seed = probed.examples, study.config.seed
+    right = probed.labels.nonzero()[:, 0].tolist()
+    asked, left_out = first(right, study.config.patching.limit)
+    donors = {index: donor for index in asked if (donor := pick_donor(examples[index], examples, seed))}
+    if not donors:
+        raise NotApplicable("no right answer has a donor with other exact tokens and another gold answer")
+    indices = list(donors)
+    patches = {
+        "exact": [exact_patch(examples[index], donors[index]) for index in indices],
+        "control": [control_patch(examples[index], donors[index], seed) for index in indices],
+    }
+    tables = []
+    for name, patch_list in patches.items():
+        rows = [substitute(examples[index], patch) for index, patch in zip(indices, patch_list, strict=True)]
+        table = {
+            "id": probed.ids(indices),
+            "patch": name,
+            "donor": [donor.question.id for donor in donors.values()],
+            "n_replaced": [len(patch) for patch in patch_list],
+            "p_clean": probed.at_best_layer(probed.p_clean[indices], indices).numpy(),
+            "p_patched": probed.at_best_layer(
+                probed.score(f"patch {name}", indices, rows)[0], indices
+            ).numpy(),
+        }
+        tables.append(pd.DataFrame(table))
+    left_out |= {"wrong answer": len(examples) - len(right), "no donor": len(asked) - len(donors)}
+    return Findings(pd.concat(tables, ignore_index=True), left_out)
+
+
+def substitute(example: Example, patch: Patch) -> Row:
+    """The patched input, read at the token that the probes read before, wherever it has moved to."""
+    ids = tuple(new for at, token in enumerate(example.row().ids) for new in patch.get(at, (token,)))
+    return Row(ids, (len(ids) - 1,))
+
+
+def pick_donor(host: Example, examples: Sequence[Example], seed: int) -> Example | None:
+    """A donor with the same gold answer would leave the host's answer right."""
+    gold = {alias.casefold() for alias in host.question.gold}
+    for donor in random.Random(f"{seed} donor {host.question.text}").sample(examples, len(examples)):
+        offered, own = (_tokens(one, _swapped(one, host)) for one in (donor, host))
+        if offered and offered != own and gold.isdisjoint(alias.casefold() for alias in donor.question.gold):
+            return donor
+    return None
+
+
+def exact_patch(host: Example, donor: Example) -> Patch:
+    """Each run of the host's tokens gives way to the donor's run of the same rank; the last takes the rest."""
+    own, offered = _runs(_swapped(host, host)), _runs(_swapped(donor, host))
+    patch: dict[int, tuple[int, ...]] = dict.fromkeys(_swapped(host, host), ())
+    for rank, positions in enumerate(offered):
+        patch[own[min(rank, len(own) - 1)][0]] += _tokens(donor, positions)
+    return patch
+
+
+def control_patch(host: Example, donor: Example, seed: int) -> Patch:
+    """As many of the host's other tokens, or all there are, each changed to a different one of the donor's."""
+    rng = random.Random(f"{seed} control {host.question.text}")
+    pools = [_tokens(donor, positions) for positions in (donor.other_tokens, donor.whole_question_tokens)]
+    patch = {}
+    for at in host.random_others(len(_swapped(host, host)), seed):
+        different = ([token for token in pool if token != host.input_ids[at]] for pool in pools)
+        if choices := next(filter(None, different), None):
+            patch[at] = (rng.choice(choices),)
+    return patch
+
+
+def _swapped(example: Example, host: Example) -> Positions:
+    """Subject for subject if the host names one, else all the exact tokens."""
+    return example.subject_tokens if host.subject_tokens else example.question_tokens
+
+
+def _tokens(example: Example, positions: Sequence[int]) -> tuple[int, ...]:
+    return tuple(example.input_ids[at] for at in positions)
+
+
+def _runs(positions: Positions) -> list[list[int]]:
+    return [[at for _, at in run] for _, run in groupby(enumerate(positions), lambda pair: pair[1] - pair[0])]

@@ -1,0 +1,135 @@
+"""A job's usable examples with their activations and probes: where every study starts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from anchoring.errors import NotApplicable
+from anchoring.job import digest
+from anchoring.lm.edits import Knockout
+from anchoring.lm.layout import Row
+from anchoring.probes.crossfit import Probe, Probes, fit_probe
+from anchoring.probes.folds import is_learnable
+from anchoring.store.cache import Arrays
+from anchoring.studies.activations import Activations
+from anchoring.studies.examples import Example
+from anchoring.studies.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a cell or a study saves."""
+
+    table: pd.DataFrame
+    left_out: dict[str, int] = field(default_factory=dict)
+    """Usable examples that it did not use, by reason."""
+    details: dict[str, Any] = field(default_factory=dict)
+    parts: dict[str, pd.DataFrame] = field(default_factory=dict)
+
+
+@dataclass
+class Probed:
+    space: Workspace
+    examples: list[Example]
+    labels: Tensor
+    folds: Tensor
+    clean: Activations
+    probes: Probes
+
+    @cached_property
+    def p_clean(self) -> Tensor:
+        """Examples × layers: the held-out P(correct)."""
+        layers = range(self.probes.depth)
+        return torch.stack(
+            [self.probes[k].logits(self.clean(k), self.folds) for k in layers], dim=1
+        ).sigmoid()
+
+    @cached_property
+    def key(self) -> str:
+        """Stands for the probes in a cache key."""
+        tensors = self.probes.tensors
+        return digest(
+            [self.space.config.probe.site, *(tensors[name].numpy().tobytes().hex() for name in ("bias", "c"))]
+        )
+
+    @property
+    def rounds(self) -> bool:
+        """Whether the model runs below float32, where results depend on the batch."""
+        return self.space.checkpoint.dtype != "float32"
+
+    def first(self, limit: int | None) -> tuple["Probed", dict[str, int]]:
+        """The examples within the limit of a study that fits on them, and a count of the rest."""
+        indices, left_out = first(range(len(self.examples)), limit)
+        labels, folds = self.labels[indices], self.folds[indices]
+        if len(folds.unique()) < len(self.folds.unique()) or not is_learnable(labels, folds):
+            raise NotApplicable(f"its limit of {limit} leaves too few right or wrong answers to fit on")
+        return Probed(
+            self.space, self.examples[:limit], labels, folds, self.clean.first(limit), self.probes
+        ), left_out
+
+    def ids(self, indices: Sequence[int]) -> list[str]:
+        return [self.examples[index].question.id for index in indices]
+
+    def at_best_layer(self, values: Tensor, indices: Sequence[int]) -> Tensor:
+        """From `values` (those examples × layers), each one's at its fold's best layer."""
+        return values[torch.arange(len(indices)), self.probes.best_layer[self.folds[list(indices)]]]
+
+    def by_layer(self, indices: Sequence[int], **columns: Tensor) -> pd.DataFrame:
+        """A row per example and layer, from columns that are examples × layers, or examples × 1."""
+        shape = (len(indices), self.probes.depth)
+        table = {
+            "id": np.repeat(self.ids(indices), shape[1]),
+            "layer": np.tile(np.arange(shape[1]), shape[0]),
+        }
+        return pd.DataFrame(
+            table | {name: values.expand(shape).flatten().numpy() for name, values in columns.items()}
+        )
+
+    def score(
+        self, label: str, indices: Sequence[int], rows: Sequence[Row], cut: Knockout | None = None
+    ) -> Tensor:
+        """Lanes × rows × layers: P(correct) for `rows`, from the probes of the examples at `indices`."""
+
+        def compute(part: Sequence[tuple[Row, int]]) -> Arrays:
+            lanes = self.space.checkpoint.decoder.read(
+                [row for row, _ in part], self.space.config.probe.site, cut
+            )
+            folds = torch.tensor([fold for _, fold in part])
+            return {"p": torch.stack([self.probes.probabilities(lane, folds) for lane in lanes]).numpy()}
+
+        items = list(zip(rows, self.folds[list(indices)].tolist(), strict=True))
+        shards = self.space.shards("score", [self.key, repr(cut)], items, compute)
+        return torch.cat([torch.from_numpy(arrays["p"]) for arrays in self.space.fill(label, shards)], dim=1)
+
+
+def fit_probes(
+    space: Workspace, activations: Activations, labels: Tensor, folds: Tensor, label: str
+) -> Probes:
+    """A probe for every layer, on the job's device. One layer's activations are in memory at a time."""
+    c = space.config.probe.c
+    key = digest([[shard.path.name for shard in activations.shards], labels.tolist(), folds.tolist(), c])
+
+    def compute(layer: int) -> Arrays:
+        probe = fit_probe(activations(layer).to(space.checkpoint.device), labels, folds, c)
+        return {name: tensor.numpy() for name, tensor in vars(probe).items()}
+
+    shards = [
+        (space.shard("probe", [key, layer], partial(compute, layer)), 1)
+        for layer in range(space.checkpoint.depth)
+    ]
+    return Probes.stack(
+        Probe(**{name: torch.from_numpy(array) for name, array in arrays.items()})
+        for arrays in space.fill(label, shards, unit="layer")
+    )
+
+
+def first(indices: Sequence[int], limit: int | None) -> tuple[list[int], dict[str, int]]:
+    """Those within a study's limit, and a count of the rest. Examples are already in a seeded random order."""
+    kept = list(indices[:limit])
+    return kept, {"past the study's limit": len(indices) - len(kept)}
