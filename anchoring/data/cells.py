@@ -42,7 +42,7 @@ def as_question(cell: Any) -> str:
 
 
 def as_answers(cell: Any) -> tuple[str, ...]:
-    """The distinct answers in a value, a list, an object such as TriviaQA's, or any of them written as text."""
+    """The distinct answers in a value, a list or an object such as TriviaQA's, or in one as text."""
     return tuple(dict.fromkeys(answer for answer in _answers(cell) if answer not in ("", "<unk>")))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from anchoring.data.words import (
     ARTICLES,
@@ -53,16 +54,21 @@ def options(question: Sequence[Word]) -> list[Option]:
         return []
     after = next((i for i in range(pivot + 1, len(question)) if question[i].key not in ARTICLES), pivot)
     places = [_phrase(question, pivot - 1), _phrase(question, after)]
+    # After a comma, the first option is all that lies before the "or": "…, hot chocolate or tea?"
+    if (comma := _last_comma(question, pivot)) is not None:
+        places[0] = range(min(comma, places[0].start), pivot)
     while (start := places[0].start) and "," in question[start].gap and question[start].is_capital:
         earlier = _phrase(question, start - 1)
         if not question[start - 1].is_capital or question[earlier.start].is_joined:
             break
         places.insert(0, earlier)
-    phrases = [question[place.start : place.stop] for place in places]
+    rest = {word.key for index, word in enumerate(question) if not any(index in place for place in places)}
     found = []
-    for phrase in phrases:
-        others = {word.key for other in phrases if other is not phrase for word in other}
-        found.append(Option(phrase, frozenset(keys(content(phrase))) - others))
+    for place in places:
+        others = {question[index].key for other in places if other != place for index in other}
+        words = question[place.start : place.stop]
+        marks = frozenset(keys(content(words))) - others
+        found.append(Option(words, marks - rest or marks))
     return found if all(option.marks for option in found) else []
 
 
@@ -74,7 +80,7 @@ def picked(offered: Sequence[Option], response: Sequence[Word]) -> tuple[Option,
         if option and not (mentions and index in mentions[-1][1]):
             mentions.append((option, _mention(option, response, index)))
     listed = set()
-    for index, ((one, first), (other, second)) in enumerate(zip(mentions, mentions[1:], strict=False)):
+    for index, ((one, first), (other, second)) in enumerate(pairwise(mentions)):
         between = set(keys(response[first.stop : second.start])) - ARTICLES
         if (
             one != other
@@ -103,6 +109,17 @@ def _pivot(question: Sequence[Word]) -> int | None:
     compares = any("," in word.gap and word.key in ("which", "who") for word in question)
     if compares and question[0].key in ("between", "of", "out"):
         return next((index for index, key in inner if key == "and"), None)
+    return None
+
+
+def _last_comma(question: Sequence[Word], pivot: int) -> int | None:
+    """The first word after the last comma or colon, if no more than a name follows it."""
+    for index in reversed(range(1, pivot)):
+        word = question[index]
+        if word.key in AUXILIARIES | QUESTION_WORDS and not word.is_capital:
+            return None
+        if word.gap.strip()[:1] in (",", ":"):
+            return index if pivot - index <= 5 else None
     return None
 
 

@@ -2,9 +2,10 @@
 
 import re
 from dataclasses import asdict
+from functools import lru_cache
 
 from anchoring.config import Columns
-from anchoring.data.files import Table
+from anchoring.data.table import Table
 from anchoring.errors import UserError
 
 USUAL_NAMES = {
@@ -53,13 +54,26 @@ def find_column(table: Table, name: str) -> str | None:
     return matches[0] if matches else None
 
 
+def rate_header(cells: list[str], columns: Columns) -> int:
+    """How many fields these cells name; 0 unless the question is one."""
+    named = [
+        f for f in USUAL_NAMES if any(same_name(cell, name) for name in names(f, columns) for cell in cells)
+    ]
+    return len(named) if "question" in named else 0
+
+
 def names(field: str, columns: Columns) -> tuple[str, ...]:
     mapped = getattr(columns, field)
     return (mapped,) if mapped else USUAL_NAMES[field]
 
 
 def same_name(one: str, other: str) -> bool:
-    return re.sub(r"[\W_]", "", one).casefold() == re.sub(r"[\W_]", "", other).casefold()
+    return _plain(one) == _plain(other)
+
+
+@lru_cache(maxsize=4096)
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_:*\ufeff\u200b-]", "", name).casefold()
 
 
 def describe(table: Table) -> str:

@@ -1,19 +1,30 @@
-"""The key phrase of a free-form response. Nothing here sees the gold answer, or the span would leak the label."""
+"""The key phrase of a free response. Nothing here sees the gold answer, or the span would leak the label."""
 
 import re
 from collections.abc import Iterator, Sequence
 
 from anchoring.data import choices
-from anchoring.data.refusals import without_doubts
+from anchoring.data.refusals import is_refusal, without_small_talk
 from anchoring.data.spelling import CARDINALS, MONTHS, SCALES
-from anchoring.data.words import Span, Word, copied, keys, span_of, split, word_set
+from anchoring.data.words import (
+    Span,
+    Word,
+    Words,
+    content,
+    copied,
+    keys,
+    span_of,
+    split,
+    without_echo,
+    word_set,
+)
 
-_PREAMBLE = word_set(
-    "sure certainly course okay ok well oh ah hmm hello hi great good thanks thank sorry yes actually however "
-    "unfortunately according based believe think know knowledge guess say answer answers question correct "
-    "happy help let ai assistant information maybe perhaps probably likely possibly currently generally "
-    "typically usually commonly often although after before since called named known located situated found "
-    "considered referred approximately around"
+_FILLER = word_set(
+    "sure certainly course okay ok well oh ah hmm hello hi great good thanks thank sorry yes actually indeed "
+    "however unfortunately according based provided given believe think know knowledge guess say answer "
+    "question correct happy help let ai assistant information maybe perhaps probably likely possibly "
+    "currently generally typically usually commonly often although after before since called named known "
+    "located situated found considered referred approximately around type kind sort form elements"
 )
 _WANTS_NUMBER = re.compile(
     r"^\W*when\b|\bhow (many|much|old|long|far|tall|high)\b|\b(what|which) (year|date|age|number|century)\b",
@@ -25,13 +36,13 @@ _WANTS_COMMON_NOUN = re.compile(
     re.IGNORECASE,
 )
 
-Words = Sequence[Word]
-
 
 def key_phrase(question: str, response: str) -> Span | None:
     """The yes or no, the option picked, or else the first phrase of the kind asked for that is new."""
-    response = without_doubts(response)
-    asked, said = split(question), split(response)
+    if is_refusal(response):
+        return None
+    response, asked = without_small_talk(response), split(question)
+    said = without_echo(split(response), asked)
     if choices.asks_yes_or_no(asked) and (word := choices.verdict(said)):
         return span_of([word])
     if pick := choices.picked(choices.options(asked), said):
@@ -39,22 +50,30 @@ def key_phrase(question: str, response: str) -> Span | None:
 
     old = set(keys(asked))
     names = [name for name in _names(said, response) if _is_new(name, old)]
+    numbered = bool(_WANTS_NUMBER.search(question))
+    names.sort(key=lambda name: (_is_adjective(name, response), _is_number(name) != numbered))
     plain = list(_runs(said, [_is_new([word], old) and not _is_verb(said, i) for i, word in enumerate(said)]))
-    if _WANTS_NUMBER.search(question):
-        names = [name for name in names if any(map(_is_numeric, name))] or names
-    else:
-        names = [name for name in names if not all(map(_is_numeric, name))] or names
-    ranked = [*plain, *names] if _WANTS_COMMON_NOUN.search(question) else [*names, *plain]
-    if ranked:
-        return span_of(ranked[0])
     # "The capital of Luxembourg is Luxembourg" says nothing new, but its last word is no echo.
-    own = [word.is_content and not copied(said, range(i, i + 1), asked) for i, word in enumerate(said)]
-    last = list(_runs(said, own))[-1:] or [[word for word in said if word.key not in old]]
-    return span_of(last[0]) if last[0] else None
+    own = [_is_new([word], set()) and not copied(said, range(i, i + 1), asked) for i, word in enumerate(said)]
+    others = list(_runs(said, own))[-1:] if content(said) else list(_runs(said, [True] * len(said)))
+    ranked = [*plain, *names] if _WANTS_COMMON_NOUN.search(question) else [*names, *plain]
+    return next((span_of(phrase) for phrase in [*ranked, *others]), None)
+
+
+def _is_adjective(name: Words, response: str) -> bool:
+    """A guess from the ending and the next word: "French" in "the French author Jules Verne"."""
+    word = name[0]
+    after = split(response[word.stop : word.stop + 30])[:1]
+    describes = any(w.gap == " " and w.is_content and not w.is_capital for w in after)
+    return len(name) == 1 and describes and word.key.endswith(("an", "ish", "ese", "ench", "utch", "eek"))
+
+
+def _is_number(name: Words) -> bool:
+    return any(map(_is_numeric, name)) and all(_is_numeric(word) or word.key in MONTHS for word in name)
 
 
 def _is_new(phrase: Words, old: set[str]) -> bool:
-    return any(word.is_content and word.key not in old and word.key not in _PREAMBLE for word in phrase)
+    return any(word.is_content and word.key not in old and word.key not in _FILLER for word in phrase)
 
 
 def _is_numeric(word: Word) -> bool:
@@ -62,7 +81,9 @@ def _is_numeric(word: Word) -> bool:
 
 
 def _is_verb(words: Words, index: int) -> bool:
-    """A guess from the ending and the next word: "Directed by", "originates from"."""
+    """A guess from the ending and the next word: "Directed by", "that blends"."""
+    if index and words[index - 1].key in ("that", "which", "who") and words[index].key.endswith(("s", "ed")):
+        return not words[index].is_capital
     after = words[index + 1 : index + 2]
     linked = any(
         word.is_joined and word.key in ("by", "in", "on", "at", "as", "to", "from") for word in after
@@ -114,7 +135,7 @@ def _is_name_word(words: Words, index: int) -> bool:
         return True
     if len(word.raw) == 1 and word.is_capital and any(w.gap in (".", ". ") for w in after):
         return True  # an initial
-    if word.opens_sentence and (word.key in _PREAMBLE or _is_verb(words, index)):
+    if word.opens_sentence and (word.key in _FILLER or _is_verb(words, index)):
         return False
     return word.is_capital and word.is_content
 

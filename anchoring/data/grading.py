@@ -5,16 +5,18 @@ import string
 from collections.abc import Callable, Iterator, Sequence
 
 from anchoring.data import choices
-from anchoring.data.matching import Reply, gives
+from anchoring.data.matching import gives
 from anchoring.data.refusals import is_refusal, without_doubts
+from anchoring.data.reply import Reply
 from anchoring.data.spelling import terms
-from anchoring.data.words import Word, content, keys, split
+from anchoring.data.words import Word, content, fold, keys, split, without_echo
 
 __all__ = ["GRADERS", "exact", "grade", "is_refusal", "substring"]
 
 _HEDGE = re.compile(
     r"(?:about|around|approximately|roughly|nearly|almost|over|more than|at least|up to|typically|usually"
-    r"|mainly|mostly|near|during|within|inside|between|through|the city of),? "
+    r"|mainly|mostly|near|during|within|inside|between|outside|through"
+    r"|(?:[Tt]he )?(?:[Cc]ity|Republic|Kingdom) of),? "
 )
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
 
@@ -24,16 +26,17 @@ def grade(response: str, gold: str | Sequence[str], question: str = "") -> bool:
 
     With the `question`, an echo of it does not count, and nor does naming both of its options.
     """
-    aliases = _aliases(gold)
-    said = keys(split(response))
-    if said and any(said == keys(split(alias)) for alias in aliases):
+    asked, aliases = terms(question), _aliases(gold)
+    offered = choices.options(asked)
+    if not offered:
+        aliases = [alias for alias in aliases if not _restates(alias, asked)] or aliases
+    if (said := keys(split(response))) and any(said == keys(split(alias)) for alias in aliases):
         return True
     if is_refusal(response):
         return False
     if not any(map(is_refusal, aliases)):
         response = without_doubts(response)
-    reply = Reply(terms(response), terms(question))
-    offered = choices.options(reply.question)
+    reply = Reply(without_echo(terms(response), asked), asked)
     forms = dict.fromkeys(form for alias in aliases for form in _forms(alias, reply))
     return any(_judge(response, reply, offered, form) for form in forms)
 
@@ -62,6 +65,15 @@ def _aliases(gold: str | Sequence[str]) -> list[str]:
     return [alias for alias in ([gold] if isinstance(gold, str) else gold) if alias.strip()]
 
 
+def _restates(alias: str, question: list[Word]) -> bool:
+    """Whether the alias only describes what is asked, as Wikipedia's "Capital of Peru" does."""
+    asked = keys(content(question))
+    if not asked or asked[0][:3] not in fold(alias):
+        return False
+    words = set(keys(content(terms(alias))))
+    return asked[0] in words and words <= set(asked) and len(words) >= max(2, len(asked) / 2)
+
+
 def _forms(alias: str, reply: Reply) -> Iterator[str]:
     """The alias, and what is left of it without its asides and hedges."""
     yield alias
@@ -69,6 +81,8 @@ def _forms(alias: str, reply: Reply) -> Iterator[str]:
     if hedge := _HEDGE.match(plain):
         plain = plain[hedge.end() :]
     yield plain
+    if nickname := re.fullmatch(r'([^"“]+) ["“](\w+)["”] ([^"“]+)', plain):
+        yield from (f"{nickname[1]} {nickname[3]}", f"{nickname[2]} {nickname[3]}")
     if plain.count(" or ") == 1 and not plain.replace(" or ", " ").istitle():  # not "Dead or Alive"
         yield from (part for part in plain.split(" or ") if part not in ("more", "less", "older", "so"))
     if reply.asked & {"where", "city", "town"} and ", " in plain and " and " not in plain:

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from anchoring.config.dataset import HubSource
-from anchoring.data.files import Table, check_rows, read_parquet
+from anchoring.data.files import read_parquet
+from anchoring.data.table import Table, check_rows
 from anchoring.errors import UserError
 from anchoring.job import digest
 

@@ -1,70 +1,17 @@
 """The ways in which a response can give one accepted answer. Each rule finds the words that do."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator
 
-from anchoring.data.choices import NAME_LINKS, is_denied
-from anchoring.data.spelling import Date, dates, is_ordinal
-from anchoring.data.words import LINKS, Word, content, copied, find_all, keys, word_set
+from anchoring.data.choices import NAME_LINKS
+from anchoring.data.reply import TITLES, Reply
+from anchoring.data.spelling import MONTHS, are_kin, dates, is_ordinal
+from anchoring.data.words import LINKS, Word, Words, content, find_all, keys, word_set
 
-# These turn one name into another: Sudan and South Sudan.
-_MODIFIERS = word_set("north south east west northern new equatorial central latin")
-_TITLES = word_set("sir dame lord lady doctor mr mrs ms president general captain professor junior sr")
 _PERSON = word_set(
     "who whom whose actor actress author writer singer artist composer director president player poet "
     "novelist painter scientist man woman person"
 )
-
-Words = Sequence[Word]
-
-
-@dataclass(frozen=True)
-class Reply:
-    """A response and its question, as `terms`."""
-
-    words: list[Word]
-    question: list[Word]
-
-    @cached_property
-    def said(self) -> list[str]:
-        return keys(self.words)
-
-    @cached_property
-    def asked(self) -> set[str]:
-        return set(keys(self.question))
-
-    @cached_property
-    def dates(self) -> list[Date]:
-        return list(dates(self.words))
-
-    def find(self, part: Words) -> Iterator[range]:
-        """Where these words occur in order, whatever words such as "of" and "the" lie between them."""
-        kept = [index for index, word in enumerate(self.words) if word.key not in LINKS]
-        wanted = [word.key for word in part if word.key not in LINKS]
-        listed = "and" in keys(part) or any("," in word.gap for word in part)
-        for place in find_all(wanted, [self.said[index] for index in kept]):
-            start, stop = kept[place.start], kept[place[-1]] + 1
-            if listed or not {"and", "or"} & set(self.said[start:stop]) - set(keys(part)):
-                yield range(start, stop)
-
-    def asserts(self, place: range) -> bool:
-        """Whether the words are offered as an answer: not denied, not an echo, not inside another name."""
-        first = self.words[place.start]
-        before = self.words[place.start - 1] if first.is_joined else None
-        if before and before.key in _MODIFIERS and before.is_capital and first.is_capital:
-            return False
-        if any(word.gap == "-" and word.is_capital for word in self.words[place.stop : place.stop + 1]):
-            return False
-        return not is_denied(self.words, place.start) and not copied(self.words, place, self.question)
-
-    def stands_alone(self, place: range, alias: Words) -> bool:
-        """Whether no word from outside the alias makes these part of a longer name."""
-        neighbours = [self.words[place.start - 1]] if self.words[place.start].is_joined else []
-        neighbours += [word for word in self.words[place.stop : place.stop + 1] if word.is_joined]
-        known = _TITLES | set(keys(alias))
-        return not any(word.is_capital and word.is_content and word.key not in known for word in neighbours)
 
 
 def gives(reply: Reply, alias: Words) -> bool:
@@ -73,15 +20,17 @@ def gives(reply: Reply, alias: Words) -> bool:
         rules = [_short]
     elif any(len(date.place) >= len(content(alias)) for date in dates(alias)):
         rules = [_date]
-    elif set(keys(content(alias))).isdisjoint(reply.said):
-        rules = [_respaced, _nationality]
+    elif reply.asked.issuperset(keys(content(alias))):
+        rules = [_in_order]
     else:
-        rules = [_in_order, _respaced, _reordered, _listed, _person, _quantity, _rest_in_question]
+        rules = [_respaced, _respelt, _nationality]
+        if not set(keys(content(alias))).isdisjoint(reply.said):
+            rules += [_in_order, _reordered, _listed, _person, _untitled, _quantity, _most, _rest_in_question]
     return any(reply.asserts(place) for rule in rules for place in rule(reply, alias))
 
 
 def _short(reply: Reply, alias: Words) -> Iterator[range]:
-    """ "IN", "W" and "The Who" are also common words, so they need their capitals or to be all that is said."""
+    """An alias such as "IN" or "The Who" needs its capitals, or to be all that is said."""
     for place in find_all(keys(alias), reply.said):
         words = reply.words[place.start : place.stop]
         capitals = words[-1].is_capital and words[-1].raw.isupper() >= alias[-1].raw.isupper()
@@ -102,19 +51,22 @@ def _date(reply: Reply, alias: Words) -> Iterator[range]:
         same_day = gold.day in (None, date.day) or (date.day is None and not reply.asked & {"day", "date"})
         if date.month == gold.month and same_day and gold.year in (None, date.year):
             yield date.place
-    if "year" in reply.asked:
+    if "year" in reply.asked or not (reply.asked & {"day", "date", "month"} or MONTHS.keys() & reply.said):
         yield from find_all([str(gold.year)], reply.said)
 
 
 def _in_order(reply: Reply, alias: Words) -> Iterator[range]:
     counts = len(alias) == 1 and not is_ordinal(alias[0]) and "how" in reply.asked
     for place in reply.find(alias):
-        if not (counts and is_ordinal(reply.words[place.start])):
+        several = (
+            alias[0].key == "a" and place.start and reply.words[place.start - 1].is_number
+        )  # not "a week"
+        if not several and not (counts and is_ordinal(reply.words[place.start])):
             yield place
 
 
 def _respaced(reply: Reply, alias: Words) -> Iterator[range]:
-    """ "Hi fi" for "HiFi", and "JS Bach" for "J. S. Bach"."""
+    """Other spacing: "hi fi" for "HiFi", and "JS Bach" for "J. S. Bach"."""
     wanted = "".join(keys(alias))
     if len(wanted) < 4 or any(word.is_number for word in alias):
         return
@@ -127,7 +79,7 @@ def _respaced(reply: Reply, alias: Words) -> Iterator[range]:
 
 
 def _nationality(reply: Reply, alias: Words) -> Iterator[range]:
-    """ "Peruvian" for "Peru", where the question asks for a nationality."""
+    """A demonym: "Peruvian" for "Peru", where the question asks for a nationality."""
     if "nationality" in reply.asked and len(alias) == 1 and len(root := alias[0].key.rstrip("aeoy")) > 3:
         for index, key in enumerate(reply.said):
             if re.fullmatch(re.escape(root) + "(an|ian|ean|vian|es|ish|i|e)", key):
@@ -136,11 +88,11 @@ def _nationality(reply: Reply, alias: Words) -> Iterator[range]:
 
 def _reordered(reply: Reply, alias: Words) -> Iterator[range]:
     """Every word, close together. A name's words must be neighbours, and numbers keep their order."""
-    wanted = set(keys(content(alias)))
+    wanted = set(keys(alias)) - LINKS
     named = all(word.is_capital for word in content(alias)) and not alias[-1].raw.isupper()
-    if sum(word.is_number for word in alias) > 1:
+    if len(wanted) < 2 or sum(word.is_number for word in alias) > 1:
         return
-    kept = [index for index, word in enumerate(reply.words) if word.is_content]
+    kept = [index for index, word in enumerate(reply.words) if word.is_content or word.key in wanted]
     for at, start in enumerate(kept):
         missing = set(wanted)
         for index in kept[at : at + len(wanted) + (0 if named else 3)] if reply.said[start] in wanted else ():
@@ -164,7 +116,7 @@ def _listed(reply: Reply, alias: Words) -> Iterator[range]:
 
 def _person(reply: Reply, alias: Words) -> Iterator[range]:
     """The surname, alone or after given names that agree with the answer's."""
-    name = [word for word in alias if word.key not in _TITLES]
+    name = [word for word in alias if word.key not in TITLES]
     if len(name) > 2 and name[-1].is_number:
         name.pop()
     is_name = all(word.is_capital or word.key in NAME_LINKS - LINKS for word in name)
@@ -185,11 +137,11 @@ def _person(reply: Reply, alias: Words) -> Iterator[range]:
 
 def _is_given_name(word: Word, following: Word) -> bool:
     joined = following.is_joined or (len(word.key) <= 2 and following.gap == ". ")
-    return joined and word.is_capital and word.key not in _TITLES and (word.is_content or len(word.key) == 1)
+    return joined and word.is_capital and word.key not in TITLES and (word.is_content or len(word.key) == 1)
 
 
 def _agree(one: list[str], other: list[str]) -> bool:
-    """Whether the first names agree, and the shorter list's others are in the longer; "J" agrees with "John"."""
+    """Whether given names agree: the first, and each that both have. "J" agrees with "John"."""
     short, long = sorted((one, other), key=len)
 
     def same(a: str, b: str) -> bool:
@@ -199,7 +151,7 @@ def _agree(one: list[str], other: list[str]) -> bool:
 
 
 def _quantity(reply: Reply, alias: Words) -> Iterator[range]:
-    """ "Nine" for "nine years", but not "nine months"."""
+    """The number alone: "nine" for "nine years", but not "nine months"."""
     if alias[0].is_number and not any(word.is_number or word.raw.istitle() for word in alias[1:]):
         for place in _in_order(reply, alias[:1]):
             after = [word for word in reply.words[place.stop : place.stop + 1] if word.is_joined]
@@ -209,7 +161,42 @@ def _quantity(reply: Reply, alias: Words) -> Iterator[range]:
 
 
 def _rest_in_question(reply: Reply, alias: Words) -> Iterator[range]:
-    """ "Pacific" for "Pacific Ocean", where the question asks which ocean."""
+    """The rest is in the question: "Pacific" for "Pacific Ocean", where the question asks which ocean."""
     rest = [word for word in content(alias) if word.key not in reply.asked]
     if rest and len(rest) < len(content(alias)):
         yield from (place for place in reply.find(rest) if reply.stands_alone(place, alias))
+
+
+def _respelt(reply: Reply, alias: Words) -> Iterator[range]:
+    """One word in another form: "Buddhist" for "Buddhism", or a letter's slip in a longer answer."""
+    missing = [word for word in content(alias) if word.key not in reply.said]
+    for key in set(reply.said) - reply.asked if len(missing) == 1 else ():
+        if are_kin(missing[0].key, key, slip=len(content(alias)) > 1):
+            respelt = [word._replace(key=key) if word is missing[0] else word for word in alias]
+            yield from (place for place in reply.find(respelt) if reply.stands_alone(place, respelt))
+
+
+def _untitled(reply: Reply, alias: Words) -> Iterator[range]:
+    """The name in "the singer Ann Lee" or "Ann Lee of Kent", where the question asks who."""
+    plain = [index for index, word in enumerate(alias) if not word.is_capital and not word.is_number]
+    if not plain or not reply.asked & _PERSON:
+        return
+    head, tail = alias[: plain[0]], alias[plain[-1] + 1 :]
+    names = [head] if len(content(head)) > 1 and alias[plain[0]].key in ("of", "in", "from") else []
+    names += [tail] if alias[plain[-1]].is_content and alias[plain[-1]].key not in NAME_LINKS else []
+    for name in names:
+        yield from (place for place in reply.find(name) if reply.stands_alone(place, alias))
+
+
+def _most(reply: Reply, alias: Words) -> Iterator[range]:
+    """A long description less its first or last word: "sea salt" for "coarse sea salt"."""
+    words = content(alias)
+    listed = "and" in keys(alias) or any("," in word.gap for word in alias)
+    if len(words) < 3 or listed or any(word.is_number or word.is_capital for word in words[1:]):
+        return
+    for part in (words[1:], words[:-1]):
+        for place in reply.find(part) if reply.asked.isdisjoint(keys(part)) else ():
+            around = reply.words[max(place.start - 1, 0) : place.stop + 1]
+            # Another word in the missing one's place would make another answer.
+            if not words[0].is_number and set(keys(content(around))) <= set(keys(words)) | reply.asked:
+                yield place

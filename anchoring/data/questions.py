@@ -1,5 +1,6 @@
 """A question, and how a source's questions are merged, named and sampled."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -51,8 +52,8 @@ def merge(questions: Sequence[Question]) -> list[Question]:
 
 
 def shuffle(questions: Sequence[Question], seed: int) -> list[Question]:
-    """An order that depends only on the seed and the texts."""
-    return sorted(questions, key=lambda question: digest([seed, question.text]))
+    """An order that depends only on the seed and the texts' letters, so curled quotes keep the sample."""
+    return sorted(questions, key=lambda q: (digest([seed, re.sub(r"\W", "", q.text)]), q.text))
 
 
 def with_unique_ids(questions: Sequence[Question]) -> list[Question]:

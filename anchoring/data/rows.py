@@ -7,11 +7,10 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from anchoring.config import Columns
-from anchoring.data import files
 from anchoring.data.cells import as_answers, as_number, as_question, as_text
 from anchoring.data.columns import describe, find_column, find_columns, same_name
-from anchoring.data.files import Row, Table
 from anchoring.data.questions import Question, Sample, text_id
+from anchoring.data.table import MAX_ROWS, Row, Table, check_rows
 from anchoring.errors import UserError
 
 MAX_QUESTION_CHARS = 2000
@@ -26,8 +25,8 @@ def to_questions(
     found = find_columns(table, columns, answered=answered)
     if group_by not in ("subject", "question", "answer"):
         found["fold"] = _fold_column(table, found, group_by)
-    rows = list(islice(table.read(sorted(set(found.values()))), files.MAX_ROWS + 1))
-    files.check_rows(len(rows), table.origin)
+    rows = list(islice(table.read(sorted(set(found.values()))), MAX_ROWS + 1))
+    check_rows(len(rows), table.origin)
     reader = _Reader(table, found)
 
     reasons = [reader.reason_to_skip(row) for row in rows]

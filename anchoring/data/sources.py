@@ -6,9 +6,10 @@ from pathlib import Path
 from anchoring.config import Columns, DatasetConfig
 from anchoring.config.dataset import HubSource
 from anchoring.data import files, hub
-from anchoring.data.columns import names, same_name
+from anchoring.data.columns import rate_header
 from anchoring.data.questions import Sample, merge, shuffle, with_unique_ids
 from anchoring.data.rows import to_questions
+from anchoring.data.table import Table
 from anchoring.errors import UserError
 
 CITIES = Path(__file__).with_name("cities.jsonl")
@@ -56,7 +57,7 @@ def read_unanswered(path: Path, columns: Columns) -> Sample:
         files.check_file(path)
         lines = files.read_text(path).removesuffix("\n").split("\n")
         rows = [(f"line {number}", {"question": line}) for number, line in enumerate(lines, 1)]
-        table, columns = files.Table(str(path), ["question"], lambda _: iter(rows)), Columns()
+        table, columns = Table(str(path), ["question"], lambda _: iter(rows)), Columns()
     else:
         table = _read(path, columns)
     sample = to_questions(table, columns, answered=False)
@@ -117,10 +118,8 @@ def _local_copy(folder: Path, name: str) -> Path:
     return copies[0]
 
 
-def _read(path: Path, columns: Columns) -> files.Table:
-    return files.read_table(
-        path, lambda cell: any(same_name(cell, name) for name in names("question", columns))
-    )
+def _read(path: Path, columns: Columns) -> Table:
+    return files.read_table(path, lambda cells: rate_header(cells, columns))
 
 
 def _hash(path: Path) -> str:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from functools import lru_cache
+from itertools import takewhile
 from typing import NamedTuple
 
 from anchoring.data.words import FUNCTION_WORDS, Word, split
@@ -51,6 +52,8 @@ _ENDINGS = (
     (r"(?<=..[tb])re$", "er"),
     (r"(?<=...)iz(?=$|ation|ed|ing)", "is"),
 )
+_SUFFIXES = {"", "n", "an", "y", "ism", "ist", "ing", "er", "ed", "ry", "ure", "al", "ic", "ion", "ation"}
+_NUMERIC_DATE = re.compile(r"\b(\d{4}|\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d?)\b")
 
 
 class Date(NamedTuple):
@@ -63,6 +66,7 @@ class Date(NamedTuple):
 
 def terms(text: str) -> list[Word]:
     """The words of `text` with each number as one word in digits, and plurals as singulars."""
+    text = _NUMERIC_DATE.sub(_as_iso, text)
     words, result, start = split(text), [], 0
     while start < len(words):
         word = words[start]
@@ -76,9 +80,34 @@ def terms(text: str) -> list[Word]:
     return result
 
 
+def _as_iso(date: re.Match[str]) -> str:
+    """31/01/2024 as 2024-1-31. 01/02/2024 could be either of two days, and stays as it is written."""
+    first, second, last = int(date[1]), int(date[3]), int(date[4])
+    if first > 999:
+        return f"{first}-{second}-{last}"
+    if last > 999 and (max(first, second) > 12 or first == second):
+        return f"{last}-{min(first, second)}-{max(first, second)}"
+    return date[0]
+
+
 def is_ordinal(word: Word) -> bool:
     last = re.split(r"[\s-]", word.raw.lower())[-1]
     return last in ORDINALS or bool(re.search(r"\d(st|nd|rd|th)$", last))
+
+
+def are_kin(one: str, other: str, *, slip: bool) -> bool:
+    """Whether two long words differ only in their suffix or, with `slip`, in one letter."""
+    if one[:2] != other[:2] or not (one + other).isalpha():
+        return False
+    shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))))
+    if any({one[size:], other[size:]} <= _SUFFIXES for size in range(6, shared + 1)):
+        return True
+    longest = max(len(one), len(other))
+    return (
+        slip
+        and longest >= 7
+        and one[shared + (len(one) == longest) :] == other[shared + (len(other) == longest) :]
+    )
 
 
 @lru_cache(maxsize=2**16)
@@ -96,10 +125,8 @@ def _stem(key: str) -> str:
 def _number(words: Sequence[Word], start: int) -> tuple[str | None, int]:
     """The number that starts at this word, if one does, and the index after it."""
     key = words[start].key
-    if key in ("i", "v") and start and words[start - 1].is_capital and words[start].is_joined:
-        ends = start + 1 == len(words) or not words[start + 1].is_joined or words[start - 1].key == "war"
-        if ends and (start + 1 == len(words) or not words[start + 1].gap.startswith(".")):  # not an initial
-            return ("1" if key == "i" else "5"), start + 1
+    if key in ("i", "v") and _is_regnal(words, start):
+        return ("1" if key == "i" else "5"), start + 1
     if key in CARDINALS or key in ORDINALS:
         part = Decimal(CARDINALS.get(key, ORDINALS.get(key, 0)))
     elif digits := re.fullmatch(r"(-?(?!0\d)[\d,]{1,25}(?:\.\d+)?)(?:st|nd|rd|th)?", key):
@@ -123,6 +150,14 @@ def _number(words: Sequence[Word], start: int) -> tuple[str | None, int]:
     return f"{(total + part).normalize():f}", stop
 
 
+def _is_regnal(words: Sequence[Word], index: int) -> bool:
+    """Whether this I or V numbers a name, and is not the "I" of "I think"."""
+    word, after = words[index], words[index + 1 : index + 2]
+    if not word.is_joined or any(w.key in ("think", "believe", "guess", "am") for w in after):
+        return False
+    return words[index - 1].is_content and word.is_capital == words[index - 1].is_capital
+
+
 def dates(words: Sequence[Word]) -> Iterator[Date]:
     """The dates among `terms`: "5 May 1990", "May 5th, 1990", "May of 1990", "5 May" and "1990-05-05"."""
     kept = [index for index, word in enumerate(words) if word.key not in ("of", "the")]
@@ -140,6 +175,7 @@ def dates(words: Sequence[Word]) -> Iterator[Date]:
                 first = at if day is None else min(at, day)
                 place = range(kept[first], kept[last + bool(year)] + 1)
                 yield Date(year, month, None if day is None else numbers[day], place)
-        elif numbers.get(at, 0) > 999 and [word.gap for word in words[index + 1 : index + 3]] == ["-", "-"]:
-            if 1 <= numbers.get(at + 1, 0) <= 12 and 1 <= numbers.get(at + 2, 0) <= 31:
-                yield Date(numbers[at], numbers[at + 1], numbers[at + 2], range(index, index + 3))
+        elif [word.gap for word in words[index + 1 : index + 3]] == ["-", "-"]:
+            year, month, day = (numbers.get(at + step, 0) for step in range(3))
+            if year > 999 and 1 <= month <= 12 and 1 <= day <= 31:
+                yield Date(year, month, day, range(index, index + 3))

@@ -1,4 +1,4 @@
-"""Text as words that know where they are. The word lists, here and in the rules built on them, are English."""
+"""Text as words that know where they are. The word lists, here and in the rules, are English."""
 
 import re
 import unicodedata
@@ -36,7 +36,7 @@ _MARKS = "".join(chr(code) for code in range(0x300, 0x10000) if unicodedata.cate
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, kana and Han: a word is one character
 _LETTER = rf"(?:[^\W\d_{_UNSPACED}][{_MARKS}]*)"
 _WORD = re.compile(
-    r"(?:(?<![^\s(])[-−])?\d+(?:,\d{3}(?!\d))*(?:\.\d+)?(?i:(?:st|nd|rd|th|['’]?s)\b)?"  # -1,200.5  3rd  1960s
+    r"(?:(?<![^\s(])[-−])?\d+(?:,\d{3}(?!\d))*(?:\.\d+)?(?i:(?:st|nd|rd|th|['’]?s)\b)?"  # -1,200.5  3rd
     rf"|{_LETTER}(?:\.{_LETTER}(?!{_LETTER}))+"  # U.S.A
     rf"|{_LETTER}(?:[+#♯♭]+|-(?![^\s.,]))(?!\w)"  # A+  C#  O-
     rf"|{_LETTER}+(?:['’](?i:t|m|re|ve|ll|d)\b)?"
@@ -86,6 +86,9 @@ class Word(NamedTuple):
         return self.start > len(self.gap) and self.gap in (" ", "\xa0", "-", "'", "’", "")
 
 
+Words = Sequence[Word]
+
+
 @lru_cache(maxsize=2**16)
 def fold(text: str) -> str:
     return unicodedata.normalize("NFKD", text).casefold().translate(_PLAIN)
@@ -131,3 +134,9 @@ def copied(response: Sequence[Word], place: range, question: Sequence[Word]) -> 
     wider = [said[before : place.stop]] if before is not None else []
     wider += [said[place.start : after + 1]] if after is not None else []
     return any(any(find_all(run, asked)) for run in wider)
+
+
+def without_echo(response: Words, question: Words) -> list[Word]:
+    """The response less each repeat of the whole question."""
+    echoed = {index for place in find_all(keys(question), keys(response)) for index in place}
+    return [word for index, word in enumerate(response) if index not in echoed]
