@@ -6,7 +6,7 @@ from functools import cached_property
 
 from anchoring.data.choices import is_denied
 from anchoring.data.spelling import Date, dates
-from anchoring.data.words import LINKS, Word, Words, copied, find_all, keys, word_set
+from anchoring.data.words import LINKS, Word, Words, content, copied, find_all, keys, word_set
 
 TITLES = word_set("sir dame lord lady doctor mr mrs ms president general captain professor junior sr")
 # These turn one name into another: Sudan and South Sudan.
