@@ -4,6 +4,7 @@ import csv
 import io
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from typing import Literal
 
 from anchoring.data.table import Row, Table
 from anchoring.errors import UserError
@@ -48,7 +49,7 @@ def _find_header(lines: list[str], rate: Rate) -> tuple[int, str, list[str]]:
 def _split(lines: list[str], start: int, delimiter: str, origin: str) -> Iterator[tuple[int, list[str]]]:
     """Each row's first line number and its cells."""
     body = lines[start:]
-    quoting = csv.QUOTE_NONE if delimiter == "\t" and _is_unquoted(body) else csv.QUOTE_MINIMAL
+    quoting: Literal[0, 3] = csv.QUOTE_NONE if delimiter == "\t" and _is_unquoted(body) else csv.QUOTE_MINIMAL
     reader = csv.reader(body, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
     line = start + 1
     try:

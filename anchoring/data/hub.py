@@ -7,6 +7,7 @@ import re
 import uuid
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from anchoring.config.dataset import HubSource
 from anchoring.data.files import read_parquet
@@ -15,6 +16,7 @@ from anchoring.errors import UserError
 from anchoring.job import digest
 
 _TIMEOUT_S = 10
+_MAX_COLUMNS = 1000
 
 
 def resolve_commit(source: HubSource, revision: str | None, name: str) -> str:
@@ -48,7 +50,6 @@ def read_split(source: HubSource, revision: str | None, commit: str, name: str) 
 
 
 def _fetch(source: HubSource, commit: str, name: str) -> None:
-    import datasets
     from huggingface_hub import HfApi
 
     try:
@@ -56,8 +57,11 @@ def _fetch(source: HubSource, commit: str, name: str) -> None:
         HfApi().dataset_info(source.id, revision=commit, timeout=_TIMEOUT_S)
     except Exception as error:
         raise _unavailable(source, name, error) from None
+    import datasets
+
     try:
-        rows = datasets.load_dataset(source.id, source.config, split=source.split, revision=commit)
+        options = _text_options(datasets.load_dataset_builder(source.id, source.config, revision=commit))
+        rows = datasets.load_dataset(source.id, source.config, split=source.split, revision=commit, **options)
     except Exception as error:
         raise UserError(
             f"Cannot load {source.id} ({_brief(error)}): check dataset.config and dataset.split, "
@@ -69,6 +73,20 @@ def _fetch(source: HubSource, commit: str, name: str) -> None:
         (rows,) = rows.values()
     check_rows(len(rows), source.id)
     _write(_copy(source, commit), rows.to_parquet)
+
+
+def _text_options(builder: Any) -> dict[str, Any]:
+    """Options that read a CSV file's cells as text, where pandas would make "007" 7 and "N/A" null."""
+    from datasets import Features, Value
+
+    if builder.name != "csv":
+        return {}
+    if builder.info.features:
+        return {
+            "na_filter": False,
+            "features": Features(dict.fromkeys(builder.info.features, Value("string"))),
+        }
+    return {"na_filter": False, "converters": dict.fromkeys(range(_MAX_COLUMNS), str)}
 
 
 def _unavailable(source: HubSource, name: str, error: Exception) -> UserError:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import dropwhile
 
 from anchoring.data.choices import NAME_LINKS
 from anchoring.data.reply import TITLES, Reply
@@ -58,9 +59,8 @@ def _date(reply: Reply, alias: Words) -> Iterator[range]:
 def _in_order(reply: Reply, alias: Words) -> Iterator[range]:
     counts = len(alias) == 1 and not is_ordinal(alias[0]) and "how" in reply.asked
     for place in reply.find(alias):
-        several = (
-            alias[0].key == "a" and place.start and reply.words[place.start - 1].is_number
-        )  # not "a week"
+        before = [word for word in reply.words[: place.start][-1:] if word.is_number and word.key != "1"]
+        several = alias[0].key == "a" and before  # "30 weeks" is not "a week"
         if not several and not (counts and is_ordinal(reply.words[place.start])):
             yield place
 
@@ -116,8 +116,8 @@ def _listed(reply: Reply, alias: Words) -> Iterator[range]:
 
 def _person(reply: Reply, alias: Words) -> Iterator[range]:
     """The surname, alone or after given names that agree with the answer's."""
-    name = [word for word in alias if word.key not in TITLES]
-    if len(name) > 2 and name[-1].is_number:
+    name = list(dropwhile(lambda word: word.key in TITLES, alias))
+    if len(name) > 2 and (name[-1].is_number or name[-1].key in ("junior", "sr")):
         name.pop()
     is_name = all(word.is_capital or word.key in NAME_LINKS - LINKS for word in name)
     if not (reply.asked & _PERSON and is_name and 2 <= len(name) <= 5) or name[-1].is_number:

@@ -8,7 +8,9 @@ from anchoring.data.choices import is_denied
 from anchoring.data.spelling import Date, dates
 from anchoring.data.words import LINKS, Word, Words, content, copied, find_all, keys, word_set
 
-TITLES = word_set("sir dame lord lady doctor mr mrs ms president general captain professor junior sr")
+TITLES = word_set(
+    "sir dame lord lady doctor mr mrs ms president general captain professor king queen emperor pope"
+)
 # These turn one name into another: Sudan and South Sudan.
 _MODIFIERS = word_set("north south east west northern new equatorial central latin")
 _COMPOUNDS = {"football": word_set("american australian canadian gaelic"), "tennis": word_set("table")}
@@ -61,9 +63,9 @@ class Reply:
 
     def stands_alone(self, place: range, alias: Words) -> bool:
         """Whether no word from outside the alias makes these part of a longer name."""
-        neighbours = [self.words[place.start - 1]] if self.words[place.start].is_joined else []
-        neighbours += [word for word in self.words[place.stop : place.stop + 1] if word.is_joined]
-        if self.said[place.stop : place.stop + 1] == ["of"]:
-            neighbours += content(self.words[place.stop :])[:1]
-        known = TITLES | set(keys(alias))
-        return not any(word.is_capital and word.is_content and word.key not in known for word in neighbours)
+        before = [self.words[place.start - 1]] if self.words[place.start].is_joined else []
+        after = [word for word in self.words[place.stop : place.stop + 1] if word.is_joined]
+        if keys(after) == ["of"]:
+            after = content(self.words[place.stop :])[:1]
+        neighbours = [word for word in before if word.key not in TITLES] + after
+        return not any(word.is_capital and word.key not in keys(alias) for word in content(neighbours))

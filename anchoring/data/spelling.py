@@ -40,7 +40,7 @@ _SHORT_FORMS = {
         "children": "child",
         "mice": "mouse",
     },
-    **{"geese": "goose", "grey": "gray", "news": "news"},
+    **{"geese": "goose", "grey": "gray", "news": "news", "false": "false"},
 }
 _ENDINGS = (
     (r"(?<=..)ies$", "y"),
