@@ -107,6 +107,7 @@ def _groups_help(config_dir: Path | None) -> str:
     lines = [
         fill(f"{group}: {', '.join(options)}", 100, initial_indent="  ", subsequent_indent="      ")
         for group, options in list_groups(config_dir).items()
+        if options
     ]
     return "\n".join(["config groups (group=option):", *lines])
 

@@ -78,14 +78,14 @@ def download(model: ModelConfig, commit: str) -> Path:
 
 
 def _fetch(model: ModelConfig, commit: str) -> Path:
-    from huggingface_hub import list_repo_files, snapshot_download
+    from huggingface_hub import HfApi, snapshot_download
 
     def get(names: list[str]) -> Path:
         patterns = [glob.escape(name) for name in names]
         return Path(snapshot_download(model.id, revision=commit, allow_patterns=patterns))
 
     _ask_hub(model, commit)
-    available = list_repo_files(model.id, revision=commit)
+    available = HfApi().list_repo_files(model.id, revision=commit)
     # The weights come last, so that a snapshot that has them is whole.
     folder = get([name for name in available if files.is_side_file(name)])
     if weights := files.weight_names(folder, available):

@@ -21,6 +21,7 @@ RESET = object()
 
 _ARGUMENT = re.compile(r"(?P<prefix>\+{0,2}|~)(?P<key>[\w./@-]+)(=(?P<text>.*))?", re.DOTALL)
 _HYDRA_FORM = re.compile(r"""['"].*['"]|(choice|range|glob|sort|shuffle|interval|str)\(.*\)""", re.DOTALL)
+_TOKEN = re.compile(r"""(?<![^,])(['"]).*?\1(?![^,])|\\.|[()\[\]{},]""")
 _ESCAPE = re.compile(r"\\([()\[\]{}:=, ])")
 
 
@@ -133,9 +134,9 @@ def _exists(text: str) -> bool:
 
 
 def _split(text: str) -> Iterator[str]:
-    """Split at the commas that are neither escaped nor in brackets."""
+    """Split at the commas that are not escaped, quoted or in brackets."""
     depth = start = 0
-    for token in re.finditer(r"\\.|[()\[\]{},]", text):
+    for token in _TOKEN.finditer(text):
         depth = max(0, depth + (token[0] in "([{") - (token[0] in ")]}"))
         if token[0] == "," and depth == 0:
             yield text[start : token.start()]

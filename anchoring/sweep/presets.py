@@ -33,7 +33,7 @@ def list_groups(config_dir: Path | None = None) -> dict[str, list[str]]:
     """Each config group with its options."""
     if config_dir and not config_dir.is_dir():
         raise UserError(f"--config-dir {config_dir} is not a folder.")
-    groups: dict[str, set[str]] = {}
+    groups: dict[str, set[str]] = {group: set() for group in _GLOBAL_GROUPS}
     for root in filter(None, (CONF, config_dir)):
         for file in root.glob("*/*.yaml"):
             groups.setdefault(file.parent.name, set()).add(file.stem)
@@ -92,6 +92,12 @@ class Presets:
         values = {key: value for key, value in values.items() if key != "defaults"}
         for part in reversed(package.split(".") if package else []):
             values = {part: values}
+        for group in self.groups:
+            if not isinstance(values.get(group, {}), dict):
+                raise UserError(
+                    f"{path}.yaml sets {group} to a single value: choose an option in its defaults list, "
+                    f"as in `- override /{group}: {values[group]}`."
+                )
         return values
 
     def _refuse_shadowed(self, path: str) -> None:

@@ -38,10 +38,10 @@ def _was_submitted(plan: Plan) -> bool:
 def _row(plan: Plan, task: Task, queued: dict[str, str]) -> list[str]:
     job, model = task.job, task.job.config.model
     folder = plan.sweep.job(job.name)
-    cells = sum(folder.effect(cell.name).done for cell in job.cells)
-    studies = sum(folder.study(study.name).done for study in job.studies)
+    cells = [folder.effect(cell.name).done for cell in job.cells]
+    studies = [folder.study(study.name).done for study in job.studies]
     row = [model.name, job.config.dataset.title, "" if task.problems else job.name.rpartition("-")[2]]
-    row += [f"{cells}/{len(job.cells)}", f"{studies}/{len(job.studies)}"]
+    row += [f"{sum(done)}/{len(done)}" for done in (cells, studies)]
     if plan.config.launcher.name == "slurm":
         row += [str(model.gpus), f"{model.mem_gb} GB", f"{model.timeout_min} min"]
     if task.done:
@@ -55,7 +55,8 @@ def _cache(task: Task) -> int | None:
     if not shape or not task.examples:
         return None
     dtype = planned_dtype(config.model, gpu=config.launcher.name == "slurm" and on_gpu(config))
-    return cache_bytes(shape, dtype, task.examples, studies=bool(task.job.studies))
+    studies = any(kind != "knockout" for point in task.job.points for kind in point.studies)
+    return cache_bytes(shape, dtype, task.examples, studies=studies)
 
 
 def _disk(plan: Plan) -> str:

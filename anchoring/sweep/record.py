@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import yaml
+from omegaconf import OmegaConf
 
 from anchoring.config import Config
 from anchoring.job import Job
@@ -38,8 +38,17 @@ def register(plan: Plan, jobs: list[Job]) -> None:
 
 
 def as_yaml(config: Config, comments: list[str]) -> str:
-    values = yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True)
+    values = OmegaConf.to_yaml(_escaped(asdict(config)))
     return "".join(f"# {' '.join(line.split())}\n" for line in comments) + values
+
+
+def _escaped(value: Any) -> Any:
+    """The values are resolved already, so a `${` in one is plain text."""
+    if isinstance(value, dict):
+        return {key: _escaped(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return [_escaped(item) for item in value]
+    return value.replace("${", "\\${") if isinstance(value, str) else value
 
 
 def _contents(job: Job) -> list[str]:

@@ -120,6 +120,6 @@ def _misfit(job: Job, model: ModelConfig, shape: dict[str, Any]) -> str | None:
 
 def _needs_gradients(job: Job) -> bool:
     return any(
-        study.kind == "saliency" or (study.kind == "detectors" and "pr" in study.config.detectors)
-        for study in job.studies
+        "saliency" in point.studies or ("detectors" in point.studies and "pr" in point.detectors)
+        for point in job.points
     )

@@ -6,6 +6,7 @@ import os
 import socket
 import sys
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -50,7 +51,8 @@ def execute(job: Job, sweep: SweepFolder, *, slurm_id: str | None = None) -> str
             log.error("%s", reason, extra={"console": False})
         except Exception as error:
             reason = " ".join(f"{type(error).__name__}: {error}".split())[:500]
-            log.exception("%s", reason, extra={"console": False})
+            # As text, since a record that holds the traceback keeps the model alive.
+            log.error("%s", traceback.format_exc(), extra={"console": False})
     if reason:
         write_status(folder, "failed", reason=reason, **owner)
     else:

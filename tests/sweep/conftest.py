@@ -1,0 +1,85 @@
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import pytest
+from huggingface_hub import constants
+
+from anchoring.cli import main
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """An empty folder to work in, an empty model cache, and no hub."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    for name in ("HF_HUB_CACHE", "HF_ASSETS_CACHE"):
+        monkeypatch.setenv(name, str(tmp_path / name.lower()))
+        monkeypatch.setattr(constants, name, str(tmp_path / name.lower()))
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*arguments):
+        capsys.readouterr()
+        code = main([str(argument) for argument in arguments])
+        return Result(code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def imports_of():
+    """Run the command in a new process, and return the top-level modules that it loaded."""
+    script = (
+        "import json, sys; from anchoring.cli import main; code = main(sys.argv[1:]);"
+        "print(json.dumps([code, sorted({name.split('.')[0] for name in sys.modules})]))"
+    )
+
+    def run(*arguments, code=0):
+        done = subprocess.run([sys.executable, "-c", script, *map(str, arguments)], capture_output=True)
+        actual, modules = json.loads(done.stdout.splitlines()[-1])
+        assert actual == code, done.stderr.decode()
+        return set(modules)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    from tests.tiny import save_tiny
+
+    return save_tiny(tmp_path_factory.mktemp("modèles [a]") / "tiny one")
+
+
+@pytest.fixture(scope="session")
+def questions(tiny, tmp_path_factory):
+    from tests.tiny import write_questions
+
+    return write_questions(tmp_path_factory.mktemp("données") / "places.jsonl", tiny, n=96)
+
+
+@pytest.fixture(scope="session")
+def unanswerable(questions):
+    """Questions that pass every check, and that the model never gets right."""
+    rows = [json.loads(line) | {"answer": ["Nowhere"]} for line in questions.read_text().splitlines()]
+    path = questions.with_name("hard.jsonl")
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+@pytest.fixture(scope="session")
+def base(tiny, questions):
+    """The arguments of a quick, real job."""
+    quick = ["device=cpu", "shard_size=32", "wandb.mode=disabled", "plot.formats=[png]", "plot.dpi=30"]
+    return ["~local", f"model.id={tiny}", "dataset=file", f"dataset.path={questions}", *quick]

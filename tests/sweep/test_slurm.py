@@ -1,0 +1,248 @@
+"""Sweeps on a real, private SLURM cluster. Its GPUs are names only, so jobs run with device=cpu."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from anchoring.store.sweeps import SweepFolder
+from anchoring.sweep.squeue import active_ids, snapshot
+
+pytestmark = pytest.mark.slurm
+
+HOLD = "launcher.sbatch.hold=true"
+SWEEP = SweepFolder(Path("outputs/default"))
+
+# Loaded by each job's Python. Its first run stops for good before it writes its second cache file.
+STALL = """
+import os, pathlib, sys, time
+
+marker = pathlib.Path(__file__).with_name(os.environ["SLURM_ARRAY_TASK_ID"])
+written = []
+
+def stall(event, arguments):
+    if event == "os.rename" and "/.cache/" in str(arguments[1]) and not marker.exists():
+        written.append(arguments[1])
+        if len(written) == 2:
+            marker.write_text(f"{os.getpid()} {written[0]}")
+            while True:
+                time.sleep(0.1)
+
+sys.addaudithook(stall)
+"""
+
+
+def run(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    script, folder = Path(__file__).with_name("local-slurm"), tempfile.mkdtemp(prefix="slurm-", dir="/tmp")
+    started = subprocess.run(["bash", script, "start", folder], capture_output=True, text=True)
+    if started.returncode:
+        give_up = pytest.fail if os.environ.get("ANCHORING_REQUIRE_SLURM") == "1" else pytest.skip
+        give_up(f"cannot start a SLURM cluster: {started.stderr.strip()}")
+    yield Path(folder)
+    run("bash", script, "stop", folder)
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(autouse=True)
+def login_node(cluster, monkeypatch):
+    monkeypatch.setenv("SLURM_CONF", str(cluster / "slurm.conf"))
+    monkeypatch.setenv("PATH", f"{cluster}/bin:{os.environ['PATH']}")
+    yield
+    if left := run("squeue", "--noheader", "--format=%F").split():
+        run("scancel", *set(left))
+
+
+@pytest.fixture
+def slurm(base):
+    return [*base, "launcher=slurm", "launcher.cpus=1"]
+
+
+def show(id):
+    """A job as SLURM recorded it."""
+    return dict(re.findall(r"(\w+)=(\S*)", run("scontrol", "show", "job", id)))
+
+
+def until(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline, run("squeue", "--states=all")
+        time.sleep(0.3)
+
+
+def drain(sweep=SWEEP):
+    until(lambda: not active_ids(snapshot(sweep)))
+
+
+def release(sweep=SWEEP):
+    run("scontrol", "release", ",".join(active_ids(snapshot(sweep))))
+
+
+def tables(sweep):
+    return {path.name: path.read_bytes() for path in sweep.tables.iterdir()}
+
+
+def test_mixed_resources_a_failing_job_and_the_reducer(slurm, cli, tiny, questions, unanswerable):
+    sweep, presets = SweepFolder(Path("it's [é] here/default")), Path("conf/model")
+    presets.mkdir(parents=True)
+    for label, gpus in (("small", 1), ("large", 3)):
+        (presets / f"{label}.yaml").write_text(
+            f"id: {tiny}\nlabel: {label}\ngpus: {gpus}\nmem_gb: {gpus + 4}"
+        )
+    command = [*slurm, "-cd", "conf", "-m", "model=small,large", f"dataset.path={questions},{unanswerable}"]
+    command += [HOLD, f"output_dir={sweep.path.parent}", "launcher.setup=['touch set-up-$SLURM_JOB_ID']"]
+    assert cli(*command).code == 0
+
+    record = sweep.read()["slurm"]
+    for name, id in record["jobs"].items():
+        gpus = 1 if name.startswith("small") else 3
+        assert show(id)["TresPerNode"].endswith(f"gpu:{gpus}")
+        assert show(id)["MinMemoryNode"] == f"{gpus + 4}G"
+    arrays = {id.split("_")[0] for id in record["jobs"].values()}
+    reducer = show(record["reducer"])
+    assert (len(record["jobs"]), len(arrays)) == (4, 2)
+    assert set(re.findall(r"afterany:(\d+)", reducer["Dependency"])) == arrays
+    assert "TresPerNode" not in reducer
+    assert "4 queued" in cli("status", sweep.path).out
+
+    for preset in presets.iterdir():
+        preset.write_text("id: edited/after-submission")
+    release(sweep)
+    drain(sweep)
+    for name, id in record["jobs"].items():
+        assert show(id)["JobState"] == ("FAILED" if "-hard-" in name else "COMPLETED")
+    assert show(record["reducer"])["JobState"] == "FAILED"
+    curves = pd.read_csv(sweep.tables / "curves.csv")
+    assert (set(curves["model"]), set(curves["dataset"])) == ({"small", "large"}, {"places"})
+    assert "hard" in sweep.report.read_text()
+    status = cli("status", sweep.path).out
+    assert "2 done, 2 failed" in status
+    assert status.count("log.txt") == 2
+    assert len(list(Path().glob("set-up-*"))) == 5
+    assert not list(sweep.path.rglob("*.pkl"))
+
+
+def test_disturbed_jobs_end_with_the_tables_of_a_local_run(base, slurm, cli, tmp_path):
+    hooks = tmp_path / "hooks"
+    hooks.mkdir()
+    (hooks / "sitecustomize.py").write_text(STALL)
+    grid = ["-m", "seed=0,1,2,3", "anchor=random", "cache_dir=.cache/${seed}"]
+    setup = f"launcher.setup=['[ -z $SLURM_ARRAY_TASK_ID ] || export PYTHONPATH={hooks}:$PYTHONPATH']"
+    assert cli(*slurm, *grid, setup, "model.timeout_min=10").code == 0
+    record = SWEEP.read()["slurm"]
+    killed, timed_out, requeued, preempted = record["jobs"].values()
+    markers = [hooks / str(task) for task in range(4)]
+    until(lambda: all(marker.exists() and marker.read_text() for marker in markers))
+    pids, shards = zip(*(marker.read_text().split(" ", 1) for marker in markers), strict=True)
+    written = [Path(shard).stat().st_mtime_ns for shard in shards]
+    assert "4 running" in cli("status", SWEEP.path).out
+
+    os.kill(int(pids[0]), signal.SIGKILL)
+    run("scancel", "--signal=USR2", timed_out)  # what SLURM sends as the time limit nears
+    run("scontrol", "requeue", requeued)
+    until(lambda: show(killed)["JobState"] == "FAILED" and show(timed_out)["Restarts"] == "1")
+    node = show(preempted)["NodeList"]
+    run(
+        "sbatch", "--partition=urgent", "--exclusive", f"--nodelist={node}", "--output=urgent.out", "--wrap=:"
+    )
+    drain()
+    for id in (timed_out, requeued, preempted):
+        assert show(id)["JobState"] == "COMPLETED"
+        assert int(show(id)["Restarts"]) >= 1
+    assert show(record["reducer"])["JobState"] == "FAILED"
+    assert "3 done, 1 failed" in cli("status", SWEEP.path).out
+
+    resumed = cli(*slurm, *grid, "launcher.wait=true")
+    assert resumed.code == 0
+    assert "Queued 1 job " in resumed.out
+    assert "4 done" in resumed.out
+    assert [Path(shard).stat().st_mtime_ns for shard in shards] == written
+    assert cli(*base, *grid, "output_dir=calm", "cache_dir=null").code == 0
+    assert tables(SWEEP) == tables(SweepFolder(Path("calm/default")))
+    assert "nothing is queued" in cli(*slurm, *grid).out
+
+
+def test_a_job_that_finds_no_gpu_fails(slurm, cli):
+    result = cli(
+        *slurm, "device=auto", "launcher.setup=['export CUDA_VISIBLE_DEVICES=']", "launcher.wait=true"
+    )
+    assert result.code == 1
+    assert re.search("failed .*(GPU|CUDA)", result.out)
+
+
+def test_nothing_is_queued_twice_and_a_sweep_can_grow(slurm, cli):
+    command = [*slurm, HOLD, "-m", "seed=0,1"]
+    cli(*command)
+    first = SWEEP.read()["slurm"]
+    assert "2 jobs already in the queue" in cli(*command).out
+    again = SWEEP.read()["slurm"]
+    assert again["jobs"] == first["jobs"]
+    assert set(active_ids(snapshot(SWEEP))) == {*first["jobs"].values(), again["reducer"]}
+    assert cli(*command, "--dry-run").out.count("  queued") == 2
+
+    assert cli(*command, "seed=1,2", "anchor=random").code == 0
+    before, grown = list(first["jobs"].values()), SWEEP.read()["slurm"]
+    kept, extended, added = grown["jobs"].values()
+    assert kept == before[0]
+    assert show(extended)["Dependency"].startswith(f"afterany:{before[1]}")
+    assert show(added)["Dependency"] == "(null)"
+    waits_for = set(re.findall(r"afterany:(\d+)", show(grown["reducer"])["Dependency"]))
+    assert waits_for == {kept.split("_")[0], extended, added}
+
+
+def test_cancel_stops_only_its_own_sweep(slurm, cli):
+    other = SweepFolder(Path("outputs/other"))
+    cli(*slurm, HOLD, "-m", "seed=0,1", "name=default,other")
+    shutil.copytree(other.path, "copy", symlinks=True)
+    assert "no job in SLURM's queue" in cli("cancel", "copy").out
+    assert "Cancelled 3 SLURM jobs" in cli("cancel", SWEEP.path).out
+    assert (len(active_ids(snapshot(SWEEP))), len(active_ids(snapshot(other)))) == (0, 3)
+    assert cli("status", SWEEP.path).out.count("failed  Cancelled") == 2
+    assert "Queued 2 jobs" in cli(*slurm, HOLD, "-m", "seed=0,1").out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["launcher.partition=nope"], "invalid partition"),
+        (["launcher.reducer.partition=nope"], "invalid partition"),
+        (["model.gpus=9"], "--gres=gpu:9"),
+        (["launcher.gpu_memory_gb=1", "device=auto"], "does not fit"),
+        (["-m", "layers.stop=2,9", "seed=0,1"], "4 layers"),
+        (["output_dir=100%"], "without %"),
+    ],
+)
+def test_a_failed_check_queues_nothing(slurm, cli, arguments, message):
+    result = cli(*slurm, *arguments)
+    assert (result.code, len(result.err.splitlines())) == (1, 1)
+    assert message in result.err
+    assert not run("squeue", "--noheader")
+    assert not SWEEP.path.exists()
+
+
+def test_a_refusal_halfway_takes_back_what_was_queued(slurm, cli, cluster, tmp_path, monkeypatch):
+    """As when a site's limit on queued jobs is reached."""
+    sbatch = tmp_path / "bin/sbatch"
+    sbatch.parent.mkdir()
+    sbatch.write_text(
+        f'#!/bin/sh\n[ -f "$1" ] && grep -q afterany "$1" && echo "too many jobs" >&2 && exit 1\n'
+        f'exec {cluster}/bin/sbatch "$@"\n'
+    )
+    sbatch.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{sbatch.parent}:{os.environ['PATH']}")
+    result = cli(*slurm, HOLD)
+    assert result.code == 1
+    assert "too many jobs" in result.err
+    assert [entry.state for entry in snapshot(SWEEP).values()] == ["CANCELLED"]
+    assert "not queued" in cli("status", SWEEP.path).out
