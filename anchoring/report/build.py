@@ -9,11 +9,11 @@ from anchoring.report import figures, registry
 from anchoring.report.figures import Picture
 from anchoring.report.page import page
 from anchoring.report.publish import publish
-from anchoring.report.sheets import write_csv
 from anchoring.report.sources import Sources
 from anchoring.report.summary import summarise
 from anchoring.report.view import View
 from anchoring.store.files import write_json, write_text
+from anchoring.store.sheets import write_csv
 from anchoring.store.sweeps import SweepFolder
 
 

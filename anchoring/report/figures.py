@@ -1,5 +1,6 @@
 """Drawing every figure, and keeping `figures/` free of those from an earlier build."""
 
+import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -13,6 +14,8 @@ from anchoring.report.section import Chart
 from anchoring.report.style import render, styled
 from anchoring.report.view import View
 from anchoring.store.files import read_json, write_bytes, write_json
+
+log = logging.getLogger(__name__)
 
 _DRAWN = ".drawn.json"
 
@@ -30,11 +33,15 @@ class Picture:
 def draw(chart: Chart, view: View) -> Figure:
     with styled(view.plot):
         figure = chart.draw(view)
-        figure.draw_without_rendering()  # ticks take their fonts, and panels their places, only now
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)  # ticks take their fonts only now
     return figure
 
 
 def draw_all(view: View) -> list[Picture]:
+    known = {label.lower() for label in view.values("model")}
+    if unknown := [label for labels in view.plot.panels for label in labels if label.lower() not in known]:
+        log.warning("plot.panels names models that are not in these results: %s", ", ".join(unknown))
     pictures: list[Picture] = []
     for chart in registry.charts():
         for suffix, scope, page in _variants(chart, view):
@@ -63,8 +70,8 @@ def write(folder: Path, pictures: list[Picture]) -> None:
 
 def _files(chart: Chart, view: View) -> dict[str, bytes]:
     figure = draw(chart, view)
-    figure.set_layout_engine("none")
     with styled(view.plot):
+        figure.set_layout_engine(None)  # the layout is done, and would be done again for each format
         return {
             suffix: render(figure, suffix, view.plot.dpi) for suffix in sorted({"png", *view.plot.formats})
         }

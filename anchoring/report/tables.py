@@ -13,7 +13,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from anchoring.report import facets
-from anchoring.report.sheets import read_csv
+from anchoring.store.sheets import read_csv
 
 JOB, KNOCKOUT = "job", "knockout"
 INDEX = "results"

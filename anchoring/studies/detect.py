@@ -5,7 +5,7 @@ from pathlib import Path
 from anchoring.config import Columns, Device
 from anchoring.data.sources import read_unanswered
 from anchoring.errors import UserError
-from anchoring.report.sheets import write_csv
+from anchoring.store.sheets import write_csv
 from anchoring.studies.detector import Detector
 
 

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from anchoring.report import facets, intervals
 from anchoring.report.samples import marked
-from anchoring.report.sheets import read_csv, write_csv
+from anchoring.store.sheets import read_csv, write_csv
 
 
 def test_means_and_percentages_match_scipy():
