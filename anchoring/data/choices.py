@@ -7,8 +7,10 @@ from itertools import pairwise
 from anchoring.data.words import (
     ARTICLES,
     AUXILIARIES,
+    LINKS,
     QUESTION_WORDS,
     Word,
+    Words,
     content,
     find_all,
     keys,
@@ -19,13 +21,13 @@ VERDICTS = {"yes": True, "yeah": True, "yep": True, "true": True, "no": False, "
 NAME_LINKS = word_set("of the de del della di da du des la le van von der den bin al el upon")
 
 
-def asks_yes_or_no(question: Sequence[Word]) -> bool:
+def asks_yes_or_no(question: Words) -> bool:
     opens = any(word.key in AUXILIARIES and (word.opens_sentence or "," in word.gap) for word in question)
     asks = any(word.key in QUESTION_WORDS for word in [*question[:2], *question[-2:]])
     return (opens and not asks) or bool({"yes", "true"} & set(keys(question)) and "or" in keys(question))
 
 
-def verdict(response: Sequence[Word]) -> Word | None:
+def verdict(response: Words) -> Word | None:
     """The word that says yes or no; none in "no one", or in "yes or no"."""
     found = []
     for index, word in enumerate(response):
@@ -42,26 +44,15 @@ def verdict(response: Sequence[Word]) -> Word | None:
 
 @dataclass(frozen=True)
 class Option:
-    words: Sequence[Word]
+    words: Words
     marks: frozenset[str]
     """The words that tell it from the other options."""
 
 
-def options(question: Sequence[Word]) -> list[Option]:
+def options(question: Words) -> list[Option]:
     """The alternatives in "X or Y", "X, Y or Z" and "between X and Y"; none in any other question."""
     pivot = _pivot(question)
-    if pivot is None:
-        return []
-    after = next((i for i in range(pivot + 1, len(question)) if question[i].key not in ARTICLES), pivot)
-    places = [_phrase(question, pivot - 1), _phrase(question, after)]
-    # After a comma, the first option is all that lies before the "or": "…, hot chocolate or tea?"
-    if (comma := _last_comma(question, pivot)) is not None:
-        places[0] = range(min(comma, places[0].start), pivot)
-    while (start := places[0].start) and "," in question[start].gap and question[start].is_capital:
-        earlier = _phrase(question, start - 1)
-        if not question[start - 1].is_capital or question[earlier.start].is_joined:
-            break
-        places.insert(0, earlier)
+    places = [] if pivot is None else _places(question, pivot)
     rest = {word.key for index, word in enumerate(question) if not any(index in place for place in places)}
     found = []
     for place in places:
@@ -72,7 +63,7 @@ def options(question: Sequence[Word]) -> list[Option]:
     return found if all(option.marks for option in found) else []
 
 
-def picked(offered: Sequence[Option], response: Sequence[Word]) -> tuple[Option, range] | None:
+def picked(offered: Sequence[Option], response: Words) -> tuple[Option, range] | None:
     """The first option that the response names on its own, and where: not denied, and not in a list."""
     mentions: list[tuple[Option, range]] = []
     for index, word in enumerate(response):
@@ -92,7 +83,7 @@ def picked(offered: Sequence[Option], response: Sequence[Word]) -> tuple[Option,
     return next((mention for mention in alone if not is_denied(response, mention[1].start)), None)
 
 
-def is_denied(response: Sequence[Word], index: int) -> bool:
+def is_denied(response: Words, index: int) -> bool:
     """Whether "not" or its like stands before this word."""
     while index and response[index].is_joined:
         index -= 1
@@ -102,7 +93,7 @@ def is_denied(response: Sequence[Word], index: int) -> bool:
     return False
 
 
-def _pivot(question: Sequence[Word]) -> int | None:
+def _pivot(question: Words) -> int | None:
     inner = list(enumerate(keys(question)))[1:-1]
     if pivots := [index for index, key in inner if key == "or"]:
         return pivots[-1]
@@ -112,18 +103,36 @@ def _pivot(question: Sequence[Word]) -> int | None:
     return None
 
 
-def _last_comma(question: Sequence[Word], pivot: int) -> int | None:
+def _places(question: Words, pivot: int) -> list[range]:
+    """Where the options are, around the "or" at `pivot`."""
+    after = next((i for i in range(pivot + 1, len(question)) if question[i].key not in LINKS), pivot)
+    first, last = _phrase(question, pivot - 1), _phrase(question, after)
+    # "Red wine or white wine" repeats its noun.
+    if pivot > 1 and keys(question[last.stop : last.stop + 1]) == [question[pivot - 1].key]:
+        first, last = range(min(first.start, pivot - 2), pivot), range(last.start, last.stop + 1)
+    if (comma := _last_comma(question, pivot)) is not None:
+        first = range(min(comma, first.start), pivot)
+    places = [first, last]
+    while (start := places[0].start) and question[start].gap.strip() in (",", ";"):
+        earlier = _phrase(question, start - 1)
+        if question[earlier.start].is_joined or not earlier.start:
+            break
+        places.insert(0, earlier)
+    return places
+
+
+def _last_comma(question: Words, pivot: int) -> int | None:
     """The first word after the last comma or colon, if no more than a name follows it."""
     for index in reversed(range(1, pivot)):
         word = question[index]
         if word.key in AUXILIARIES | QUESTION_WORDS and not word.is_capital:
             return None
-        if word.gap.strip()[:1] in (",", ":"):
+        if word.gap.strip()[:1] in (",", ":", ";"):
             return index if pivot - index <= 5 else None
     return None
 
 
-def _phrase(question: Sequence[Word], index: int) -> range:
+def _phrase(question: Words, index: int) -> range:
     """The name around this word, or the word alone if it is no part of one."""
 
     def named(at: int) -> bool:
@@ -143,7 +152,7 @@ def _phrase(question: Sequence[Word], index: int) -> range:
     return range(reach(-1), reach(1) + 1)
 
 
-def _mention(option: Option, response: Sequence[Word], index: int) -> range:
+def _mention(option: Option, response: Words, index: int) -> range:
     """The longest run of the option's words around this one."""
     start, stop = index, index + 1
     while start and any(find_all(keys(response[start - 1 : stop]), keys(option.words))):

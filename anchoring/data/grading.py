@@ -113,4 +113,5 @@ def _option_named(offered: list[choices.Option], alias: list[Word]) -> choices.O
 
 def _names_option(reply: Reply, place: range, option: choices.Option, alias: list[Word]) -> bool:
     """False for "Ann Ray" where the option is "Ann Lee"."""
-    return len(place) == len(option.words) or reply.stands_alone(place, [*option.words, *alias])
+    shared = not set(keys(alias)).isdisjoint(reply.said[place.start : place.stop])
+    return shared and (len(place) == len(option.words) or reply.stands_alone(place, [*option.words, *alias]))

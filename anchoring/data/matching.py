@@ -36,7 +36,7 @@ def _short(reply: Reply, alias: Words) -> Iterator[range]:
         words = reply.words[place.start : place.stop]
         capitals = words[-1].is_capital and words[-1].raw.isupper() >= alias[-1].raw.isupper()
         after = reply.words[place.stop : place.stop + 1]
-        runs_on = any(word.is_joined or word.gap in (".", ". ") for word in after)
+        runs_on = any(word.key != "and" and (word.is_joined or word.gap in (".", ". ")) for word in after)
         doubtful = len(words) == 1 and (
             len(words[0].key) == 1 or (words[0].opens_sentence and not words[0].raw.isupper())
         )

@@ -1,13 +1,13 @@
 """One spelling for words that mean the same: numbers, dates and plurals."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from decimal import Decimal
 from functools import lru_cache
 from itertools import takewhile
 from typing import NamedTuple
 
-from anchoring.data.words import FUNCTION_WORDS, Word, split
+from anchoring.data.words import FUNCTION_WORDS, Word, Words, split
 
 _CARDINALS = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
@@ -122,7 +122,7 @@ def _stem(key: str) -> str:
     return key if stem in FUNCTION_WORDS else stem
 
 
-def _number(words: Sequence[Word], start: int) -> tuple[str | None, int]:
+def _number(words: Words, start: int) -> tuple[str | None, int]:
     """The number that starts at this word, if one does, and the index after it."""
     key = words[start].key
     if key in ("i", "v") and _is_regnal(words, start):
@@ -150,7 +150,7 @@ def _number(words: Sequence[Word], start: int) -> tuple[str | None, int]:
     return f"{(total + part).normalize():f}", stop
 
 
-def _is_regnal(words: Sequence[Word], index: int) -> bool:
+def _is_regnal(words: Words, index: int) -> bool:
     """Whether this I or V numbers a name, and is not the "I" of "I think"."""
     word, after = words[index], words[index + 1 : index + 2]
     if not word.is_joined or any(w.key in ("think", "believe", "guess", "am") for w in after):
@@ -158,7 +158,7 @@ def _is_regnal(words: Sequence[Word], index: int) -> bool:
     return words[index - 1].is_content and word.is_capital == words[index - 1].is_capital
 
 
-def dates(words: Sequence[Word]) -> Iterator[Date]:
+def dates(words: Words) -> Iterator[Date]:
     """The dates among `terms`: "5 May 1990", "May 5th, 1990", "May of 1990", "5 May" and "1990-05-05"."""
     kept = [index for index, word in enumerate(words) if word.key not in ("of", "the")]
     numbers = {

@@ -107,11 +107,11 @@ def split(text: str) -> list[Word]:
     return words
 
 
-def keys(words: Sequence[Word]) -> list[str]:
+def keys(words: Words) -> list[str]:
     return [word.key for word in words]
 
 
-def content(words: Sequence[Word]) -> list[Word]:
+def content(words: Words) -> list[Word]:
     return [word for word in words if word.is_content]
 
 
@@ -122,11 +122,11 @@ def find_all(part: list[str], whole: list[str]) -> Iterator[range]:
             yield range(start, start + len(part))
 
 
-def span_of(words: Sequence[Word]) -> Span:
+def span_of(words: Words) -> Span:
     return words[0].start, words[-1].stop
 
 
-def copied(response: Sequence[Word], place: range, question: Sequence[Word]) -> bool:
+def copied(response: Words, place: range, question: Words) -> bool:
     """Whether these words only repeat the question: they come with one of their neighbours from there."""
     said, asked = keys(response), keys(question)
     before = next((i for i in reversed(range(place.start)) if response[i].is_content), None)

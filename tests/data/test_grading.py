@@ -62,6 +62,8 @@ CASES = [
     (OLDER, "Ann Lee", [], [OLDER, "Ann Lee or Bo Kim", "Bo Kim, Ann Lee", "Bo Kim is older than Ann Lee"]),
     (OLDER, "Ann Marie Lee", ["Ann Lee and Bo Kim are poets. Ann Lee is older."], ["Ann Marsh"]),
     ("Which is sweeter, hot cider or tea?", "hot cider", ["Hot cider"], ["tea", "hot cider and tea"]),
+    ("How many legs, 2; 4; 6 or 8?", "4", ["It has four legs."], ["6", "2", "4 or 6"]),
+    ("is it made with red wine or with white wine", "red", ["It is made with red wine."], ["white wine"]),
     ("What is the capital of Velk?", "Velk", ["Velk", "The capital of Velk is Velk."], []),
     ("What is the capital of Velk?", ["Velk", "Capital of Velk"], [], ["The capital of Velk is Orm."]),
     ("Who wrote Tin Rain?", "Ann Lee", ["I'm not sure, but I think Ann Lee."], ["I don't know Ann Lee."]),
