@@ -10,7 +10,7 @@ from anchoring.config.base import section
 
 @section
 class Columns:
-    """The source's column for each field; the usual names are recognised when null."""
+    """The source's column for each field; the usual names are recognised when null, and none when empty."""
 
     question: str | None = None
     answer: str | None = None

@@ -64,7 +64,9 @@ def rate_header(cells: list[str], columns: Columns) -> int:
 
 def names(field: str, columns: Columns) -> tuple[str, ...]:
     mapped = getattr(columns, field)
-    return (mapped,) if mapped else USUAL_NAMES[field]
+    if mapped is None:
+        return USUAL_NAMES[field]
+    return (mapped,) if mapped else ()
 
 
 def same_name(one: str, other: str) -> bool:

@@ -190,6 +190,11 @@ def test_a_mapped_column_must_exist(save):
         load(save(CSV), subject="topic")
 
 
+def test_a_usual_column_can_be_turned_off(save):
+    path = save("question,answer,subject\nWho wrote on history?,Ann,history\n")
+    assert [load(path, subject=name).questions[0].subject for name in (None, "")] == ["history", None]
+
+
 def test_limits(save, monkeypatch):
     for module in (rows, table):
         monkeypatch.setattr(module, "MAX_ROWS", 3)
