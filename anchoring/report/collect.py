@@ -86,9 +86,11 @@ def _result(job: SavedJob, result: Result, entry: Entry) -> tuple[Entry, Rows]:
         for section in registry.sections():
             if section.kind == entry.kind:
                 rows |= section.tabulate(job, result)
-                assert set(rows) <= set(registry.table_names()), "a section must name its tables"
     except NotApplicable as reason:
         return replace(entry, state="not applicable", reason=str(reason)), {}
+    assert set(rows) <= set(registry.table_names()), "a section must name its tables"
+    settings = {"dtype", *job.facts["settings"], *entry.settings}
+    assert not any(settings & set(frame) for frame in rows.values()), "a column is named after a setting"
     return entry, rows
 
 

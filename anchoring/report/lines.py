@@ -99,6 +99,8 @@ class LayerPlot:
         """Lower the y axis so that no curve runs through the marks, unless the user gave its range."""
         strip = _STRIP * max(levels for _, levels in self._marked.values())
         for axes, (low, high) in [(axes, axes.get_ylim()) for axes, _ in self._marked.values()]:
+            if (low, high) == PERCENT:
+                axes.set_yticks(range(0, 101, 20))
             if (low, high) not in (self.view.plot.delta_range, self.view.plot.accuracy_range):
                 axes.set_ylim(low - (high - low) * strip / (1 - strip), high)
 

@@ -71,7 +71,7 @@ def shrink(png: bytes, scale: float = 1) -> bytes:
     if scale < 1:
         image = image.resize((round(image.width * scale), round(image.height * scale)), Image.Resampling.BOX)
     buffer = io.BytesIO()
-    image.quantize(method=Image.Quantize.MAXCOVERAGE).save(buffer, "png")
+    image.quantize().save(buffer, "png")
     return buffer.getvalue()
 
 

@@ -4,11 +4,13 @@ import math
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from anchoring.config import PlotConfig
 from anchoring.report import facets
@@ -81,11 +83,16 @@ def grid(view: View, panels: Sequence[Panel], rows: Sequence[Row], xlabel: str) 
 
 
 def legend(figure: Figure, groups: Sequence[Sequence[Artist]]) -> None:
-    """One legend below the panels. Each group of labelled handles stays in one column if the width allows."""
-    handles = [handle for group in groups for handle in group]
-    for columns in range(len(groups), 0, -1):
-        box = figure.legend(handles=handles, loc="outside lower center", ncols=columns, handlelength=2.4)
-        if columns == 1 or box.get_window_extent().width <= figure.bbox.width:
+    """One legend below the panels, as wide as fits. A group of labelled handles stays in one column."""
+    blank = Line2D([], [], linestyle="none", label=" ")
+    for stacked in range(1, len(groups) + 1):
+        columns = [list(chain(*groups[i : i + stacked])) for i in range(0, len(groups), stacked)]
+        tallest = max(map(len, columns))
+        handles = [handle for column in columns for handle in column + [blank] * (tallest - len(column))]
+        box = figure.legend(
+            handles=handles, loc="outside lower center", ncols=len(columns), columnspacing=1.2
+        )
+        if len(columns) == 1 or box.get_window_extent().width <= 0.98 * figure.bbox.width:
             break
         box.remove()
 

@@ -24,7 +24,13 @@ GREY = "#555555"
 _PAPER = dict(zip(PAPER_DATASETS, ("#1f6fb4", "#2a9d4a", "#8456b8", "#d62f2f"), strict=True))
 _OWN = _PAPER | {"cities": "#e07b00"}
 _OTHERS = ("#17a5b5", "#8c564b", "#d961b4", "#4d4d4d", "#a3a416", "#1b2a6b")
-_FILES: dict[Any, Any] = {"pdf.fonttype": 42, "ps.fonttype": 42, "svg.hashsalt": "anchoring"}
+# Without hinting, text has the same width at every resolution, so what fits once always fits.
+_FILES: dict[Any, Any] = {
+    "pdf.fonttype": 42,
+    "ps.fonttype": 42,
+    "svg.hashsalt": "anchoring",
+    "text.hinting": "no_hinting",
+}
 _UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 
@@ -64,9 +70,10 @@ def styled(plot: PlotConfig) -> Iterator[None]:
         "xtick.labelsize": "small",
         "ytick.labelsize": "small",
         "legend.frameon": False,
+        "legend.handlelength": 2.4,
         "legend.fontsize": "small",
     }
-    with styles.context(["default", settings]):
+    with styles.context(["default", settings | _FILES]):
         yield
 
 

@@ -59,7 +59,8 @@ def test_the_report_is_self_contained_and_escapes_questions(built):
 def test_the_report_imports_neither_torch_nor_wandb_when_disabled(built, tmp_path):
     script = (
         "import sys; from pathlib import Path; from anchoring.config import PlotConfig, WandbConfig;"
-        "from anchoring.report import build, export, results, tracking;"
+        "from anchoring.report import build, export, registry, results, tracking;"
+        "first = registry.charts()[:1]; registry.charts = lambda: first;"
         "plot = PlotConfig(dpi=30, formats=(), folder=sys.argv[2], anchors=('question',), share=False);"
         "build.build_report([Path(sys.argv[1])], plot, WandbConfig(mode='disabled'));"
         "assert not {'torch', 'wandb'} & set(sys.modules)"

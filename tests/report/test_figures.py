@@ -3,6 +3,7 @@ import io
 import numpy as np
 import pytest
 from matplotlib.colors import to_hex
+from PIL import Image
 
 from anchoring.config import PlotConfig
 from anchoring.errors import UserError
@@ -61,14 +62,16 @@ def test_eight_series_have_the_papers_colours_and_a_legend_that_fits(tmp_path):
     assert len(curves(figure.axes[0])) == 8
     (legend,) = figure.legends
     labels = [f"{pathway}-Anchored ({name})" for name in names for pathway in "QA"]
-    assert [text.get_text() for text in legend.texts][:8] == labels
+    assert [text.get_text() for text in legend.texts if "Anchored" in text.get_text()] == labels
     assert [line.get_color() for line in legend.get_lines()[:8:2]] == [
         "#1f6fb4",
         "#2a9d4a",
         "#8456b8",
         "#d62f2f",
     ]
-    assert legend.get_window_extent().width <= figure.bbox.width
+    for dpi in (72, 150):
+        figure.savefig(png := io.BytesIO(), dpi=dpi)
+        assert (np.asarray(Image.open(png))[-dpi // 2 :, [0, -1]] == 255).all()
     figure.savefig(pdf := io.BytesIO(), format="pdf")
     assert b"FontFile2" in pdf.getvalue()
     assert b"DejaVuSerif" in pdf.getvalue()
