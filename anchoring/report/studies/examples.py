@@ -1,0 +1,56 @@
+"""A study's saved rows, beside what the job knows of those examples."""
+
+import numpy as np
+import pandas as pd
+
+from anchoring.errors import NotApplicable, UserError
+from anchoring.report.saved import A_ANCHORED, Q_ANCHORED, SavedJob
+from anchoring.store.jobs import Result
+
+
+def mode_of(study: Result) -> str:
+    return study.note["settings"]["knockout.mode"]
+
+
+def left_out(study: Result) -> int:
+    """How many of the job's usable examples the study did not use."""
+    return sum(study.note["details"].get("left_out", {}).values())
+
+
+def read(job: SavedJob, study: Result, *numbers: str, part: str = "") -> pd.DataFrame:
+    """The study's rows by id, with the columns of `job.scored` that it lacks. `numbers` must be finite."""
+    table, scored = study.read(part), job.scored(mode_of(study))
+    known = (
+        len(table) and {"id", *numbers} <= set(table) and (scored.index.get_indexer(table["id"]) >= 0).all()
+    )
+    if not known or not np.isfinite(table[list(numbers)].to_numpy(float)).all():
+        raise UserError(
+            f"{study.name}.parquet lacks finite values for this job's examples: "
+            "delete it and run the sweep again."
+        )
+    table = table.set_index("id").sort_index(kind="stable")
+    further = scored.drop(columns=table.columns, errors="ignore").loc[table.index]
+    return pd.concat([table, further], axis=1).astype({"correct": bool})
+
+
+def sibling(job: SavedJob, study: Result, kind: str) -> Result:
+    """The job's study of another kind under the same knockout mode; of several, that with most examples."""
+    found = [
+        one for one in job.folder.studies() if one.note["kind"] == kind and mode_of(one) == mode_of(study)
+    ]
+    if not found:
+        raise NotApplicable(f"the study {kind} did not run")
+    best = min(found, key=lambda one: (bool(one.note["not_applicable"]), left_out(one)))
+    if best.note["not_applicable"]:
+        raise NotApplicable(best.note["not_applicable"])
+    return best
+
+
+def pathways(flips: np.ndarray) -> dict[str, np.ndarray]:
+    return {Q_ANCHORED: flips, A_ANCHORED: ~flips}
+
+
+def by_layer(columns: dict[str, dict[str, np.ndarray]]) -> pd.DataFrame:
+    """A row for each layer and pathway, from each pathway's columns."""
+    frames = [pd.DataFrame({"pathway": name} | own) for name, own in columns.items()]
+    return pd.concat(frames).sort_index(kind="stable").rename_axis("layer").reset_index()

@@ -1,0 +1,45 @@
+"""A detector's metrics on a sample and on its bootstrap resamples at once, all from 0 to 100."""
+
+import numpy as np
+
+RESAMPLES = 1000
+ABSTAIN = (20, 50)
+"""The percentages of least trusted answers that are withheld."""
+
+_BINS = 10
+
+
+def resample(n: int) -> np.ndarray:
+    """[1 + resample, example]: how often each example is drawn. The first row is the sample itself."""
+    draws = np.random.default_rng(0).integers(n, size=(RESAMPLES, n)) + n * np.arange(RESAMPLES)[:, None]
+    counts = np.bincount(draws.ravel(), minlength=draws.size).reshape(RESAMPLES, n)
+    return np.vstack([np.ones(n), counts]).astype(np.float32)
+
+
+def metrics(scores: np.ndarray, correct: np.ndarray, counts: np.ndarray) -> dict[str, np.ndarray]:
+    """Each metric for each row of `counts`. Equal scores are one step of the ranking."""
+    order = np.argsort(scores, kind="stable")
+    ends = np.flatnonzero(np.append(scores[order][1:] != scores[order][:-1], True))
+    ordered = counts.take(order, axis=1)
+    # Running totals from the least trusted up, after a column of zeros. Counts are exact in float32.
+    seen, wrong = (
+        np.pad(x.cumsum(axis=1).take(ends, axis=1), ((0, 0), (1, 0)))
+        for x in (ordered, ordered * ~correct[order])
+    )
+    new_wrong, right = np.diff(wrong), seen - wrong
+    n_wrong, n_right = wrong[:, -1].astype(float), right[:, -1].astype(float)
+    out_of_order = (new_wrong * (right[:, 1:] + right[:, :-1])).sum(axis=1, dtype=float) / 2
+    precision = (new_wrong * wrong[:, 1:] / np.maximum(seen[:, 1:], 1)).sum(axis=1, dtype=float)
+    with np.errstate(invalid="ignore"):  # a resample can lack a class
+        found = {"auc": 1 - out_of_order / (n_wrong * n_right), "ap_wrong": precision / n_wrong}
+    for percent in ABSTAIN:
+        withheld = len(scores) * percent / 100
+        lost = np.array([np.interp(withheld, *totals) for totals in zip(seen, right, strict=True)])
+        found[f"accuracy_abstain_{percent}"] = (n_right - lost) / (len(scores) - withheld)
+    return {name: 100 * values for name, values in found.items()}
+
+
+def calibration_error(p_correct: np.ndarray, correct: np.ndarray) -> float:
+    """The mean distance between probability and accuracy, over bins of equal width weighted by their size."""
+    bins = np.minimum(p_correct * _BINS, _BINS - 1).astype(int)
+    return 100 * np.abs(np.bincount(bins, p_correct - correct)).sum() / len(correct)
