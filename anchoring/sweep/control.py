@@ -68,7 +68,7 @@ def follow(sweep: SweepFolder) -> int:
     if not (note := reducer_note(sweep, reducer)).exists():
         complain(f"The reducer did not finish: `anchoring plot {sweep.path}` draws what there is.")
         return 1
-    return int(read_json(note)["failed"])
+    return read_json(note)["exit_code"]
 
 
 def _patient_snapshot(sweep: SweepFolder) -> dict[str, Entry]:

@@ -60,9 +60,14 @@ def parse_axis(argument: str, groups: dict[str, list[str]]) -> Axis:
 
 
 def _is_text(key: str, text: str) -> bool:
-    annotation = key_types().get(key)
-    kinds = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
-    return str in kinds and not (text.startswith("[") and tuple in map(get_origin, kinds))
+    kinds = _kinds(key_types().get(key))
+    return str in kinds and not (tuple in kinds and text.startswith("["))
+
+
+def _kinds(annotation: Any) -> list[Any]:
+    """`str | tuple[str, ...]` is `[str, tuple]`."""
+    options = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+    return [get_origin(option) or option for option in options]
 
 
 def assign(values: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
@@ -89,7 +94,7 @@ def merge(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
 def _mapping_of(key: str) -> str | None:
     """The key of the free-form mapping, such as `launcher.sbatch`, in which `key` is an entry."""
     for name, annotation in key_types().items():
-        if key.startswith(f"{name}.") and dict in map(get_origin, (annotation, *get_args(annotation))):
+        if key.startswith(f"{name}.") and dict in _kinds(annotation):
             return name
     return None
 

@@ -1,7 +1,7 @@
 """From grid points to jobs, with whatever is wrong with each that can be known before a model loads."""
 
 import logging
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -80,8 +80,8 @@ def make_plan(grid: Grid, *, fetch: bool = True) -> Plan:
         task.done = not task.problems and sweep.job(task.job.name).is_complete(task.job)
     plan = Plan(grid, tasks, pins)
     for key, source in sources.items():
-        if source.remote and isinstance(commits[key], str):
-            plan.pins[key] = commits[key]
+        if source.remote and isinstance(commit := commits[key], str):
+            plan.pins[key] = commit
     _check_models(plan.pending, commits)
     _check_rows(plan.pending, commits, fetch)
     _note_idle_keys(plan)
@@ -114,7 +114,7 @@ def _data_source(point: Config) -> _Source:
     return _Source(repr((dataset, point.data_dir)), False, lambda: fingerprint(dataset, point.data_dir))
 
 
-def _attempt(calls: dict[Any, Callable[[], T]], threads: int = 16) -> dict[Any, T | UserError]:
+def _attempt(calls: Mapping[Any, Callable[[], T]], threads: int = 16) -> dict[Any, T | UserError]:
     """Each call's result or its complaint. They mostly wait for the hub, so they run side by side."""
 
     def attempt(call: Callable[[], T]) -> T | UserError:
@@ -192,7 +192,7 @@ def _check_rows(tasks: list[Task], commits: dict[str, Any], fetch: bool) -> None
         return isinstance(commits[source.key], str) and (fetch or not source.remote)
 
     calls = {key(task.job.config): partial(count, task.job) for task in tasks if readable(task.job.config)}
-    counts = _attempt(dict(calls), threads=1)
+    counts = _attempt(calls, threads=1)
     for task in tasks:
         found = counts.get(key(task.job.config))
         task.examples = found if isinstance(found, int) else task.job.config.dataset.limit

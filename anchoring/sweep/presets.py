@@ -52,9 +52,16 @@ class Presets:
         path.append("schema", "structured://")
         self._repository = CachingConfigRepository(ConfigRepository(path))
         self._files: dict[str, Any] = {}
+        self._composed: dict[tuple[Any, ...], dict[str, Any]] = {}
 
     def compose(self, choices: dict[str, Any]) -> dict[str, Any]:
         """The merged files for these options of config groups. Interpolations are left as written."""
+        key = tuple(choices.items())
+        if key not in self._composed:
+            self._composed[key] = self._compose(choices)
+        return dict(self._composed[key])
+
+    def _compose(self, choices: dict[str, Any]) -> dict[str, Any]:
         overrides = [self._override(group, option) for group, option in choices.items()]
         try:
             defaults = create_defaults_list(
@@ -64,9 +71,9 @@ class Presets:
             for default in defaults:
                 assert default.config_path is not None
                 values = merge(values, self._read(default.config_path, default.package or ""))
+        except UserError:
+            raise
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
-            if isinstance(error, UserError):
-                raise
             reason = " ".join(str(error).split("Config search path")[0].split())
             raise UserError(f"Cannot compose the config: {reason}") from error
         return values

@@ -12,7 +12,8 @@ from omegaconf import OmegaConf
 
 from anchoring.config import Config
 from anchoring.job import Job
-from anchoring.store.files import write_text
+from anchoring.store.files import write_json, write_text
+from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.plan import Plan
 
 _ROOT = Path(__file__).parents[2]
@@ -21,6 +22,7 @@ _PACKAGES = ("anchoring", "torch", "transformers", "accelerate", "datasets", "nu
 
 def register(plan: Plan, jobs: list[Job]) -> None:
     config = plan.config
+    _forget_deleted(plan.sweep)
     plan.sweep.register(
         jobs,
         plan.grid.swept,
@@ -35,6 +37,15 @@ def register(plan: Plan, jobs: list[Job]) -> None:
         folder = plan.sweep.job(job.name)
         if not folder.config.exists() or not folder.is_complete(job):
             write_text(folder.config, as_yaml(job.config, _contents(job)))
+
+
+def _forget_deleted(sweep: SweepFolder) -> None:
+    """Deleting a job's folder is how a user withdraws it, so that reports stop naming it as missing."""
+    if sweep.manifest.is_file():
+        manifest = sweep.read()
+        kept = {name: job for name, job in manifest["jobs"].items() if sweep.job(name).path.exists()}
+        if kept != manifest["jobs"]:
+            write_json(sweep.manifest, manifest | {"jobs": kept})
 
 
 def as_yaml(config: Config, comments: list[str]) -> str:

@@ -19,6 +19,13 @@ def reduce(folders: list[Path], plot: PlotConfig, wandb: WandbConfig) -> list[st
     return outcome.missing
 
 
+def complain_of(missing: list[str]) -> int:
+    """Returns the exit code."""
+    if missing:
+        complain("The report lacks the results listed as missing: run their command again to add them.")
+    return 1 if missing else 0
+
+
 def replot(folders: list[Path], arguments: list[str]) -> int:
     """The first folder's saved settings are the base. W&B stays off unless `wandb.mode` is given."""
     from anchoring.sweep.overrides import assign, merge, parse_axis
@@ -34,8 +41,4 @@ def replot(folders: list[Path], arguments: list[str]) -> int:
             raise UserError(f"{argument} has several values: write a list as [a,b], or a comma as '\\,'.")
         values = assign(values, axis.key, axis.values[0])
     config = parse(Config, values)
-    if missing := reduce(folders, config.plot, config.wandb):
-        complain(
-            f"The report lacks {len(missing)} of the results asked for: run the sweep again to add them."
-        )
-    return 1 if missing else 0
+    return complain_of(reduce(folders, config.plot, config.wandb))

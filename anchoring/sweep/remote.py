@@ -1,13 +1,16 @@
 """What runs on a compute node. Each callable holds its settings as JSON, frozen at submission."""
 
 import json
+import signal
+import subprocess
 import sys
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
+from types import FrameType
 from typing import NoReturn
 
 import submitit
+from submitit.core.utils import UncompletedJobError
 
 from anchoring.config import Config, parse
 from anchoring.errors import UserError
@@ -16,10 +19,10 @@ from anchoring.store.files import write_json
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.console import complain, logging_to_console
 from anchoring.sweep.control import reducer_note, settle
-from anchoring.sweep.reduce import reduce
+from anchoring.sweep.reduce import complain_of, reduce
 from anchoring.sweep.resources import on_gpu
-from anchoring.sweep.status import ask_slurm
-from anchoring.sweep.worker import execute
+from anchoring.sweep.status import OUT_OF_TIME, ask_slurm
+from anchoring.sweep.worker import execute, write_status
 
 
 class _Resumable:
@@ -35,6 +38,24 @@ class _Resumable:
         return submitit.helpers.DelayedSubmission(self)
 
 
+def _exit_on_warning_signal(out_of_time: Callable[[], None]) -> None:
+    """submitit's handler raises ordinary exceptions, which the job would take for a failed study."""
+    number = getattr(signal, f"SIG{submitit.JobEnvironment.USR_SIG}")
+    requeue = signal.getsignal(number)
+    assert callable(requeue)
+
+    def handle(signum: int, frame: FrameType | None) -> None:
+        try:
+            requeue(signum, frame)
+        except UncompletedJobError:
+            out_of_time()
+        except (subprocess.SubprocessError, OSError) as error:
+            print(f"Did not requeue itself, as happens when SLURM already has: {error}", file=sys.stderr)
+        sys.exit(1)
+
+    signal.signal(number, handle)
+
+
 @dataclass(frozen=True)
 class RemoteJob(_Resumable):
     frozen: str
@@ -47,8 +68,12 @@ class RemoteJob(_Resumable):
 
     def __call__(self) -> NoReturn:
         job = parse(Job, json.loads(self.frozen))
+        sweep, id = SweepFolder(job.config.folder), submitit.JobEnvironment().job_id
+        _exit_on_warning_signal(
+            lambda: write_status(sweep.job(job.name), "failed", reason=OUT_OF_TIME, slurm_id=id)
+        )
         with logging_to_console():
-            reason = execute(job, SweepFolder(job.config.folder), slurm_id=submitit.JobEnvironment().job_id)
+            reason = execute(job, sweep, slurm_id=id)
         if reason:
             complain(reason)
         sys.exit(1 if reason else 0)
@@ -57,36 +82,21 @@ class RemoteJob(_Resumable):
 @dataclass(frozen=True)
 class RemoteReducer(_Resumable):
     frozen: str
-    jobs: tuple[str, ...]
-    """The jobs of this launch. Those that an earlier one left unfinished do not fail it."""
 
     @classmethod
-    def freeze(cls, config: Config, jobs: list[Job]) -> "RemoteReducer":
-        return cls(json.dumps(asdict(config)), tuple(json.dumps(asdict(job)) for job in jobs))
+    def freeze(cls, config: Config) -> "RemoteReducer":
+        return cls(json.dumps(asdict(config)))
 
     def __call__(self) -> NoReturn:
         config = parse(Config, json.loads(self.frozen))
-        jobs = [parse(Job, json.loads(job)) for job in self.jobs]
-        sweep = SweepFolder(config.folder)
+        sweep, own = SweepFolder(config.folder), submitit.JobEnvironment()
         with logging_to_console():
             settle(sweep, ask_slurm(sweep))
-            problems = [f"{job.name} did not finish." for job in jobs if not _complete(sweep, job)]
             try:
-                reduce([sweep.path], config.plot, config.wandb)
+                code = complain_of(reduce([sweep.path], config.plot, config.wandb))
             except UserError as error:
-                problems.append(str(error))
-        for problem in problems:
-            complain(problem)
-        _finish_reducer(sweep, failed=bool(problems))
-
-
-def _complete(sweep: SweepFolder, job: Job) -> bool:
-    return sweep.job(job.name).is_complete(job)
-
-
-def _finish_reducer(sweep: SweepFolder, *, failed: bool) -> NoReturn:
-    own = submitit.JobEnvironment()
-    write_json(reducer_note(sweep, own.job_id), {"failed": failed})
-    with suppress(OSError):
-        Path(own.paths.submitted_pickle).unlink()
-    sys.exit(1 if failed else 0)
+                complain(str(error))
+                code = 1
+        write_json(reducer_note(sweep, own.job_id), {"exit_code": code})
+        own.paths.submitted_pickle.unlink(missing_ok=True)
+        sys.exit(code)

@@ -113,8 +113,8 @@ def _misfit(job: Job, model: ModelConfig, shape: dict[str, Any]) -> str | None:
         return None
     return (
         f"{model.name} does not fit {count(gpus, 'GPU')} of {each:g} GB: its {dtype} weights take "
-        f"{weights:.1f} GB, and each GPU needs {room:.1f} GB more to work in. Raise model.gpus, or "
-        "launcher.gpu_memory_gb if yours are larger."
+        f"{weights:.1f} GB, and each GPU needs {room:.1f} GB more to work in. Raise model.gpus, lower "
+        "batch_tokens, or raise launcher.gpu_memory_gb if your GPUs are larger."
     )
 
 

@@ -130,7 +130,7 @@ def _queue(plan: Plan, arrays: list[Array], entries: dict[str, Entry]) -> None:
             for job, id in zip(array.jobs, ids, strict=True):
                 record["jobs"][job.name], record["asked"][job.name] = id, result_names(job)
             lines.append(f"Queued {count(len(ids), 'job')} as {arrays_of(ids)[0]}: {describe_array(array)}")
-        reducer = [RemoteReducer.freeze(plan.config, jobs)]
+        reducer = [RemoteReducer.freeze(plan.config)]
         new += _sbatch(plan, launcher, reducer_options(launcher), reducer, arrays_of(waiting + new))
         sweep.register([], [], slurm=record | {"reducer": new[-1]})
     except BaseException:

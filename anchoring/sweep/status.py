@@ -17,10 +17,11 @@ from anchoring.sweep.squeue import Entry, snapshot
 
 log = logging.getLogger(__name__)
 
+OUT_OF_TIME = "Reached its time limit: raise model.timeout_min and run the same command."
 _RESUME = "the same command resumes it"
 _ENDINGS = {
     "CANCELLED": f"Cancelled: {_RESUME}.",
-    "TIMEOUT": "Reached its time limit: raise model.timeout_min and run the same command.",
+    "TIMEOUT": OUT_OF_TIME,
     "OUT_OF_MEMORY": "Ran out of host memory: raise model.mem_gb and run the same command.",
 }
 
@@ -82,7 +83,7 @@ def _state(
     folder = sweep.job(name)
     if not sweep.jobs.is_dir():
         raise UserError(f"{sweep.path} has no jobs/ folder, as after an export: there is no status to show.")
-    if _has_results(folder, asked):
+    if folder.has(asked["cells"], asked["studies"]):
         return JobState(name, "done")
     status = read_status(folder)
     if "pid" not in status and id and entries is not None:
@@ -123,12 +124,6 @@ def read_status(folder: JobFolder) -> dict[str, Any]:
         return read_json(folder.status)
     except UserError:
         return {"state": "failed", "reason": f"Left no status: {_RESUME}."}
-
-
-def _has_results(folder: JobFolder, asked: dict[str, Any]) -> bool:
-    results = [*map(folder.effect, asked["cells"]), *map(folder.study, asked["studies"])]
-    files = (folder.facts, folder.examples, folder.probes, folder.probe_choices)
-    return all(file.exists() for file in files) and all(result.done for result in results)
 
 
 def _progress(status: dict[str, Any]) -> str:

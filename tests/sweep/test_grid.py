@@ -227,6 +227,21 @@ def test_help_lists_the_groups_and_the_users_own(cli, own):
     assert "mine" in out
 
 
+def test_the_manuals_yaml_works(own):
+    manual = "".join((CONF.parent / f"docs/{page}.md").read_text() for page in ("config", "cluster"))
+    for text in re.findall("```yaml\n(.*?)```", manual, re.DOTALL):
+        named = re.search(r"# mine/(.+)\.yaml", text)
+        folder = own(named[1] if named else "local/site", text)
+    sites = points("experiment=sites", config_dir=folder)
+    assert [(p.model.mem_gb, p.probe.site) for p in sites] == [
+        (48, "mlp"),
+        (48, "attention"),
+        (48, "residual"),
+    ]
+    (grid,) = expand(["local=site", "launcher=slurm"], config_dir=folder)
+    assert grid.points[0].launcher.reducer.partition == "cpu"
+
+
 def test_every_key_is_documented():
     text = (CONF.parent / "docs/config.md").read_text()
     keys = [key for key in key_types() if not key.startswith(("plot", "wandb"))]

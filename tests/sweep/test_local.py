@@ -89,6 +89,9 @@ def test_a_folder_grows_and_a_failed_job_stops_no_other(finished, base, cli, que
     assert errors[1].removeprefix("error: ") in failed
     assert cli("plot", finished.path).code == 1
 
+    shutil.rmtree(next(finished.jobs.glob("*-hard-*")))
+    assert "Missing" not in cli(*base).out
+
 
 def test_a_bug_in_a_job_is_logged_and_its_model_is_freed(base, cli, monkeypatch):
     class Model:
@@ -175,6 +178,12 @@ def test_plot_starts_from_the_saved_settings(finished, cli):
     assert cli("plot", moved, "plot.font_size=7").code == 0
     assert {path.suffix for path in (moved / "figures").glob("delta_p.*")} == {".png"}
     assert "only plot.* and wandb.*" in cli("plot", moved, "seed=1").err
+
+
+def test_an_export_has_no_status(finished, cli):
+    assert cli("export", finished.path, "shared").code == 0
+    assert Path("shared/tables/curves.csv").is_file()
+    assert "no jobs/ folder" in cli("status", "shared").err
 
 
 def test_plot_starts_no_wandb_run_unasked(finished, cli, monkeypatch):

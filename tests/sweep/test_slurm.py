@@ -13,11 +13,14 @@ import pandas as pd
 import pytest
 
 from anchoring.store.sweeps import SweepFolder
+from anchoring.sweep.control import follow
 from anchoring.sweep.squeue import active_ids, snapshot
+from anchoring.sweep.status import read_status
 
 pytestmark = pytest.mark.slurm
 
 HOLD = "launcher.sbatch.hold=true"
+NO_REDUCER = "launcher.reducer.sbatch.hold=true"
 SWEEP = SweepFolder(Path("outputs/default"))
 
 # Loaded by each job's Python. Its first run stops for good before it writes its second cache file.
@@ -81,14 +84,6 @@ def until(condition):
         time.sleep(0.3)
 
 
-def drain(sweep=SWEEP):
-    until(lambda: not active_ids(snapshot(sweep)))
-
-
-def release(sweep=SWEEP):
-    run("scontrol", "release", ",".join(active_ids(snapshot(sweep))))
-
-
 def tables(sweep):
     return {path.name: path.read_bytes() for path in sweep.tables.iterdir()}
 
@@ -118,8 +113,8 @@ def test_mixed_resources_a_failing_job_and_the_reducer(slurm, cli, tiny, questio
 
     for preset in presets.iterdir():
         preset.write_text("id: edited/after-submission")
-    release(sweep)
-    drain(sweep)
+    run("scontrol", "release", ",".join(active_ids(snapshot(sweep))))
+    assert follow(sweep) == 1
     for name, id in record["jobs"].items():
         assert show(id)["JobState"] == ("FAILED" if "-hard-" in name else "COMPLETED")
     assert show(record["reducer"])["JobState"] == "FAILED"
@@ -156,7 +151,7 @@ def test_disturbed_jobs_end_with_the_tables_of_a_local_run(base, slurm, cli, tmp
     run(
         "sbatch", "--partition=urgent", "--exclusive", f"--nodelist={node}", "--output=urgent.out", "--wrap=:"
     )
-    drain()
+    until(lambda: not active_ids(snapshot(SWEEP)))
     for id in (timed_out, requeued, preempted):
         assert show(id)["JobState"] == "COMPLETED"
         assert int(show(id)["Restarts"]) >= 1
@@ -174,11 +169,18 @@ def test_disturbed_jobs_end_with_the_tables_of_a_local_run(base, slurm, cli, tmp
 
 
 def test_a_job_that_finds_no_gpu_fails(slurm, cli):
-    result = cli(
-        *slurm, "device=auto", "launcher.setup=['export CUDA_VISIBLE_DEVICES=']", "launcher.wait=true"
-    )
-    assert result.code == 1
-    assert re.search("failed .*(GPU|CUDA)", result.out)
+    cli(*slurm, "device=auto", "launcher.setup=['export CUDA_VISIBLE_DEVICES=']", NO_REDUCER)
+    until(lambda: len(active_ids(snapshot(SWEEP))) == 1)
+    assert re.search("failed .*GPU", cli("status", SWEEP.path).out)
+
+
+def test_a_job_that_runs_out_of_time_too_often_says_so(slurm, cli):
+    cli(*slurm, "model.timeout_min=10", "launcher.max_requeues=0", NO_REDUCER)
+    ((name, id),) = SWEEP.read()["slurm"]["jobs"].items()
+    until(lambda: read_status(SWEEP.job(name))["state"] == "running")
+    run("scancel", "--signal=USR2", id)
+    until(lambda: show(id)["JobState"] == "FAILED")
+    assert "failed  Reached its time limit" in cli("status", SWEEP.path).out
 
 
 def test_nothing_is_queued_twice_and_a_sweep_can_grow(slurm, cli):
