@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from anchoring.errors import NotApplicable, UserError
+from anchoring.errors import NotApplicable
 from anchoring.report import intervals
 from anchoring.report.saved import Effect, SavedJob, delta_p, flipped
 from anchoring.report.section import Curve, Section
@@ -66,8 +66,8 @@ def _verdicts(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _patching_gaps(job: SavedJob, study: Result) -> pd.DataFrame:
     try:
-        return patching.flip_gaps(job, examples.sibling(job, study, "patching"))
-    except (NotApplicable, UserError) as reason:
+        return examples.sibling(job, study, "patching", lambda found: patching.flip_gaps(job, found))
+    except NotApplicable as reason:
         return gaps.absent("patching", str(reason))
 
 

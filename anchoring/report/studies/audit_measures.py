@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from anchoring.errors import NotApplicable, UserError
+from anchoring.errors import NotApplicable
 from anchoring.report import intervals
 from anchoring.report.saved import SavedJob, flipped
 from anchoring.report.studies import aucs, awareness, examples
@@ -41,8 +41,10 @@ def _flips(rows: pd.DataFrame, control: pd.DataFrame) -> Measures:
 def _prediction(job: SavedJob, study: Result, rows: pd.DataFrame) -> Measures:
     """On the examples of the self-awareness study, so that the AUCs can be compared."""
     try:
-        rows = examples.read(job, examples.sibling(job, study, "awareness"), "p_q_anchored")
-    except (NotApplicable, UserError) as reason:
+        rows = examples.sibling(
+            job, study, "awareness", lambda found: examples.read(job, found, "p_q_anchored")
+        )
+    except NotApplicable as reason:
         yield from (_absent(f"pathway_{name}", str(reason)) for name in ("auc_activations", "auc_gain"))
     for found in awareness.predictors(rows):
         yield _row(f"pathway_auc_{found['predictor']}", len(rows), estimate(_VALUE, *parts(found, "auc")))

@@ -40,7 +40,7 @@ def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
             table.append(
                 row | {"passes": details["passes"][name], "left_out": examples.left_out(study), "reason": ""}
             )
-    columns = list(max(table, key=len))
+    columns = list(next(row for row in table if row["detector"] == BASELINE))
     return {"detectors": pd.DataFrame(table, columns=columns)}
 
 
@@ -48,31 +48,12 @@ def _percentiles(name: str, values: np.ndarray) -> Estimate:
     return estimate(name, values[0], *np.nanpercentile(values[1:], [2.5, 97.5]))
 
 
-def _dots(view: View) -> Dots:
+def draw(view: View) -> Figure:
     present = set(view.get("detectors", ["detector"])["detector"])
     names = {name: name for name in get_args(DetectorName) if name in present}
-    return Dots(view, "detectors", ["detector"], names)
-
-
-def draw(view: View) -> Figure:
-    dots = _dots(view)
-    rows = [
-        dots.row("auc", "AUC", height=1.2),
-        dots.row("gain", "Gain over probe\n(AUC points)", line=0, height=1.2),
-    ]
-    return dots.figure(rows)
-
-
-def draw_abstention(view: View) -> Figure:
-    dots = _dots(view)
-    return dots.figure(
-        [
-            dots.row(
-                f"accuracy_abstain_{percent}", f"Accuracy (%)\n{percent}% withheld", scale="left", height=1.2
-            )
-            for percent in ranking.ABSTAIN
-        ]
-    )
+    dots = Dots(view, "detectors", ["detector"], names)
+    gain = dots.row("gain", "Gain over probe\n(AUC points)", line=0, height=1.2)
+    return dots.figure([dots.row("auc", "AUC", height=1.2), gain])
 
 
 SECTION = Section(
@@ -86,12 +67,6 @@ SECTION = Section(
     tabulate=tabulate,
     charts=(
         Chart("detectors", f"Each detector's AUC, and its gain over `probe`. {READING}", "detectors", draw),
-        Chart(
-            "detectors_abstention",
-            "The accuracy of the answers that remain when the least trusted are withheld.",
-            "detectors",
-            draw_abstention,
-        ),
     ),
     shown={
         "detectors": "ap_wrong is the average precision for wrong answers, ece the calibration error, "

@@ -1,5 +1,8 @@
 """A study's saved rows, beside what the job knows of those examples."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -33,8 +36,8 @@ def read(job: SavedJob, study: Result, *numbers: str, part: str = "") -> pd.Data
     return pd.concat([table, further], axis=1).astype({"correct": bool})
 
 
-def sibling(job: SavedJob, study: Result, kind: str) -> Result:
-    """The job's study of another kind under the same knockout mode; of several, that with most examples."""
+def sibling(job: SavedJob, study: Result, kind: str, use: Callable[[Result], pd.DataFrame]) -> pd.DataFrame:
+    """What `use` makes of the job's study of another kind with the same mode: of several, the largest."""
     found = [
         one for one in job.folder.studies() if one.note["kind"] == kind and mode_of(one) == mode_of(study)
     ]
@@ -43,14 +46,17 @@ def sibling(job: SavedJob, study: Result, kind: str) -> Result:
     best = min(found, key=lambda one: (bool(one.note["not_applicable"]), left_out(one)))
     if best.note["not_applicable"]:
         raise NotApplicable(best.note["not_applicable"])
-    return best
+    try:
+        return use(best)
+    except UserError:  # its text can name a path, and tables are shared
+        raise NotApplicable(f"the study {kind} has a damaged file") from None
 
 
 def pathways(flips: np.ndarray) -> dict[str, np.ndarray]:
     return {Q_ANCHORED: flips, A_ANCHORED: ~flips}
 
 
-def by_layer(columns: dict[str, dict[str, np.ndarray]]) -> pd.DataFrame:
+def by_layer(columns: dict[str, dict[str, Any]]) -> pd.DataFrame:
     """A row for each layer and pathway, from each pathway's columns."""
     frames = [pd.DataFrame({"pathway": name} | own) for name, own in columns.items()]
     return pd.concat(frames).sort_index(kind="stable").rename_axis("layer").reset_index()

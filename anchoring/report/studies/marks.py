@@ -15,7 +15,7 @@ from anchoring.report.studies.estimates import ENDS
 from anchoring.report.style import GREY, colours
 from anchoring.report.view import View
 
-READING = "Bars are 95% intervals; n/a marks too few examples, or a part that does not apply."
+READING = "Bars are 95% intervals. Where there is no estimate, the table says why."
 
 _LETTERS_ACROSS = 44
 
@@ -40,7 +40,7 @@ class Dots(_Plot):
     def __init__(self, view: View, table: str, by: Sequence[str], labels: Mapping[str, str]) -> None:
         """`labels` names the categories, which are values of the first column in `by`."""
         super().__init__(view, table, by)
-        self.labels, self._category = labels, by[0] if by else ""
+        self.labels, self._category = labels, by[0]
         self._pathways = PATHWAYS if "pathway" in by else ("",)
 
     def row(
@@ -68,19 +68,21 @@ class Dots(_Plot):
     def _draw(self, axes: Axes, rows: pd.DataFrame, column: str) -> None:
         series = [(dataset, pathway) for dataset in self.colours for pathway in self._pathways]
         step, size = min(0.2, 0.8 / len(series)), 4 if len(series) * len(self.labels) <= 30 else 2.6
+        known = rows[rows[column].notna()]
+        nowhere = np.array([category not in set(known[self._category]) for category in self.labels])
         for index, (dataset, pathway) in enumerate(series):
-            own = select(rows, {"dataset": dataset} | ({"pathway": pathway} if pathway else {}))
+            own = select(rows, {"dataset": dataset, "pathway": pathway} if pathway else {"dataset": dataset})
             if own.empty:
                 continue
-            values = own.set_index(self._category).reindex(
-                list(self.labels), columns=[column + e for e in ENDS]
-            )
+            values = own.set_index(self._category)[[column + end for end in ENDS]].reindex(list(self.labels))
             y, low, high = values.to_numpy(float).T
             x, colour = np.arange(len(y)) + step * (index - (len(series) - 1) / 2), self.colours[dataset]
             axes.vlines(x, low, high, color=colour, linewidth=0.9)
             axes.plot(x, y, **_dot(colour, pathway, size))
-            for at in x[np.isnan(y)]:
-                _mark_absent(axes, at, 0.04 + 0.11 * (index % 2), colour)
+            for at in x[np.isnan(y) & ~nowhere]:
+                _say_absent(axes, at, 0.3 + 0.4 * (index % 2), color=colour, fontsize="xx-small")
+        for at in np.flatnonzero(nowhere).tolist():
+            _say_absent(axes, at, 0.5, color=GREY, fontsize="small")
         self._label(axes)
 
     def _label(self, axes: Axes) -> None:
@@ -98,7 +100,8 @@ class Densities(_Plot):
 
     def __init__(self, view: View, table: str, x: str, labels: tuple[str, str]) -> None:
         super().__init__(view, table, [x])
-        self._x, self._styles = x, dict(zip(labels, ("-", "--"), strict=True))
+        self._x = x
+        self._styles: dict[str, Any] = dict(zip(labels, ("-", "--"), strict=True))
 
     def row(self, columns: tuple[str, str], label: str) -> Row:
         def draw(axes: Axes, panel: Panel) -> None:
@@ -126,6 +129,7 @@ def _dot(colour: Any, pathway: str, size: float = 4) -> dict[str, Any]:
     return look | {"color": colour, "markerfacecolor": face}
 
 
-def _mark_absent(axes: Axes, x: float, height: float, colour: Any) -> None:
-    look: dict[str, Any] = {"rotation": 90, "ha": "center", "va": "bottom", "fontsize": "xx-small"}
-    axes.text(x, height, "n/a", transform=axes.get_xaxis_transform(), color=colour, in_layout=False, **look)
+def _say_absent(axes: Axes, x: float, height: float, **look: Any) -> None:
+    """In words, since any mark would be read as a value."""
+    look |= {"rotation": 90, "ha": "center", "va": "center", "alpha": 0.8, "in_layout": False}
+    axes.text(x, height, "no estimate", transform=axes.get_xaxis_transform(), **look)

@@ -44,7 +44,7 @@ def _beyond(
     near = row[f"{column}_low" if sign > 0 else f"{column}_high"]
     evidence = f"{label}: {estimate(row, column)}"
     if math.isnan(near):
-        return Check(evidence, None, f"a group or class has fewer than {MIN_GROUP} examples")
+        return Check(evidence, None, row.get("reason") or f"a group has fewer than {MIN_GROUP} examples")
     return Check(evidence, bool(sign * (near - bound) > 0), otherwise)
 
 

@@ -63,7 +63,8 @@ def _densities(logs: dict[str, np.ndarray]) -> pd.DataFrame:
 def _density(values: np.ndarray, grid: np.ndarray) -> np.ndarray:
     if len(values) < MIN_GROUP:
         return np.full(len(grid), np.nan)
-    width = max(_STEP, 0.5 * values.std() * len(values) ** -0.2)  # half Scott's, which assumes one mode
+    spread = min(values.std(), np.ptp(np.percentile(values, [25, 75])) / 1.34)
+    width = max(_STEP, 0.9 * spread * len(values) ** -0.2)  # Silverman's rule
     return np.exp(-0.5 * ((grid[:, None] - values) / width) ** 2).mean(axis=1) / (width * np.sqrt(2 * np.pi))
 
 
