@@ -51,6 +51,11 @@ def main(argv: list[str] | None = None) -> int:
     except BrokenPipeError:  # as with `| head`; Python would complain again when it flushes at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except OSError as error:
+        if not error.filename:
+            raise
+        complain(f"Cannot use {error.filename}: {error.strerror}.")
+        return 1
     return code
 
 

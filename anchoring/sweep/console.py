@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 
 class _Console(logging.Handler):
@@ -15,15 +15,21 @@ class _Console(logging.Handler):
 
 
 @contextmanager
-def logging_to_console() -> Iterator[None]:
-    """Show the package's log. A record with `extra={"console": False}` goes to the job's file only."""
-    logger, handler = logging.getLogger("anchoring"), _Console()
+def logging_to(handler: logging.Handler) -> Iterator[None]:
+    logger = logging.getLogger("anchoring")
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
         yield
     finally:
         logger.removeHandler(handler)
+        with suppress(OSError):
+            handler.close()
+
+
+def logging_to_console() -> AbstractContextManager[None]:
+    """Show the package's log. A record with `extra={"console": False}` goes to the job's file only."""
+    return logging_to(_Console())
 
 
 def complain(message: str) -> None:

@@ -9,12 +9,12 @@ from anchoring.sweep.console import complain, count, table
 from anchoring.sweep.plan import Plan, Task, models
 from anchoring.sweep.resources import as_flags, on_gpu, planned_dtype, reducer_options
 from anchoring.sweep.slurm import already_queued, describe_array, plan_arrays, problems_before_queueing
-from anchoring.sweep.squeue import snapshot
+from anchoring.sweep.status import ask_slurm
 
 
 def preview(plan: Plan) -> int:
     slurm = plan.config.launcher.name == "slurm"
-    entries = snapshot(plan.sweep) if slurm and _was_submitted(plan) else {}
+    entries = (ask_slurm(plan.sweep) if slurm and plan.sweep.manifest.is_file() else None) or {}
     queued = already_queued(plan, entries)
     header = ["model", "dataset", "job", "cells", "studies", *(["GPUs", "memory", "time"] if slurm else [])]
     print(table([[*header, "cache", "state"], *(_row(plan, task, queued) for task in plan.tasks)]))
@@ -29,10 +29,6 @@ def preview(plan: Plan) -> int:
     for problem in problems:
         complain(problem)
     return 1 if problems else 0
-
-
-def _was_submitted(plan: Plan) -> bool:
-    return plan.sweep.manifest.is_file() and "slurm" in plan.sweep.read() and bool(shutil.which("squeue"))
 
 
 def _row(plan: Plan, task: Task, queued: dict[str, str]) -> list[str]:

@@ -52,7 +52,7 @@ def ask_slurm(sweep: SweepFolder) -> dict[str, Entry] | None:
     try:
         return snapshot(sweep)
     except UserError as error:
-        log.warning("%s Showing what each job last wrote.", error)
+        log.warning("%s Going by the saved files alone.", error)
         return None
 
 

@@ -7,8 +7,8 @@ import socket
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from anchoring.errors import UserError
@@ -16,6 +16,7 @@ from anchoring.job import Job
 from anchoring.store.files import write_json
 from anchoring.store.jobs import JobFolder
 from anchoring.store.sweeps import SweepFolder
+from anchoring.sweep.console import logging_to
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ def execute(job: Job, sweep: SweepFolder, *, slurm_id: str | None = None) -> str
     folder = sweep.job(job.name)
     owner = {"slurm_id": slurm_id} if slurm_id else this_process()
     reason = None
-    with _logging_to(folder):
+    with logging_to(_JobLog(folder)):
         try:
             if not folder.is_complete(job):
                 _run(job, sweep, _reporter(folder, owner))
@@ -89,24 +90,13 @@ def _reporter(folder: JobFolder, owner: dict[str, Any]) -> Progress:
 
 
 class _JobLog(logging.FileHandler):
+    def __init__(self, folder: JobFolder) -> None:
+        super().__init__(folder.log, encoding="utf-8")
+        self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+
     def handleError(self, record: logging.LogRecord) -> None:
         if not isinstance(sys.exc_info()[1], OSError):  # the job reports a full disk itself, in one line
             super().handleError(record)
-
-
-@contextmanager
-def _logging_to(folder: JobFolder) -> Iterator[None]:
-    handler = _JobLog(folder.log, encoding="utf-8")
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    logger = logging.getLogger("anchoring")
-    logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
-        with suppress(OSError):
-            handler.close()
 
 
 def _free_memory() -> None:

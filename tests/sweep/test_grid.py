@@ -183,17 +183,18 @@ def test_a_site_file_applies_unasked_and_yields_to_the_command_line(own):
         ("name=${nope}", "Cannot resolve name"),
         ("name=${", "name"),
         ("hydra/launcher=submitit_slurm", "launcher=slurm"),
+        ("name=" + "x" * 300, "name too long"),
         ("staus", "neither a command nor key=value"),
         ("--frobnicate", "unrecognized arguments"),
         ("--config-dir=nowhere", "not a folder"),
     ],
 )
 def test_a_bad_argument_gets_one_line(cli, argument, message):
-    result = cli(argument)
+    result = cli("~local", "output_dir=.", argument)
     assert result.code == 1
     assert message in result.err
     assert len(result.err.splitlines()) == 1
-    assert not Path("outputs").exists()
+    assert not list(Path().iterdir())
 
 
 @pytest.mark.parametrize(
