@@ -42,7 +42,7 @@ def _beyond(
 ) -> Check:
     """Passes if the whole interval lies above `bound`, or below it for a negative `sign`."""
     near = row[f"{column}_low" if sign > 0 else f"{column}_high"]
-    evidence = f"{label}: {estimate(row, column)}"
+    evidence = f"{label}: {estimate(row, column) or 'none'}"
     if math.isnan(near):
         return Check(evidence, None, row.get("reason") or f"a group has fewer than {MIN_GROUP} examples")
     return Check(evidence, bool(sign * (near - bound) > 0), otherwise)
@@ -97,8 +97,9 @@ def _two_modes(find: Find) -> list[Check]:
 def _gap(table: str, measure: str, label: str, sign: int, find: Find) -> list[Check]:
     overall = _applies(find(table, measure=measure, clean_verdict=gaps.ALL))
     within = find(table, measure=measure, clean_verdict=gaps.WITHIN)
-    label += ", Q − A" if math.isnan(overall["gap"]) else f", Q {overall['q']:z.1f} − A {overall['a']:z.1f}"
-    first = _beyond(label, overall, "gap", "no gap is shown in the claimed direction", sign=sign)
+    if not math.isnan(overall["gap"]):
+        label += f" (Q {overall['q']:z.1f}, A {overall['a']:z.1f})"
+    first = _beyond(f"{label}, Q − A", overall, "gap", "no gap is shown in the claimed direction", sign=sign)
     vanishes = "the gap is there, but not among examples with the same clean verdict"
     second = _beyond("Within the clean verdict", within, "gap", vanishes, sign=sign)
     # An interval that holds both no gap and the whole gap decides nothing.
