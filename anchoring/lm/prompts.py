@@ -1,5 +1,6 @@
 """Questions to tokens, and generated tokens back to text, with each token's place in the text."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -47,7 +48,7 @@ class Prompter:
                 tokenize=False,
                 add_generation_prompt=True,
                 enable_thinking=False,
-                strftime_now=_TEMPLATE_DATE.strftime,
+                chat_template=_without_clock(tokenizer.get_chat_template()),
             )
         self.before, _, self.after = template.partition("{question}")
 
@@ -106,3 +107,8 @@ class Prompter:
         if self.chat or "\n" not in self.text(ids[-1:]):
             return False
         return not self.config.skip_blank_lines or "\n" in self.text(ids).lstrip()
+
+
+def _without_clock(template: str) -> str:
+    call = r"""strftime_now\(\s*(["'])(.*?)\1\s*\)"""
+    return re.sub(call, lambda match: repr(_TEMPLATE_DATE.strftime(match[2])), template)

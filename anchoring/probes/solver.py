@@ -4,11 +4,16 @@ Shape letters, here and in the rest of `probes`:
     E examples   W features   M models fitted together   F folds
 """
 
+from math import log
+
 import torch
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
 
-_TOLERANCE = 1e-3
-"""A model has converged when a Newton step moves no training logit by more than this."""
+from anchoring.errors import UserError
+
+_TOLERANCE = 1e-2
+"""A model has converged once a Newton step moves no training logit by more; the next would be far smaller."""
 _NEWTON_STEPS = 100
 _CG_STEPS = 60
 _RANK = 48
@@ -22,21 +27,23 @@ class Solver:
 
     def __init__(self, features: Tensor, labels: Tensor, train: Tensor) -> None:
         """`features` is E W; `labels` is E or M E; `train` is M E, true where a model may learn."""
-        # The features are standardised once. A model's own mean is absorbed by its intercept, and its own
-        # variance by its penalty, so the optimum depends on its training examples alone.
-        self.mean, spread = features.mean(dim=0), features.std(dim=0, correction=0)
-        varies = spread > 1e-5 * self.mean.abs()  # below that it is rounding noise
-        self.scale = torch.where(varies, 1 / spread, 0.0)
+        # The models share one matrix. A model's own mean is absorbed by its intercept, and its own variance by
+        # its penalty. Centring on a median keeps float32 exact enough when one example is far from the rest.
+        self.centre = features[:: max(len(features) // 32, 1)].median(dim=0).values
         self.design = torch.ones(len(features), features.shape[1] + 1, device=features.device)  # E W+1
-        torch.sub(features, self.mean, out=self.design[:, :-1]).mul_(self.scale)
+        torch.sub(features, self.centre, out=self.design[:, :-1])
 
-        share = train / train.sum(dim=1, keepdim=True)
-        variance = share @ self.design.square() - (share @ self.design).square()
-        self.penalty = torch.where(variance > 1e-5, variance, 1.0)
-        self.penalty[:, -1] = 0
+        share, centred = train / train.sum(dim=1, keepdim=True), self.design[:, :-1]
+        self.mean = share @ centred
+        variance = (share @ centred.square() - self.mean.square()).clamp(min=0)
+        varies = variance.sqrt() > 1e-5 * (self.centre + self.mean).abs() + 1e-15  # else it is rounding noise
+        self.scale = torch.where(varies, variance.rsqrt(), 0.0)
+        self.penalty = torch.nn.functional.pad(variance, (0, 1))
         self.labels = labels.float().expand_as(train)
         self.weights = balanced_weights(self.labels, train)
-        self.axes, self.strength = _leading_axes(self.design)
+        self.axes, self.strength = _leading_axes(
+            (centred - self.mean.mean(dim=0)).mul_(self.scale.amin(dim=0))
+        )
 
     def solve(self, c: Tensor, start: Tensor | None = None, models: slice = slice(None)) -> Tensor:
         """Coefficients (M W+1) of `models` at the inverse strengths `c` (M), from a nearby solution if given."""
@@ -45,13 +52,19 @@ class Solver:
             self.labels[models],
             self.weights[models] * c[:, None],
         )
-        theta = torch.zeros_like(penalty) if start is None else start.clone()
+        theta = torch.zeros_like(penalty)
+        if start is not None:  # a start that never saw an outlier can be far worse than none
+            losses = binary_cross_entropy_with_logits(self.logits(start), labels, weights, reduction="none")
+            helps = losses.sum(dim=1) + (penalty * start.square()).sum(dim=1) / 2 < weights.sum(dim=1) * log(
+                2
+            )
+            theta[helps] = start[helps]
         logits = self.logits(theta)
         going = torch.ones_like(c[:, None], dtype=torch.bool)
         for _ in range(_NEWTON_STEPS):
             p = logits.sigmoid()
             gradient = ((weights * (p - labels)) @ self.design + penalty * theta) * going
-            step = self._newton_step(gradient, weights * p * (1 - p), penalty)
+            step = self._newton_step(gradient, weights * p * (1 - p), models)
             change = self.logits(step)
             length = _step_length(logits, change, labels, weights, penalty * step, theta, step)
             theta += length * step
@@ -59,7 +72,7 @@ class Solver:
             going &= (change * (weights > 0)).abs().amax(dim=1, keepdim=True) > _TOLERANCE
             if not going.any():
                 return theta
-        raise ArithmeticError(f"A probe did not converge with C={c.max():g}; a smaller probe.c is easier.")
+        raise UserError(f"A probe did not converge with C={c.max():g}: set a smaller probe.c.")
 
     def logits(self, theta: Tensor) -> Tensor:
         """M E: every model's logit for every example."""
@@ -67,19 +80,20 @@ class Solver:
 
     def on_raw_features(self, theta: Tensor) -> tuple[Tensor, Tensor]:
         """The same models as a weight (M W) and a bias (M) on the features as they were given."""
-        weight = theta[:, :-1] * self.scale
-        return weight, (theta[:, -1] - weight.double() @ self.mean.double()).float()
+        weight = theta[:, :-1].contiguous()
+        return weight, (theta[:, -1] - weight.double() @ self.centre.double()).float()
 
-    def _newton_step(self, gradient: Tensor, curvature: Tensor, penalty: Tensor) -> Tensor:
-        """Conjugate gradients, preconditioned along the few axes that hold most of the variance."""
-        mean_curvature = curvature.mean(dim=1, keepdim=True)
-        shrink = (1 + mean_curvature * self.strength[-1]) / (1 + mean_curvature * self.strength) - 1
-        intercept = (1 + mean_curvature * self.strength[-1]) / (mean_curvature * len(self.design) + 1e-12)
+    def _newton_step(self, gradient: Tensor, curvature: Tensor, models: slice) -> Tensor:
+        """Conjugate gradients, preconditioned by each model's standardisation and the leading axes."""
+        penalty, mean, scale = self.penalty[models], self.mean[models], self.scale[models]
+        typical = curvature.mean(dim=1, keepdim=True)
+        shrink = (1 + typical * self.strength[-1]) / (1 + typical * self.strength) - 1
+        intercept = (1 + typical * self.strength[-1]) / (typical * len(self.design) + 1e-12)
 
         def precondition(vector: Tensor) -> Tensor:
-            result = torch.addmm(vector, (vector @ self.axes) * shrink, self.axes.T)
-            result[:, -1:] *= intercept
-            return result
+            standard = torch.addcmul(vector[:, :-1], mean, vector[:, -1:], value=-1).mul_(scale)
+            weight = torch.addmm(standard, (standard @ self.axes) * shrink, self.axes.T).mul_(scale)
+            return torch.cat([weight, vector[:, -1:] * intercept - _dot(weight, mean)], dim=1)
 
         step, residual = torch.zeros_like(gradient), -gradient
         direction = precondition(residual)
@@ -128,14 +142,12 @@ def _step_length(
     return length
 
 
-def _leading_axes(design: Tensor) -> tuple[Tensor, Tensor]:
-    """Estimates of the features' principal axes (W+1, rank) and their sums of squares, largest first."""
-    features = design[:, :-1]
+def _leading_axes(features: Tensor) -> tuple[Tensor, Tensor]:
+    """Estimates of the principal axes (W, rank) and their sums of squares, largest first."""
     rank = min(_RANK, *features.shape)
-    axes = torch.randn(features.shape[1], rank, generator=torch.Generator().manual_seed(0)).to(design)
+    axes = torch.randn(features.shape[1], rank, generator=torch.Generator().manual_seed(0)).to(features)
     for _ in range(2):
         axes = torch.linalg.qr(features.T @ (features @ axes)).Q
     projected = (features @ axes).double()
     strength, rotation = torch.linalg.eigh(projected.T @ projected)
-    axes = torch.nn.functional.pad(axes @ rotation.flip(1).to(axes), (0, 0, 0, 1))
-    return axes, strength.flip(0).clamp(min=0).to(axes)
+    return axes @ rotation.flip(1).to(axes), strength.flip(0).clamp(min=0).to(axes)

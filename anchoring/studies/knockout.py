@@ -10,7 +10,8 @@ from anchoring.studies.activations import Activations, read_activations
 from anchoring.studies.probed import Findings, Probed
 
 
-def run_cell(probed: Probed, cell: Cell) -> Findings:
+def run_cell(probed: Probed, cell: Cell, *, keep: bool = False) -> Findings:
+    """With `keep`, the reference cell's activations are cached for the studies that fit something on them."""
     config = probed.space.config
     if cell.anchor == "answer":
         require_answer_is_read(probed)
@@ -23,7 +24,10 @@ def run_cell(probed: Probed, cell: Cell) -> Findings:
     # Layer k cannot depend on later layers, so one pass that cuts them all gives every probe its own cut.
     rows = [probed.examples[index].row(keys[index]) for index in indices]
     cut = knockout(probed, cell)
-    p = probed.score(f"knockout {cell.name}", indices, rows, cut)
+    if keep and cell == Cell(mode=cell.mode) and cut.lanes == 1:
+        p = probed.held_out(reference_activations(probed, cell.mode))[None]
+    else:
+        p = probed.score(f"knockout {cell.name}", indices, rows, cut)
     p_clean = p[0] if cut.lanes > 1 else probed.p_clean[indices]
 
     # Where no edge was cut the two are the same number, whatever the rounding of their passes.

@@ -44,11 +44,12 @@ class Probed:
 
     @cached_property
     def p_clean(self) -> Tensor:
-        """Examples × layers: the held-out P(correct)."""
-        layers = range(self.probes.depth)
-        return torch.stack(
-            [self.probes[k].logits(self.clean(k), self.folds) for k in layers], dim=1
-        ).sigmoid()
+        return self.held_out(self.clean)
+
+    def held_out(self, activations: Activations) -> Tensor:
+        """Examples × layers: P(correct) from the probes of each example's fold."""
+        layers = [self.probes[k].logits(activations(k), self.folds) for k in range(self.probes.depth)]
+        return torch.stack(layers, dim=1).sigmoid()
 
     @cached_property
     def key(self) -> str:

@@ -59,9 +59,11 @@ def _run(space: Workspace, job: Job, folder: JobFolder) -> None:
     for cell in job.cells:
         cell.layers.resolve(space.checkpoint.depth)
     probed = prepare(space, job, folder)
+    keep = any(study.kind in ("awareness", "audit", "detectors") for study in job.studies)
     for cell in job.cells:
         with space.timings.stage("knockout"):
-            _save(folder.effect(cell.name), "knockout", cell.settings, partial(run_cell, probed, cell))
+            run = partial(run_cell, probed, cell, keep=keep)
+            _save(folder.effect(cell.name), "knockout", cell.settings, run)
 
     failures = []
     for study in job.studies:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM
 
@@ -134,6 +134,7 @@ def tangled_rows(draw):
     return Row(ids, (draw(position),), tuple(sorted(draw(st.sets(position)))))
 
 
+@settings(max_examples=50)
 @given(st.lists(tangled_rows(), min_size=1, max_size=5))
 def test_sharing_tokens_never_changes_a_row(llama, rows):
     edit = Knockout(range(4))

@@ -1,0 +1,1 @@
+"""Speed and memory measurements: `make bench`. docs/performance.md has the method and the current figures."""
