@@ -71,7 +71,7 @@ def extract(
 
     picked = {"subject": subjects, "property": properties, "answer": entities}
     return (
-        [_merge(*parts) for parts in zip(subjects, properties, asked, strict=True)],
+        [merge_spans(*parts) for parts in zip(subjects, properties, asked, strict=True)],
         [entity or rule for entity, rule in zip(entities, answered, strict=True)],
         {kind: spans.count(()) for kind, spans in picked.items()},
     )
@@ -90,7 +90,7 @@ def pick(
     return [(span,) if span else () for span in spans]
 
 
-def _merge(subject: tuple[Span, ...], property: tuple[Span, ...], rules: QuestionSpans) -> QuestionSpans:
+def merge_spans(subject: tuple[Span, ...], property: tuple[Span, ...], rules: QuestionSpans) -> QuestionSpans:
     subject, property = subject or rules.subject, property or rules.property
     # Where the rules cannot tell subject from property, all their words stand in for the missing one.
     exact = {*subject, *property, *(() if subject and property else rules.exact)}
