@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.control import follow
@@ -72,6 +73,15 @@ def slurm(base):
     return [*base, "launcher=slurm", "launcher.cpus=1"]
 
 
+@pytest.fixture
+def one_thread():
+    """As many as the cluster's jobs get: the number of threads decides the last bits of a sum."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 def show(id):
     """A job as SLURM recorded it."""
     return dict(re.findall(r"(\w+)=(\S*)", run("scontrol", "show", "job", id)))
@@ -128,7 +138,7 @@ def test_mixed_resources_a_failing_job_and_the_reducer(slurm, cli, tiny, questio
     assert not list(sweep.path.rglob("*.pkl"))
 
 
-def test_disturbed_jobs_end_with_the_tables_of_a_local_run(base, slurm, cli, tmp_path):
+def test_disturbed_jobs_end_with_the_tables_of_a_local_run(base, slurm, cli, tmp_path, one_thread):
     hooks = tmp_path / "hooks"
     hooks.mkdir()
     (hooks / "sitecustomize.py").write_text(STALL)
