@@ -1,10 +1,12 @@
 """The `anchoring` command: arguments in, exit code out. Each command imports only what it needs."""
 
 import argparse
+import gc
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -93,6 +95,15 @@ def _run(arguments: list[str]) -> int:
     parser.add_argument("--resolve", action="store_true", help=argparse.SUPPRESS)  # --cfg always resolves
     parser.add_argument("-h", "--help", action="store_true", help="show this text")
     options = parser.parse_intermixed_args(arguments)
+    if options.help or options.cfg or options.dry_run:
+        with _without_gc():
+            return _show(parser, options)
+    from anchoring.sweep.launch import launch
+
+    return max(launch(grid) for grid in _grids(options))
+
+
+def _show(parser: _Parser, options: argparse.Namespace) -> int:
     if options.help:
         print(f"{parser.format_help()}\n{_groups_help(options.config_dir)}\n\n{_EXAMPLES}")
         return 0
@@ -101,7 +112,17 @@ def _run(arguments: list[str]) -> int:
     if options.cfg:
         print(show_config(_grids(options)), end="")
         return 0
-    return max(launch(grid, dry_run=options.dry_run) for grid in _grids(options))
+    return max(launch(grid, dry_run=True) for grid in _grids(options))
+
+
+@contextmanager
+def _without_gc() -> Iterator[None]:
+    """Looking for cycles takes a quarter of a command that mostly imports modules."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _groups_help(config_dir: Path | None) -> str:
