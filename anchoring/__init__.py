@@ -6,6 +6,7 @@ from typing import Any
 # Resolved on first use, so that `import anchoring` loads neither torch nor pandas.
 _EXPORTS = {
     "Detector": "anchoring.studies.detector",
+    "Question": "anchoring.data.questions",
     "UserError": "anchoring.errors",
     "grade": "anchoring.data.grading",
     "load_results": "anchoring.report.results",

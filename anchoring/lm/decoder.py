@@ -134,7 +134,7 @@ class Decoder:
                 input_ids=layout.tokens.to(self.device).expand(state.edit.lanes, -1),
                 position_ids=layout.positions.to(self.device)[None],
                 use_cache=False,
-                logits_to_keep=layout.reads,
+                logits_to_keep=layout.reads.tolist(),  # accelerate would move a tensor to the first GPU
                 anchoring=state,
             )
         return output.logits[0]

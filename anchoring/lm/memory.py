@@ -48,9 +48,10 @@ def working_bytes(
 
 
 def cache_bytes(shape: dict[str, Any], dtype: str, examples: int, *, studies: bool) -> int:
-    """The clean activations, and the cut ones too if further studies need them."""
+    """The clean activations, and for further studies the cut ones, with their uncut lane below float32."""
     depth, width = depth_and_width(shape)
-    return examples * depth * width * _size(dtype) * (2 if studies else 1)
+    copies = 1 if not studies else 2 if dtype == "float32" else 3
+    return examples * depth * width * _size(dtype) * copies
 
 
 def _inner_widths(shape: dict[str, Any]) -> tuple[int, int, int]:

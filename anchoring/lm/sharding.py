@@ -20,7 +20,7 @@ def plan_device_map(
     model.tie_weights()
     total = compute_module_sizes(model)[""]
     room = [max(size - reserve, 0) for size in gpu_bytes]
-    if len(room) == 1 and total <= room[0]:
+    if total <= room[0]:
         return {"": 0}
 
     unsplit = sorted({type(layer).__name__ for layer in find_layers(model)})

@@ -2,7 +2,7 @@
 
 For fold f there is an outer model, fitted without f, and for every other fold g an inner model, fitted
 without f and g. The inner models' scores stand in for held-out data inside f's training folds: they choose
-f's L2 strength and best layer, and label and feed whatever else is trained for f.
+f's L2 strength and best layer.
 """
 
 from collections.abc import Iterable
@@ -23,19 +23,12 @@ class Probe:
 
     weight: Tensor  # F W
     bias: Tensor  # F
-    inner_weight: Tensor  # F F W: [f, g] scores fold g for f's choices; [f, f] is the outer model
-    inner_bias: Tensor  # F F
     c: Tensor  # F
     inner_auc: Tensor  # F
 
     def logits(self, features: Tensor, folds: Tensor) -> Tensor:
         """E: each example's logit from its own fold's model."""
         return (features.double() * self.weight[folds]).sum(dim=1) + self.bias[folds]
-
-    def nested_logits(self, features: Tensor, folds: Tensor) -> Tensor:
-        """F E: row f is out-of-fold everywhere, and depends on no label of fold f."""
-        every = torch.einsum("fgw,ew->fge", self.inner_weight.double(), features.double())
-        return (every + self.inner_bias[..., None])[:, folds, torch.arange(len(folds))]
 
 
 @dataclass(frozen=True)
@@ -85,17 +78,14 @@ def fit_probe(features: Tensor, labels: Tensor, folds: Tensor, c: float | None =
         model_of[f, g] = model_of[g, f] = index
     chosen, inner = tune(solver, model_of, labels, folds, outside, c)
 
-    diagonal = torch.eye(count, dtype=torch.bool, device=device)
-    start = (inner * ~diagonal[..., None]).sum(dim=1) / (count - 1)
-    inner[diagonal] = solver.solve(chosen, start, slice(len(pairs), None))
     nested = solver.logits(inner.flatten(0, 1)).unflatten(0, (count, count))[
         :, folds, torch.arange(len(folds))
     ]
     auc = [
         roc_auc_score(labels[rows].cpu(), row[rows].cpu()) for row, rows in zip(nested, outside, strict=True)
     ]
-    weight, bias = (
-        part.unflatten(0, (count, count)).cpu() for part in solver.on_raw_features(inner.flatten(0, 1))
-    )
-    diagonal = diagonal.cpu()
-    return Probe(weight[diagonal], bias[diagonal], weight, bias, chosen.cpu(), torch.tensor(auc))
+
+    others = ~torch.eye(count, dtype=torch.bool, device=device)
+    start = (inner * others[..., None]).sum(dim=1) / (count - 1)
+    weight, bias = solver.on_raw_features(solver.solve(chosen, start, slice(len(pairs), None)))
+    return Probe(weight.cpu(), bias.cpu(), chosen.cpu(), torch.tensor(auc))

@@ -128,7 +128,7 @@ class Stacked(Method):
             [probe.logits(evidence.clean(layer), folds) for layer, probe in probes.items()], dim=1
         )
         cut = torch.stack(
-            [probe.logits(evidence.cut(layer), folds) for layer, probe in probes.items()], dim=1
+            [probe.logits(evidence.contrast.cut(layer), folds) for layer, probe in probes.items()], dim=1
         )
         confidence = torch.tensor(
             [[one.min(), one.mean(), one.sum(), one[0], len(one)] for one in evidence.logprobs]

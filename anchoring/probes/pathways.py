@@ -1,6 +1,7 @@
 """What can be learned about the reference pathway from clean and cut activations."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -14,9 +15,16 @@ Layers = Callable[[int], Tensor]
 """Gives a layer's activations, E W."""
 
 
-def flips(clean_logits: Tensor, cut_logits: Tensor) -> Tensor:
-    """True for Q-Anchored."""
-    return (clean_logits > 0) != (cut_logits > 0)
+@dataclass(frozen=True)
+class Contrast:
+    """Activations without and with the reference cut, from the same batches wherever rounding could differ."""
+
+    uncut: Layers
+    cut: Layers
+
+    def flips(self, probe: Linear, layer: int, folds: Tensor | None = None) -> Tensor:
+        """True for Q-Anchored."""
+        return (probe.logits(self.uncut(layer), folds) > 0) != (probe.logits(self.cut(layer), folds) > 0)
 
 
 def fit_gate(features: Tensor, q_anchored: Tensor, folds: Tensor, among: Tensor) -> Linear:
@@ -31,16 +39,14 @@ def fit_gate(features: Tensor, q_anchored: Tensor, folds: Tensor, among: Tensor)
 
 
 def predict_pathway(
-    clean: Layers, cut: Layers, probes: Probes, folds: Tensor, device: torch.device
+    clean: Layers, contrast: Contrast, probes: Probes, labels: Tensor, folds: Tensor, device: torch.device
 ) -> Tensor:
     """Held-out P(Q-Anchored). A fold's gate learns from pathways that were found without that fold."""
 
     def predict(fold: int, layer: int) -> Tensor:
-        features, probe = clean(layer), probes[layer]
-        q_anchored = flips(
-            probe.nested_logits(features, folds)[fold], probe.nested_logits(cut(layer), folds)[fold]
-        )
-        return fit_gate(features.to(device), q_anchored, folds, folds != fold).logits(features)
+        features, among = clean(layer).to(device), folds != fold
+        inner = fit_linear(features, labels, folds, among, float(probes[layer].c[fold]))
+        return fit_gate(features, contrast.flips(inner, layer, folds), folds, among).logits(features.cpu())
 
     return _held_out(probes, folds, predict)
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from anchoring.probes.pathways import Layers, fit_gate, flips
+from anchoring.probes.pathways import Contrast, Layers, fit_gate
 from anchoring.probes.tuning import Linear, fit_linear
 
 Parameters = dict[str, Tensor]
@@ -18,7 +18,7 @@ class Evidence:
     """All that can be known of some examples without their gold answers. The callables may run the model."""
 
     clean: Layers
-    cut: Layers
+    contrast: Contrast
     logprobs: list[Tensor]
     """Each example's log-probabilities of its exact answer tokens."""
     coins: Tensor
@@ -61,8 +61,7 @@ class Training:
 
     @cached_property
     def q_anchored(self) -> Tensor:
-        clean, cut = self.evidence.clean(self.layer), self.evidence.cut(self.layer)
-        return flips(self.probe.logits(clean, self.folds), self.probe.logits(cut, self.folds))
+        return self.evidence.contrast.flips(self.probe, self.layer, self.folds)
 
     @cached_property
     def gate(self) -> Linear:

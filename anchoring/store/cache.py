@@ -44,7 +44,7 @@ class Shard:
             pass
         except (OSError, SafetensorError, DamagedShard, ValueError, TypeError, KeyError):
             logger.warning("The cache file %s is damaged; making it again.", self.path)
-        arrays = {name: np.ascontiguousarray(array) for name, array in self.compute().items()}
+        arrays = {name: np.asarray(array, order="C") for name, array in self.compute().items()}
         write_bytes(self.path, save(arrays, {name: _checksum(array) for name, array in arrays.items()}))
         return {name: arrays[name] for name in names or arrays}
 

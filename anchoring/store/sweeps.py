@@ -27,6 +27,10 @@ class SweepFolder:
         if not self.manifest.is_file():
             raise UserError(f"{self.path} has no sweep.json: name a sweep's folder, such as outputs/demo.")
         manifest = read_json(self.manifest)
+        if not (
+            isinstance(manifest, dict) and isinstance(manifest.get("format"), int) and "jobs" in manifest
+        ):
+            raise UserError(f"{self.manifest} was not written by anchoring: name another folder.")
         if manifest["format"] > FORMAT_VERSION:
             raise UserError(
                 f"{self.path} is in saved format {manifest['format']}, and this release reads up to "

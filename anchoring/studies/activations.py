@@ -2,40 +2,60 @@
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from anchoring.config import Mode
 from anchoring.lm.edits import Knockout
 from anchoring.lm.layout import Row
+from anchoring.probes.pathways import Contrast
 from anchoring.store.cache import Arrays, Shard
+from anchoring.studies.examples import Example
 from anchoring.studies.workspace import Workspace
+
+_UNCUT = "uncut."
 
 
 @dataclass(frozen=True)
 class Activations:
     shards: list[Shard]
     limit: int | None = None
+    lane: str = ""
+    """The prefix of the arrays' names."""
 
     def __call__(self, layer: int) -> Tensor:
         """Examples × width, in float32."""
-        parts = [_to_tensor(shard.read(str(layer))[str(layer)]) for shard in self.shards]
-        return torch.cat(parts)[: self.limit].float()
+        name = f"{self.lane}{layer}"
+        return torch.cat([_to_tensor(shard.read(name)[name]) for shard in self.shards])[: self.limit].float()
 
     def first(self, limit: int | None) -> "Activations":
-        return Activations(self.shards, limit)
+        return replace(self, limit=limit)
 
 
-def read_activations(
-    space: Workspace, rows: Sequence[Row], label: str, cut: Knockout | None = None
-) -> Activations:
+def read_clean(space: Workspace, examples: Sequence[Example]) -> Activations:
+    return _read(space, [example.row() for example in examples], "read", None)
+
+
+def read_contrast(space: Workspace, examples: Sequence[Example], clean: Activations, mode: Mode) -> Contrast:
+    """Activations under the cut that defines the reference pathway, and those to compare them with."""
+    knockout = Knockout(range(space.checkpoint.depth), mode, paired=space.rounds)
+    cut = _read(space, [example.row(example.question_tokens) for example in examples], "read cut", knockout)
+    return Contrast(replace(cut, lane=_UNCUT) if knockout.paired else clean, cut)
+
+
+def _read(space: Workspace, rows: Sequence[Row], label: str, cut: Knockout | None) -> Activations:
     site = space.config.probe.site
 
     def compute(part: Sequence[Row]) -> Arrays:
-        activations = space.checkpoint.decoder.read(part, site, cut)[-1]
-        return {str(layer): _to_array(values) for layer, values in enumerate(activations.unbind(dim=1))}
+        lanes = space.checkpoint.decoder.read(part, site, cut)
+        return {
+            f"{prefix}{layer}": _to_array(values)
+            for prefix, lane in zip((_UNCUT, "")[-len(lanes) :], lanes, strict=True)
+            for layer, values in enumerate(lane.unbind(dim=1))
+        }
 
     shards = space.shards("read", [site, repr(cut)], rows, compute)
     deque(space.fill(label, shards), maxlen=0)

@@ -6,10 +6,8 @@ import pandas as pd
 from anchoring.job import Study
 from anchoring.probes import shortcuts
 from anchoring.probes.folds import assign_folds
-from anchoring.probes.pathways import at_best_layers, refit_on_cut
+from anchoring.probes.pathways import Contrast, at_best_layers, refit_on_cut
 from anchoring.store.jobs import JobFolder
-from anchoring.studies.activations import Activations
-from anchoring.studies.knockout import reference_activations
 from anchoring.studies.probed import Findings, Probed, fit_probes
 
 
@@ -17,27 +15,29 @@ def run(probed: Probed, study: Study, folder: JobFolder) -> Findings:
     config = study.config
     probed, left_out = probed.first(config.audit.limit)
     examples, labels, folds = probed.examples, probed.labels, probed.folds
-    cut = reference_activations(probed, config.knockout.mode)
+    contrast, device = probed.contrast(config.knockout.mode), probed.space.checkpoint.device
     table = {
         "id": probed.ids(range(len(examples))),
-        "p_refit": refit_on_cut(cut, probed.probes, labels, folds, probed.space.checkpoint.device).numpy(),
+        "p_refit": refit_on_cut(contrast.cut, probed.probes, labels, folds, device).numpy(),
         "p_text": shortcuts.from_text([example.response for example in examples], labels, folds),
         "p_group": shortcuts.from_group([example.question.group for example in examples], labels, folds),
         # Below float32 a cell's p_clean comes from its own batches, so this is the same input rounded otherwise.
         "p_rebatched": at_best_layers(probed.clean, probed.probes, folds).numpy()
-        if probed.rounds
+        if probed.space.rounds
         else np.nan,
     }
-    seeds = [_under_seed(probed, cut, config.probe.seed + 1 + count) for count in range(config.audit.seeds)]
+    seeds = [
+        _under_seed(probed, contrast, config.probe.seed + 1 + count) for count in range(config.audit.seeds)
+    ]
     return Findings(pd.DataFrame(table), left_out, parts={"seeds": pd.concat(seeds, ignore_index=True)})
 
 
-def _under_seed(probed: Probed, cut: Activations, seed: int) -> pd.DataFrame:
+def _under_seed(probed: Probed, contrast: Contrast, seed: int) -> pd.DataFrame:
     keys = [example.question.fold_key for example in probed.examples]
     folds = assign_folds(probed.labels.tolist(), keys, probed.space.config.probe.folds, seed)
     probes = fit_probes(probed.space, probed.clean, probed.labels, folds, f"probe seed {seed}")
     p_clean, p_cut = (
-        at_best_layers(activations, probes, folds).numpy() for activations in (probed.clean, cut)
+        at_best_layers(activations, probes, folds).numpy() for activations in (contrast.uncut, contrast.cut)
     )
     return pd.DataFrame(
         {"id": probed.ids(range(len(keys))), "seed": seed, "p_clean": p_clean, "p_cut": p_cut}

@@ -12,14 +12,16 @@ from anchoring.studies.probed import Findings, Probed, first
 
 _PERMISSION = 'Answer the question. If you do not know the answer, say "I don\'t know".\n'
 _WORKED = "Q: What is the name of my neighbour's cat?\nA: I don't know\n"
+_ANSWERED = "Q: What language is spoken in Brazil?\nA: Portuguese\n"
 
 
 def run(probed: Probed, study: Study, folder: JobFolder) -> Findings:
     space, prompt = probed.space, study.config.prompt
     indices, left_out = first(range(len(probed.examples)), study.config.boundary.limit)
-    prompter = prompter_for(
-        space.checkpoint, replace(prompt, template=_PERMISSION + _WORKED + prompt.template)
-    )
+    # A model whose only worked example is a refusal would copy it.
+    has_examples = "\n" in prompt.template.partition("{question}")[0]
+    template = _PERMISSION + _WORKED + ("" if has_examples else _ANSWERED) + prompt.template
+    prompter = prompter_for(space.checkpoint, replace(prompt, template=template))
     lead = _PERMISSION if prompter.chat else ""  # a chat leaves the template aside
     texts = [lead + probed.examples[index].question.text for index in indices]
     responses = [one.text for one in answer(space, texts, prompter, "may abstain")]

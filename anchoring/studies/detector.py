@@ -1,5 +1,6 @@
 """A saved detector, put to new questions."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -7,33 +8,35 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
-from safetensors import SafetensorError
-from safetensors.torch import load, save
+from safetensors.torch import save
 
 from anchoring.config import Config, Device, parse
 from anchoring.data.questions import Question
 from anchoring.errors import UserError
 from anchoring.lm import cpu, hub
-from anchoring.lm.edits import Knockout
 from anchoring.lm.loading import Checkpoint, resolve_device
 from anchoring.probes.detectors import METHODS
-from anchoring.probes.pathways import flips
 from anchoring.probes.training import Parameters, linear
 from anchoring.store.files import read_json, write_bytes, write_json
 from anchoring.store.jobs import JobFolder
 from anchoring.store.sweeps import FORMAT_VERSION
 from anchoring.studies import assistant
-from anchoring.studies.activations import read_activations
+from anchoring.studies.activations import read_clean, read_contrast
 from anchoring.studies.answers import answer, prompter_for
 from anchoring.studies.evidence import gather
 from anchoring.studies.examples import Example
 from anchoring.studies.prepare import find_spans
+from anchoring.studies.saved import read_tensors
 from anchoring.studies.workspace import Workspace
+
+logger = logging.getLogger(__name__)
 
 _CARD, _TENSORS = "detectors.json", "detectors.safetensors"
 
 
-def save_detectors(path: Path, detectors: dict[str, Parameters], config: Config, job: JobFolder) -> None:
+def save_detectors(
+    path: Path, detectors: dict[str, Parameters], config: Config, job: JobFolder, examples: Sequence[Example]
+) -> None:
     tensors = {
         f"{name}/{key}": value.clone() for name, own in detectors.items() for key, value in own.items()
     }
@@ -48,6 +51,7 @@ def save_detectors(path: Path, detectors: dict[str, Parameters], config: Config,
     card = {
         "format": FORMAT_VERSION,
         "detectors": list(detectors),
+        "named_subjects": any(example.question.subject for example in examples),
         "revision": facts["settings"]["model.commit"],
         "llm_revision": facts["settings"].get("llm.commit") if config.spans == "llm" else None,
         "config": {"model": model}
@@ -64,6 +68,7 @@ class Detector:
     ) -> None:
         self.name, self.config = name, config
         self._parameters, self._llm_commit = parameters, card["llm_revision"]
+        self._named_subjects = card["named_subjects"] and config.spans == "rules"
         device = resolve_device(config.device)
         self._checkpoint = Checkpoint(config.model, card["revision"], device, config.model.dtype)
 
@@ -98,8 +103,9 @@ class Detector:
         # The hub's main branch may move on, and the saved commit is then the one that loads.
         if (given.id != own.id or Path(own.id).exists()) and hub.resolve_commit(given) != card["revision"]:
             raise UserError(
-                f"This detector was fitted on {own.id} at {card['revision'][:12]}, and {given.id} holds a different "
-                "model: use that one, or run studies=[detectors] with the new one."
+                f"This detector was fitted on {own.id} at {card['revision'][:12]}, and {given.id} is not "
+                "known to be that model: use the same hub id or a copy of the same folder, or run "
+                "studies=[detectors] with this one."
             )
         return cls(name, _read_parameters(folder / _TENSORS), replace(config, model=given), card)
 
@@ -110,10 +116,15 @@ class Detector:
         """
         questions = [questions] if isinstance(questions, str) else list(questions)
         if not questions or not all(
-            isinstance(one, Question) or isinstance(one, str) and one.strip() for one in questions
+            isinstance(one, Question) or (isinstance(one, str) and one.strip()) for one in questions
         ):
             raise UserError("Ask at least one question, each of them text that is not empty.")
         asked = [one if isinstance(one, Question) else Question("", one.strip()) for one in questions]
+        if self._named_subjects and not all(one.subject for one in asked):
+            logger.warning(
+                "This detector was fitted on questions that name their subject. For those that do not, all "
+                "content words are cut, which can change the pathway and the scores of stacked and pr."
+            )
         cpu.use_allotted_cpus()
         with TemporaryDirectory(prefix="anchoring-") as cache:
             space = Workspace(replace(self.config, cache_dir=cache), self._checkpoint)
@@ -131,16 +142,13 @@ class Detector:
         return table.assign(dropped=[example.dropped for example in examples]).astype({"p_correct": float})
 
     def _score(self, space: Workspace, examples: list[Example]) -> dict[str, Any]:
-        knockout = Knockout(range(space.checkpoint.depth), self.config.knockout.mode)
-        clean = read_activations(space, [one.row() for one in examples], "read")
-        cut = read_activations(
-            space, [one.row(one.question_tokens) for one in examples], "read cut", knockout
-        )
+        clean = read_clean(space, examples)
+        contrast = read_contrast(space, examples, clean, self.config.knockout.mode)
         own = self._parameters[self.name]
         slope, intercept = own["calibration"]
-        score = METHODS[self.name].score(own, gather(space, examples, clean, cut))
+        score = METHODS[self.name].score(own, gather(space, examples, clean, contrast))
         probe, layer = linear(self._parameters["probe"], "probe"), int(self._parameters["probe"]["layer"])
-        q_anchored = flips(probe.logits(clean(layer)), probe.logits(cut(layer)))
+        q_anchored = contrast.flips(probe, layer)
         return {
             "p_correct": (slope * score + intercept).sigmoid().numpy(),
             "pathway": ["Q-Anchored" if flipped else "A-Anchored" for flipped in q_anchored],
@@ -162,12 +170,8 @@ def _find(path: Path, job: str | None) -> Path:
 
 
 def _read_parameters(path: Path) -> dict[str, Parameters]:
-    try:
-        tensors = load(path.read_bytes())
-    except (OSError, SafetensorError) as error:
-        raise UserError(f"Cannot read {path} ({error}): restore it from a copy.") from error
     parameters: dict[str, Parameters] = {}
-    for key, tensor in tensors.items():
+    for key, tensor in read_tensors(path).items():
         name, _, part = key.partition("/")
         parameters.setdefault(name, {})[part] = tensor
     return parameters

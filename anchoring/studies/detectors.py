@@ -1,6 +1,7 @@
 """Comparing hallucination detectors on the same held-out examples, and saving them for use."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import pandas as pd
 import torch
@@ -16,7 +17,7 @@ from anchoring.store.jobs import JobFolder
 from anchoring.studies import reweighting
 from anchoring.studies.detector import save_detectors
 from anchoring.studies.evidence import gather
-from anchoring.studies.knockout import reference_activations, require_answer_is_read
+from anchoring.studies.knockout import require_answer_is_read
 from anchoring.studies.probed import Findings, Probed
 
 
@@ -39,15 +40,14 @@ def run(probed: Probed, study: Study, folder: JobFolder) -> Findings:
         tables.append(pd.DataFrame({"id": probed.ids(range(len(folds))), "detector": name} | columns))
         saved[name] = fitted[-1]
 
-    save_detectors(folder.detectors(study.name), saved, config, folder)
+    save_detectors(folder.detectors(study.name), saved, config, folder, probed.examples)
     details = {"passes": {name: METHODS[name].passes for name in saved}, "not_applicable": skipped}
     return Findings(pd.concat(tables, ignore_index=True), left_out, details)
 
 
 def training_sets(probed: Probed, config: Config) -> list[Training]:
     """One for each fold, without that fold; and last all the examples, for the detectors that are saved."""
-    cut = reference_activations(probed, config.knockout.mode)
-    evidence = gather(probed.space, probed.examples, probed.clean, cut)
+    evidence = gather(probed.space, probed.examples, probed.clean, probed.contrast(config.knockout.mode))
     by_fold = probed.probes.tensors["inner_auc"]
     device = probed.space.checkpoint.device
     return [
@@ -74,8 +74,14 @@ def calibrate(
 
 
 def _fit(name: str, probed: Probed, trainings: list[Training], config: Config) -> list[Parameters]:
+    key = [name, config.knockout.mode]
     if name != "pr":
-        return [METHODS[name].fit(training) for training in trainings]
+        return probed.fitted(key, lambda: [METHODS[name].fit(one) for one in trainings])
     require_answer_is_read(probed)
+    model, pr = reweighting.Reweighter(probed.space, probed.examples), config.pr
     with probed.space.timings.stage("pr"):
-        return reweighting.train(reweighting.Reweighter(probed.space, probed.examples), trainings, config.pr)
+        fitted = [reweighting.initial(training) for training in trainings]
+        for epoch in range(pr.epochs):
+            train = partial(reweighting.train_epoch, model, trainings, fitted, pr, epoch)
+            fitted = probed.fitted([*key, repr(pr), epoch], train)
+    return fitted

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from anchoring.job import digest
-from anchoring.probes.pathways import Layers
+from anchoring.probes.pathways import Contrast, Layers
 from anchoring.probes.training import Evidence
 from anchoring.studies.answers import prompter_for
 from anchoring.studies.choices import first_choice_probability
@@ -17,13 +17,13 @@ from anchoring.studies.reweighting import Reweighter
 from anchoring.studies.workspace import Workspace
 
 
-def gather(space: Workspace, examples: Sequence[Example], clean: Layers, cut: Layers) -> Evidence:
+def gather(space: Workspace, examples: Sequence[Example], clean: Layers, contrast: Contrast) -> Evidence:
     logprobs = [
         torch.tensor([one.logprobs[at - one.prompt_length] for at in one.answer_tokens]) for one in examples
     ]
     coins = torch.tensor([int(digest(["coin", one.question.text]), 16) % 2 == 1 for one in examples])
     p_true = cache(lambda: _p_true(space, examples))
-    return Evidence(clean, cut, logprobs, coins, p_true, Reweighter(space, examples))
+    return Evidence(clean, contrast, logprobs, coins, p_true, Reweighter(space, examples))
 
 
 def _p_true(space: Workspace, examples: Sequence[Example]) -> Tensor:

@@ -4,8 +4,6 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import pandas as pd
-
 from anchoring.config import Anchor, Token
 from anchoring.data.grading import is_refusal
 from anchoring.data.questions import Question
@@ -67,6 +65,11 @@ def make_example(
 
     answer_tokens = tuple(start + index for index in overlapping(answer.offsets, answered))
     question_tokens = in_question(asked.exact)
+    # Llama 3 and Qwen make one token of "?\n", which holds the template together and is no part of the question.
+    overhanging = {
+        at for at, (_, stop) in enumerate(answer.prompt.offsets) if stop > len(question.text)
+    } - set(question_tokens)
+    whole_question = tuple(at for at in in_question([(0, len(question.text))]) if at not in overhanging)
     reasons = {
         "special token in the question": answer.prompt.has_special,
         "empty response": not answer.text,
@@ -95,27 +98,7 @@ def make_example(
         answer_tokens=answer_tokens,
         subject_tokens=in_question(asked.subject),
         property_tokens=in_question(asked.property),
-        whole_question_tokens=in_question([(0, len(question.text))]),
+        whole_question_tokens=whole_question,
         read_token=read_token,
         dropped=dropped,
     )
-
-
-def examples_table(
-    examples: Sequence[Example], correct: Sequence[bool], folds: dict[str, int]
-) -> pd.DataFrame:
-    """examples.parquet. `folds` is by id, and lacks the examples that no probe scores."""
-    rows = []
-    for example, right in zip(examples, correct, strict=True):
-        question = example.question
-        known = {
-            name: getattr(question, name) for name in ("gold", "subject", "property", "popularity", "group")
-        }
-        found = {name: value for name, value in vars(example).items() if name != "question"}
-        rows.append(
-            {"id": question.id, "question": question.text, "correct": right, "fold": folds.get(question.id)}
-            | known
-            | found
-        )
-    text = dict.fromkeys(("subject", "property", "group", "dropped"), "string")
-    return pd.DataFrame(rows).astype({"fold": "Int64", "read_token": "Int64", "popularity": "float64"} | text)

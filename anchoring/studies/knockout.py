@@ -2,11 +2,9 @@
 
 import torch
 
-from anchoring.config import Mode
 from anchoring.errors import NotApplicable
 from anchoring.job import Cell
 from anchoring.lm.edits import Knockout
-from anchoring.studies.activations import Activations, read_activations
 from anchoring.studies.probed import Findings, Probed
 
 
@@ -24,8 +22,9 @@ def run_cell(probed: Probed, cell: Cell, *, keep: bool = False) -> Findings:
     # Layer k cannot depend on later layers, so one pass that cuts them all gives every probe its own cut.
     rows = [probed.examples[index].row(keys[index]) for index in indices]
     cut = knockout(probed, cell)
-    if keep and cell == Cell(mode=cell.mode) and cut.lanes == 1:
-        p = probed.held_out(reference_activations(probed, cell.mode))[None]
+    if keep and cell == Cell(mode=cell.mode):
+        contrast = probed.contrast(cell.mode)
+        p = torch.stack([probed.held_out(contrast.uncut), probed.held_out(contrast.cut)])
     else:
         p = probed.score(f"knockout {cell.name}", indices, rows, cut)
     p_clean = p[0] if cut.lanes > 1 else probed.p_clean[indices]
@@ -43,16 +42,10 @@ def run_cell(probed: Probed, cell: Cell, *, keep: bool = False) -> Findings:
     return Findings(table, {f"no {cell.anchor}": len(keys) - len(indices)})
 
 
-def reference_activations(probed: Probed, mode: Mode) -> Activations:
-    """Activations under the cut that defines the reference pathway, for studies that fit something on it."""
-    rows = [example.row(example.question_tokens) for example in probed.examples]
-    return read_activations(probed.space, rows, "read cut", Knockout(range(probed.probes.depth), mode))
-
-
 def knockout(probed: Probed, cell: Cell) -> Knockout:
     depth = probed.probes.depth
     window = cell.layers.window and min(cell.layers.window, depth)
-    return Knockout(cell.layers.resolve(depth), cell.mode, paired=probed.rounds, window=window)
+    return Knockout(cell.layers.resolve(depth), cell.mode, paired=probed.space.rounds, window=window)
 
 
 def require_answer_is_read(probed: Probed) -> None:

@@ -3,10 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import pandas as pd
-import torch
-from safetensors.torch import save
-
 from anchoring.config import Config
 from anchoring.data.grading import GRADERS
 from anchoring.data.questions import Question
@@ -14,14 +10,13 @@ from anchoring.data.sources import load_questions
 from anchoring.data.spans import answer_spans, question_spans
 from anchoring.errors import UserError
 from anchoring.job import Job
-from anchoring.probes.crossfit import Probes
 from anchoring.probes.folds import assign_folds
-from anchoring.store.files import write_bytes, write_json, write_table
+from anchoring.store.files import write_json
 from anchoring.store.jobs import JobFolder
-from anchoring.studies import assistant
-from anchoring.studies.activations import read_activations
+from anchoring.studies import assistant, saved
+from anchoring.studies.activations import read_clean
 from anchoring.studies.answers import Answer, answer, prompter_for
-from anchoring.studies.examples import Example, examples_table, make_example
+from anchoring.studies.examples import Example, make_example
 from anchoring.studies.probed import Probed, fit_probes
 from anchoring.studies.workspace import Workspace
 
@@ -30,27 +25,47 @@ MINIMUM = 10
 
 
 def prepare(space: Workspace, job: Job, folder: JobFolder) -> Probed:
-    config, stage = space.config, space.timings.stage
-    examples, correct, facts = _graded_examples(space, job)
-    write_json(folder.facts, facts)
+    """Saved examples and probes are never made again.
 
-    usable = [example for example in examples if not example.dropped]
+    Below float32 a rerun can round its way to other answers, and one other label reshuffles the folds.
+    Results that were saved earlier would then belong to neither.
+    """
+    _require_foundations(folder)
+    if not (folder.facts.exists() and saved.has_folds(folder)):
+        _make_examples(space, job, folder)
+    examples, labels, folds = saved.read_examples(folder)
+    with space.timings.stage("read"):
+        clean = read_clean(space, examples)
+    with space.timings.stage("probe"):
+        if not (folder.probes.exists() and folder.probe_choices.exists()):
+            saved.write_probes(folder, fit_probes(space, clean, labels, folds, "probe"))
+    return Probed(space, examples, labels, folds, clean, saved.read_probes(folder))
+
+
+def _require_foundations(folder: JobFolder) -> None:
+    files = (folder.facts, folder.examples, folder.probes, folder.probe_choices)
+    lost = [file for file in files if not file.exists()]
+    if lost and (folder.effects() or folder.studies()):
+        raise UserError(
+            f"{lost[0]} is missing, and the job's results rest on it: restore it, or delete {folder.path} "
+            "to run the job anew."
+        )
+
+
+def _make_examples(space: Workspace, job: Job, folder: JobFolder) -> None:
+    examples, correct, facts = _graded_examples(space, job)
+    folder.probe_choices.unlink(missing_ok=True)  # probes of earlier examples must not pass for these ones'
+    write_json(folder.facts, facts)
+    usable = [example.question for example in examples if not example.dropped]
     labels = [right for example, right in zip(examples, correct, strict=True) if not example.dropped]
     fold_of: dict[str, int] = {}
     try:
         _require_both_classes(labels, len(examples), folder)
-        keys = [example.question.fold_key for example in usable]
-        folds = assign_folds(labels, keys, config.probe.folds, config.probe.seed)
-        fold_of = {example.question.id: fold for example, fold in zip(usable, folds.tolist(), strict=True)}
+        probe = space.config.probe
+        folds = assign_folds(labels, [question.fold_key for question in usable], probe.folds, probe.seed)
+        fold_of = {question.id: fold for question, fold in zip(usable, folds.tolist(), strict=True)}
     finally:  # the answers are worth having even if no probe can be fitted
-        write_table(folder.examples, examples_table(examples, correct, fold_of))
-
-    with stage("read"):
-        clean = read_activations(space, [example.row() for example in usable], "read")
-    with stage("probe"):
-        probes = fit_probes(space, clean, torch.tensor(labels), folds, "probe")
-        _save_probes(probes, folder)
-    return Probed(space, usable, torch.tensor(labels), folds, clean, probes)
+        saved.write_examples(folder, examples, correct, fold_of)
 
 
 def _graded_examples(space: Workspace, job: Job) -> tuple[list[Example], list[bool], dict[str, Any]]:
@@ -111,19 +126,3 @@ def _require_both_classes(labels: Sequence[bool], total: int, folder: JobFolder)
             f"{wrong} wrong ({total - len(labels)} more were dropped): raise dataset.limit, or use {remedy}. "
             f"The answers are saved in {folder.examples}."
         )
-
-
-def _save_probes(probes: Probes, folder: JobFolder) -> None:
-    tensors = probes.tensors
-    write_bytes(folder.probes, save({name: tensors[name] for name in ("weight", "bias")}))
-    folds, layers = torch.ones_like(tensors["c"]).nonzero().T
-    choices = {
-        "fold": folds,
-        "layer": layers,
-        "c": tensors["c"].flatten(),
-        "inner_auc": tensors["inner_auc"].flatten(),
-        "best": probes.best_layer[folds] == layers,
-    }
-    write_table(
-        folder.probe_choices, pd.DataFrame({name: column.numpy() for name, column in choices.items()})
-    )

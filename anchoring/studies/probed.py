@@ -1,6 +1,6 @@
 """A job's usable examples with their activations and probes: where every study starts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -10,14 +10,17 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from anchoring.config import Mode
 from anchoring.errors import NotApplicable
 from anchoring.job import digest
 from anchoring.lm.edits import Knockout
 from anchoring.lm.layout import Row
 from anchoring.probes.crossfit import Probe, Probes, fit_probe
 from anchoring.probes.folds import is_learnable
+from anchoring.probes.pathways import Contrast, Layers
+from anchoring.probes.training import Parameters
 from anchoring.store.cache import Arrays
-from anchoring.studies.activations import Activations
+from anchoring.studies.activations import Activations, read_contrast
 from anchoring.studies.examples import Example
 from anchoring.studies.workspace import Workspace
 
@@ -46,7 +49,7 @@ class Probed:
     def p_clean(self) -> Tensor:
         return self.held_out(self.clean)
 
-    def held_out(self, activations: Activations) -> Tensor:
+    def held_out(self, activations: Layers) -> Tensor:
         """Examples × layers: P(correct) from the probes of each example's fold."""
         layers = [self.probes[k].logits(activations(k), self.folds) for k in range(self.probes.depth)]
         return torch.stack(layers, dim=1).sigmoid()
@@ -59,10 +62,32 @@ class Probed:
             [self.space.config.probe.site, *(tensors[name].numpy().tobytes().hex() for name in ("bias", "c"))]
         )
 
-    @property
-    def rounds(self) -> bool:
-        """Whether the model runs below float32, where results depend on the batch."""
-        return self.space.checkpoint.dtype != "float32"
+    def fitted(self, key: Any, fit: Callable[[], list[Parameters]]) -> list[Parameters]:
+        """The sets of parameters that `fit` gives on these examples, cached under `key`."""
+
+        def compute() -> Arrays:
+            sets = fit()
+            arrays = {
+                f"{at}/{name}": tensor.numpy() for at, own in enumerate(sets) for name, tensor in own.items()
+            }
+            return arrays | {"sets": np.array(len(sets))}
+
+        data = [
+            self.key,
+            repr(self.examples),
+            self.labels.tolist(),
+            self.folds.tolist(),
+            self.space.config.probe.c,
+        ]
+        arrays = self.space.shard("fitted", [data, key], compute).read()
+        sets: list[Parameters] = [{} for _ in range(arrays.pop("sets"))]
+        for name, array in arrays.items():
+            at, _, part = name.partition("/")
+            sets[int(at)][part] = torch.from_numpy(array)
+        return sets
+
+    def contrast(self, mode: Mode) -> Contrast:
+        return read_contrast(self.space, self.examples, self.clean, mode)
 
     def first(self, limit: int | None) -> tuple["Probed", dict[str, int]]:
         """The examples within the limit of a study that fits on them, and a count of the rest."""

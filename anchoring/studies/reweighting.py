@@ -1,7 +1,7 @@
 """Pathway Reweighting: learning, through the frozen model, how much the answer should attend to the question."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from anchoring.lm.memory import GRADIENT_COST
 from anchoring.lm.past import Past
 from anchoring.probes.detectors import scales
 from anchoring.probes.solver import balanced_weights
-from anchoring.probes.training import Parameters, Training
+from anchoring.probes.training import Parameters, Training, linear
 from anchoring.studies.examples import Example
 from anchoring.studies.workspace import Workspace
 
@@ -56,21 +56,16 @@ class Reweighter:
         return decoder.activations(rows, site, Reweight(scale), past, depth=scale.shape[1])[0, :, -1]
 
 
-@dataclass
 class _Learner:
-    """One training set's α and probe."""
+    """One training set's α during an epoch, with the gate and the probe held still."""
 
-    training: Training
-    lr: float
-    alpha: Tensor = field(init=False)
-
-    def __post_init__(self) -> None:
-        training = self.training
-        self.features, self.probe = training.features.cpu().clone(), training.probe
-        self.gate = training.gate.logits(self.features, training.folds).sigmoid()
+    def __init__(self, training: Training, start: Parameters, lr: float) -> None:
+        self.training, self.probe = training, linear(start, "probe")
+        self.features = training.features.cpu().clone()
+        self.gate = linear(start, "gate").logits(self.features, training.folds).sigmoid()
         self.weights = balanced_weights(training.labels.float(), training.among)
-        self.alpha = torch.zeros(2, training.layer + 1, dtype=torch.float64, requires_grad=True)
-        self.optimizer = torch.optim.Adam([self.alpha], lr=self.lr)
+        self.alpha = start["alpha"].clone().requires_grad_()
+        self.optimizer = torch.optim.Adam([self.alpha], lr=lr)
 
     def gradients(self, model: Reweighter, batch: list[int], past: Past) -> Tensor:
         """Batch × layers: the gradient of each example's loss on its scales; zero outside the training set."""
@@ -97,29 +92,37 @@ class _Learner:
             self.alpha.clamp_(min=0)[1].clamp_(max=1)  # an α_A above 1 would make weights negative
 
 
-def train(model: Reweighter, trainings: Sequence[Training], config: ReweightingConfig) -> list[Parameters]:
-    """The α take Adam steps, and the probe is fitted again after each epoch.
+def initial(training: Training) -> Parameters:
+    """With every α at 0, the detector is the tuned probe."""
+    alpha = torch.zeros(2, training.layer + 1, dtype=torch.float64)
+    return training.parameters(gate=training.gate, probe=training.probe) | {"alpha": alpha}
+
+
+def train_epoch(
+    model: Reweighter,
+    trainings: Sequence[Training],
+    starts: Sequence[Parameters],
+    config: ReweightingConfig,
+    epoch: int,
+) -> list[Parameters]:
+    """The α take Adam steps, and then the probe is fitted again on what they give.
 
     All training sets learn side by side, so a batch's prompts are computed once for them all.
     """
-    space = model.space
-    learners = [_Learner(training, config.lr) for training in trainings]
+    learners = [
+        _Learner(training, start, config.lr) for training, start in zip(trainings, starts, strict=True)
+    ]
     count = len(model.rows[: config.limit])
-    generator = torch.Generator().manual_seed(space.config.probe.seed)
-    for epoch in range(config.epochs):
-        steps = torch.randperm(count, generator=generator).split(_STEP_EXAMPLES)
-        for step in space.track(f"train pr {epoch + 1}/{config.epochs}", steps, "step"):
-            _step(model, learners, step.tolist())
-        if epoch + 1 == config.epochs or count < len(model.rows):  # else the epoch has just seen them all
-            current = model.each([scales(learner.gate, learner.alpha.detach()) for learner in learners])
-            for learner, features in zip(learners, current, strict=True):
-                learner.features = features
-        for learner in learners:
-            learner.probe = learner.training.fit(learner.features)
+    steps = torch.randperm(count, generator=torch.Generator().manual_seed(epoch)).split(_STEP_EXAMPLES)
+    for step in model.space.track(f"train pr {epoch + 1}/{config.epochs}", steps, "step"):
+        _step(model, learners, step.tolist())
+
+    features = [learner.features for learner in learners]  # as the epoch met them, which saves a pass
+    if epoch + 1 == config.epochs or count < len(model.rows):
+        features = list(model.each([scales(learner.gate, learner.alpha.detach()) for learner in learners]))
     return [
-        learner.training.parameters(gate=learner.training.gate, probe=learner.probe)
-        | {"alpha": learner.alpha.detach()}
-        for learner in learners
+        start | one.training.parameters(probe=one.training.fit(own)) | {"alpha": one.alpha.detach()}
+        for start, one, own in zip(starts, learners, features, strict=True)
     ]
 
 

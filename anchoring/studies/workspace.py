@@ -46,6 +46,11 @@ class Workspace:
     progress: Progress = lambda stage, done, total: None
     timings: Timings = field(default_factory=Timings)
 
+    @property
+    def rounds(self) -> bool:
+        """Whether the model runs below float32, where results depend on the batch."""
+        return self.checkpoint.dtype != "float32"
+
     def shards(
         self, stage: str, key: Any, items: Sequence[T], compute: Callable[[Sequence[T]], Arrays]
     ) -> list[tuple[Shard, int]]:

@@ -113,6 +113,21 @@ def test_dispatch_to_cpu_and_disk_changes_nothing(tmp_path):
     assert_same_results(adopt(model), adopt(tiny_model()))
 
 
+def test_accelerate_is_given_no_tensor_of_positions_to_move_to_the_first_device():
+    decoder, seen = adopt(tiny_model()), []
+    decoder.model.register_forward_pre_hook(lambda _, args, kwargs: seen.append(kwargs), with_kwargs=True)
+    generate(decoder, [(0, 5, 6)], 2, lambda ids: False)
+    assert {name for call in seen for name in find_tensors(call)} == {"input_ids", "position_ids"}
+
+
+def find_tensors(arguments):
+    return [name for name, value in arguments.items() if torch.is_tensor(value)]
+
+
+def test_a_model_that_fits_one_gpu_is_not_spread():
+    assert plan(preset("llama3_2_1b"), 4)[0] == {"": 0}
+
+
 def plan(model, gpus, gib=79, **options):
     reserve = memory.working_bytes(model.shape, "bfloat16", batch_tokens=None, gradients=True, gpus=gpus)
     config = AutoConfig.for_model(**model.shape)

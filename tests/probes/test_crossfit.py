@@ -63,9 +63,9 @@ def test_the_strength_is_the_one_with_the_least_inner_log_loss():
 
 def test_a_single_training_set_gives_the_same_probe_as_cross_fitting():
     features, labels, folds = problem()
-    nested = fit_probe(features, labels, folds).nested_logits(features, folds)[2]
-    alone = fit_linear(features, labels, folds, folds != 2).logits(features, folds)
-    torch.testing.assert_close(alone, nested, atol=2e-3, rtol=0)
+    crossed = fit_probe(features, labels, folds).logits(features, folds)
+    alone = fit_linear(features, labels, folds, folds != 2).logits(features)
+    torch.testing.assert_close(alone[folds == 2], crossed[folds == 2], atol=2e-3, rtol=0)
 
 
 def test_nothing_for_a_fold_depends_on_its_labels():
@@ -73,9 +73,9 @@ def test_nothing_for_a_fold_depends_on_its_labels():
     changed = torch.where(folds == 1, ~labels, labels)
     before, after = (fit_probe(features, one, folds) for one in (labels, changed))
     assert (before.c[1], before.inner_auc[1]) == (after.c[1], after.inner_auc[1])
-    nested = [probe.nested_logits(features, folds) for probe in (before, after)]
-    torch.testing.assert_close(nested[0][1], nested[1][1], atol=1e-4, rtol=0)
-    assert (nested[0][0] - nested[1][0]).abs().max() > 0.1
+    moved = (before.logits(features, folds) - after.logits(features, folds)).abs()
+    assert moved[folds == 1].max() < 1e-4
+    assert moved[folds == 0].max() > 0.1
 
 
 def test_shuffled_labels_score_at_chance():

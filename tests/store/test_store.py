@@ -108,3 +108,6 @@ def test_a_manifest_grows_and_a_later_format_is_refused(tmp_path):
     sweep.manifest.write_text(json.dumps(manifest | {"format": FORMAT_VERSION + 1}))
     with pytest.raises(UserError, match="upgrade"):
         sweep.read()
+    sweep.manifest.write_text("{}")
+    with pytest.raises(UserError, match="not written by anchoring"):
+        sweep.read()

@@ -11,6 +11,7 @@ from anchoring.cli import main
 from anchoring.errors import UserError
 from anchoring.probes.crossfit import Probes, fit_probe
 from anchoring.probes.detectors import METHODS, scales
+from anchoring.probes.pathways import Contrast
 from anchoring.probes.training import Evidence, Training
 from anchoring.studies import detectors, reweighting
 from tests.tiny import save_tiny
@@ -71,7 +72,9 @@ def test_a_mixture_finds_two_planted_pathways_that_one_probe_cannot():
     clean[:, 1:3] += 4 * torch.randn(1200, 2) * torch.stack([~q_anchored, q_anchored], dim=1)
     cut = clean.clone()
     cut[q_anchored, 1:3] *= -1
-    evidence = Evidence(lambda _: clean, lambda _: cut, [], torch.rand(1200) < 0.5, None, None)
+    evidence = Evidence(
+        lambda _: clean, Contrast(lambda _: clean, lambda _: cut), [], torch.rand(1200) < 0.5, None, None
+    )
     training = Training(evidence, labels, folds, folds != 0, torch.ones(1), None, torch.device("cpu"))
     auc = {
         name: roc_auc_score(
@@ -87,7 +90,7 @@ def test_reweighting_follows_the_gradient_of_its_loss(every_study, probed):
     training.layer_auc = torch.arange(4.0)
     model, learner = (
         reweighting.Reweighter(probed.space, probed.examples),
-        reweighting._Learner(training, 0.1),
+        reweighting._Learner(training, reweighting.initial(training), 0.1),
     )
     batch = list(range(len(probed.examples)))
 
@@ -128,7 +131,7 @@ def test_a_reloaded_detector_gives_the_same_scores(every_study, probed, tmp_path
 def test_a_detector_takes_a_copy_of_its_model_and_no_other(lab, every_study, tmp_path):
     shutil.copytree(lab.root / "model", tmp_path / "moved")
     assert len(anchoring.Detector.load(every_study.folder.path, model=tmp_path / "moved").ask("Why?")) == 1
-    with pytest.raises(UserError, match="different model"):
+    with pytest.raises(UserError, match="not known to be"):
         anchoring.Detector.load(every_study.folder.path, model=save_tiny(tmp_path / "other", seed=1))
 
 

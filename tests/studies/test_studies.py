@@ -6,7 +6,6 @@ import torch
 from anchoring.errors import UserError
 from anchoring.probes.pathways import predict_pathway
 from anchoring.studies import saliency
-from anchoring.studies.knockout import reference_activations
 from anchoring.studies.patching import control_patch, exact_patch, pick_donor, substitute
 from anchoring.studies.run import run_job
 from tests.lm import reference
@@ -101,14 +100,14 @@ def test_saved_saliency_equals_autograd_on_the_models_own_attention(every_study,
 
 
 def test_a_folds_gate_never_learns_from_its_own_pathways(probed):
-    cut, device, held_out = reference_activations(probed, "zero"), torch.device("cpu"), probed.folds == 0
+    contrast, held_out = probed.contrast("zero"), probed.folds == 0
 
     def other_in_fold_0(layer):
-        return torch.where(held_out[:, None], -probed.clean(layer), cut(layer))
+        return torch.where(held_out[:, None], -probed.clean(layer), contrast.cut(layer))
 
     before, after = (
-        predict_pathway(probed.clean, one, probed.probes, probed.folds, device)
-        for one in (cut, other_in_fold_0)
+        predict_pathway(probed.clean, one, probed.probes, probed.labels, probed.folds, torch.device("cpu"))
+        for one in (contrast, replace(contrast, cut=other_in_fold_0))
     )
     assert torch.equal(before[held_out], after[held_out])
     assert not torch.allclose(before[~held_out], after[~held_out])

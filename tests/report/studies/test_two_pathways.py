@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from anchoring.probes.crossfit import Probes, fit_probe
-from anchoring.probes.pathways import at_best_layers, predict_pathway, refit_on_cut
+from anchoring.probes.pathways import Contrast, at_best_layers, predict_pathway, refit_on_cut
 from tests.report.studies.planted import cells, claim, one, plant, tables_of
 from tests.report.synthetic import FOLDS
 
@@ -56,7 +56,11 @@ def audit(path, probes, activations):
         cells(p_clean, p_cut, random=p_clean),
         ["audit"],
         N,
-        awareness={"": ids.assign(p_q_anchored=predict_pathway(clean, cut, probes, FOLD, CPU).numpy())},
+        awareness={
+            "": ids.assign(
+                p_q_anchored=predict_pathway(clean, Contrast(clean, cut), probes, LABELS, FOLD, CPU).numpy()
+            )
+        },
         audit={
             "": ids.assign(p_refit=refit, p_text=0.5, p_group=np.nan, p_rebatched=np.nan),
             "seeds": ids.assign(seed=1, p_clean=p_clean, p_cut=p_cut),
