@@ -36,7 +36,8 @@ def lines(options: argparse.Namespace, config: Config) -> Iterator[tuple[str, st
         )
         yield (
             "Set-up",
-            f"{config.model.name}, {work.checkpoint.dtype}, {where}, {len(work.rows)} of {config.dataset.title}",
+            f"{config.model.name}, {work.checkpoint.dtype}, {where}, "
+            f"{len(work.rows)} questions of {config.dataset.title}",
         )
         for part in parts:
             yield from part(work)

@@ -1,7 +1,7 @@
 """The experiment as a competent user writes it without this package.
 
-Each peer is batched, sorted by length, skips the vocabulary head, and needs one pass for all layers. The cut is
-an attention mask (`knockout.mode=renormalize`), which lets the peers keep their fused attention.
+Each peer is batched, sorted by length, skips the vocabulary head, and needs one pass for all layers. The
+cut is an attention mask (`knockout.mode=renormalize`), which lets the peers keep their fused attention.
 """
 
 from collections.abc import Callable, Iterator, Sequence

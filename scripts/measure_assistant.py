@@ -2,7 +2,8 @@
 
     python scripts/measure_assistant.py popqa.jsonl judged_answers.jsonl [--model ID] [--rows N]
 
-The extractors see PopQA's questions without their subjects. The judge sees `measure_graders.py`'s held-out half.
+The extractors see PopQA's questions without their subjects.
+The judge sees `measure_graders.py`'s held-out half.
 """
 
 import argparse
@@ -43,7 +44,8 @@ def extractors(space: Workspace, path: Path, count: int) -> None:
         ],
     }
     print(
-        f"Of {len(named)}: no subject from the model {subjects.count(())}, no property {properties.count(())}\n"
+        f"Of {len(named)}: the model gave no subject {subjects.count(())}, "
+        f"no property {properties.count(())}\n"
     )
     print(
         "| Span | Equals the subject | Covers the subject | Equals subject and property |\n|---|---|---|---|"

@@ -23,8 +23,8 @@ def default_checkpoint():
     import torch
 
     from anchoring.config import ModelConfig
-    from anchoring.lm.loading import Checkpoint
     from anchoring.lm.hub import resolve_commit
+    from anchoring.lm.loading import Checkpoint
 
     return Checkpoint(ModelConfig(), resolve_commit(ModelConfig()), torch.device("cpu"), "float32")
 

@@ -10,8 +10,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from anchoring.config import ModelConfig, PromptConfig
-from anchoring.lm.loading import Checkpoint
 from anchoring.lm.generation import generate
+from anchoring.lm.loading import Checkpoint
 from anchoring.lm.prompts import Prompter
 
 VOCABULARY = 600

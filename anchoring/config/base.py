@@ -1,6 +1,6 @@
 """What every config section shares: it is frozen, takes no unknown key, and explains a bad value."""
 
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, TypeVar, cast, dataclass_transform
 
 import pydantic
 
@@ -14,7 +14,7 @@ _RULES = pydantic.ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_i
 @dataclass_transform(frozen_default=True)
 def section(cls: type[T]) -> type[T]:
     """Make `cls` a frozen dataclass that checks its fields against their annotations."""
-    return pydantic.dataclasses.dataclass(frozen=True, config=_RULES)(cls)
+    return cast(type[T], pydantic.dataclasses.dataclass(frozen=True, config=_RULES)(cls))
 
 
 def parse(cls: type[T], values: Any) -> T:

@@ -1,5 +1,6 @@
 """Finding a decoder's layers and sites, without a table of architectures."""
 
+import torch
 from torch import nn
 from transformers import PreTrainedConfig, PreTrainedModel
 
@@ -17,6 +18,11 @@ def unsupported(model: PreTrainedModel, reason: str) -> UserError:
         f"The knockout cannot run on {type(model).__name__} ({model.config.model_type}): {reason}. "
         "Choose a decoder with softmax attention in every layer, such as Llama, Mistral, Qwen3 or GPT-2."
     )
+
+
+def input_device(model: PreTrainedModel) -> torch.device:
+    device = next(model.get_input_embeddings().parameters()).device
+    return torch.device("cpu") if device.type == "meta" else device  # meta when offloaded
 
 
 def find_layers(model: PreTrainedModel) -> list[nn.Module]:
@@ -38,7 +44,7 @@ def find_site(model: PreTrainedModel, layer: nn.Module, site: Site) -> nn.Module
 
 
 def context_length(config: PreTrainedConfig) -> int | None:
-    """The longest sequence that packing gets right: past it, chunked attention or rescaled positions set in."""
+    """Past this length, positions run out or are rescaled, or attention is chunked."""
     config = config.get_text_config()
     limits = [getattr(config, name, None) for name in ("max_position_embeddings", "attention_chunk_size")]
     rope = getattr(config, "rope_parameters", None) or {}

@@ -23,7 +23,7 @@ def use_allotted_cpus() -> None:
 
 
 def reuse_freed_memory() -> None:
-    """By default glibc hands each large tensor back to the kernel, and every layer pays to fault it in again."""
+    """Else glibc hands each large tensor back to the kernel, and every layer pays to fault it in again."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)

@@ -17,10 +17,10 @@ from transformers import PreTrainedModel
 from anchoring.config import Site
 from anchoring.errors import UserError
 from anchoring.lm import attention
-from anchoring.lm.architecture import context_length, find_layers, find_site
+from anchoring.lm.architecture import context_length, find_layers, find_site, input_device
 from anchoring.lm.edits import Edit
 from anchoring.lm.layout import Layout, Row, common_length, new_tokens, pack
-from anchoring.lm.memory import default_batch_tokens
+from anchoring.lm.memory import GRADIENT_COST, default_batch_tokens
 from anchoring.lm.past import Past
 
 logger = logging.getLogger(__name__)
@@ -38,9 +38,10 @@ class Decoder:
         self.model.set_attn_implementation(attention.NAME)
         self.layers = find_layers(model)
         self.context = context_length(model.config)
-        device = model.get_input_embeddings().weight.device
-        self.device = torch.device("cpu") if device.type == "meta" else device  # meta when offloaded
+        self.device = input_device(model)
         self.batch_tokens = batch_tokens or default_batch_tokens(gpu=self.device.type == "cuda")
+        # Host memory is plentiful, and small batches are slow on a CPU.
+        self.gradient_cost = GRADIENT_COST if self.device.type == "cuda" else 2
         self._prefix: tuple[tuple[int, ...], Past] = ((), Past())
 
     def read(self, rows: Sequence[Row], site: Site, edit: Edit | None = None) -> Tensor:
@@ -96,7 +97,7 @@ class Decoder:
         return past
 
     def prefix(self, rows: Sequence[Row]) -> Past:
-        """The past of the tokens that all `rows` begin with. It is computed once, and kept while it serves."""
+        """The past of the tokens that all `rows` begin with. It is kept for the next call."""
         ids = [row.ids[: min(row.read)] for row in rows]
         shared = min(ids)[: common_length(min(ids), max(ids))]
         if shared != self._prefix[0]:
@@ -126,8 +127,8 @@ class Decoder:
         layout = state.layout
         if self.context and layout.paths.shape[1] > self.context:
             raise UserError(
-                f"A sequence of {layout.paths.shape[1]} tokens is past the model's context of {self.context}: "
-                "shorten the questions or prompt.max_new_tokens."
+                f"A sequence of {layout.paths.shape[1]} tokens is past the model's context of "
+                f"{self.context}: shorten the questions or prompt.max_new_tokens."
             )
         with self._entering_layers(state):
             output = self.model(

@@ -26,7 +26,8 @@ from anchoring.lm.verification import verified_decoder
 def resolve_device(device: Device) -> torch.device:
     if device == "cuda" and not torch.cuda.is_available():
         raise UserError(
-            "This job needs a GPU and torch finds none: check the node and torch's CUDA build, or set device=cpu."
+            "This job needs a GPU and torch finds none: check the node and torch's CUDA build, "
+            "or set device=cpu."
         )
     return torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
 

@@ -83,7 +83,7 @@ class Prompter:
     def decode(self, ids: Sequence[int], stop: int | None = None) -> tuple[str, list[tuple[int, int]]]:
         """The response that `ids` spell, and each one's characters in it. Nothing is encoded again.
 
-        Text that the `stop` token holds before its newline, such as the `++` of `C++`, is part of the response.
+        Text in the `stop` token before its newline, such as the `++` of `C++`, is part of the response.
         """
         whole = self.text([*ids, *([] if stop is None else [stop])])
         lead = len(whole) - len(whole.lstrip())

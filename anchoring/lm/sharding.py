@@ -37,6 +37,6 @@ def plan_device_map(
     if offload:
         return place(total, {"cpu": get_max_memory()["cpu"] // 2})
     raise UserError(
-        f"The weights take {total / 2**30:.0f} GiB, and {len(room)} GPU(s) have {sum(room) / 2**30:.0f} GiB after "
-        "room for activations: raise model.gpus, lower batch_tokens, or allow the CPU with model.offload=true."
+        f"The weights take {total / 2**30:.0f} GiB, and {len(room)} GPU(s) have {sum(room) / 2**30:.0f} "
+        "GiB after room for activations: raise model.gpus, lower batch_tokens, or set model.offload=true."
     )

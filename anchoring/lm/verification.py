@@ -5,7 +5,7 @@ from transformers import PreTrainedModel
 
 from anchoring.errors import UserError
 from anchoring.lm import attention
-from anchoring.lm.architecture import unsupported
+from anchoring.lm.architecture import input_device, unsupported
 from anchoring.lm.decoder import Decoder, finite
 from anchoring.lm.edits import Edit
 from anchoring.lm.layout import Row, pack
@@ -18,8 +18,7 @@ def verified_decoder(model: PreTrainedModel, batch_tokens: int | None = None) ->
     vocabulary = model.config.get_text_config().vocab_size
     ids = torch.randint(vocabulary // 8, vocabulary // 2, (3, 10), generator=torch.Generator().manual_seed(0))
     ids[1, :4] = ids[0, :4]
-    device = model.get_input_embeddings().weight.device
-    expected = model(ids if device.type == "meta" else ids.to(device), use_cache=False).logits
+    expected = model(ids.to(input_device(model)), use_cache=False).logits
     expected = finite(expected.flatten(0, 1).float())
 
     decoder = Decoder(model, batch_tokens)

@@ -17,7 +17,7 @@ Layers = Callable[[int], Tensor]
 
 @dataclass(frozen=True)
 class Contrast:
-    """Activations without and with the reference cut, from the same batches wherever rounding could differ."""
+    """Activations without and with the reference cut, from the same batches where rounding matters."""
 
     uncut: Layers
     cut: Layers

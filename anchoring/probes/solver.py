@@ -27,8 +27,8 @@ class Solver:
 
     def __init__(self, features: Tensor, labels: Tensor, train: Tensor) -> None:
         """`features` is E W; `labels` is E or M E; `train` is M E, true where a model may learn."""
-        # The models share one matrix. A model's own mean is absorbed by its intercept, and its own variance by
-        # its penalty. Centring on a median keeps float32 exact enough when one example is far from the rest.
+        # The models share one matrix. A model's intercept absorbs its own mean, and its penalty its own
+        # variance. Centring on a median keeps float32 exact enough when one example is far from the rest.
         self.centre = features[:: max(len(features) // 32, 1)].median(dim=0).values
         self.design = torch.ones(len(features), features.shape[1] + 1, device=features.device)  # E W+1
         torch.sub(features, self.centre, out=self.design[:, :-1])
@@ -46,7 +46,7 @@ class Solver:
         )
 
     def solve(self, c: Tensor, start: Tensor | None = None, models: slice = slice(None)) -> Tensor:
-        """Coefficients (M W+1) of `models` at the inverse strengths `c` (M), from a nearby solution if given."""
+        """Coefficients (M W+1) of `models` at the inverse strengths `c` (M), from `start` if given."""
         penalty, labels, weights = (
             self.penalty[models],
             self.labels[models],

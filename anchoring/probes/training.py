@@ -25,7 +25,7 @@ class Evidence:
     """E: a fair coin, tossed once for each question."""
     p_true: Callable[[], Tensor]
     reweighted: Callable[[Tensor], Tensor]
-    """From scales (E, layers up to the probe's) to the activations (E W) that they give at the probe's layer."""
+    """From scales (E, layers up to the probe's) to the activations (E W) at the probe's layer."""
 
 
 @dataclass

@@ -40,7 +40,7 @@ class SweepFolder:
 
     def register(self, jobs: list[Job], swept: list[str], **latest: Any) -> None:
         """Add jobs, cells, studies and swept keys to the manifest. Each of `latest` replaces its entry."""
-        manifest = (
+        manifest: dict[str, Any] = (
             self.read() if self.manifest.exists() else {"format": FORMAT_VERSION, "swept": [], "jobs": {}}
         )
         manifest["swept"] = _union(manifest["swept"], swept)

@@ -52,7 +52,8 @@ def encode(checkpoint: Checkpoint, prompter: Prompter, questions: Sequence[str])
         if checkpoint.context and needed > checkpoint.context:
             raise UserError(
                 f"The question {question[:60]!r} needs {needed} tokens with its prompt and answer, and "
-                f"{checkpoint.model.name} takes {checkpoint.context}: shorten it or lower prompt.max_new_tokens."
+                f"{checkpoint.model.name} takes {checkpoint.context}: "
+                "shorten it or lower prompt.max_new_tokens."
             )
     return prompts
 

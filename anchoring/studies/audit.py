@@ -21,7 +21,7 @@ def run(probed: Probed, study: Study, folder: JobFolder) -> Findings:
         "p_refit": refit_on_cut(contrast.cut, probed.probes, labels, folds, device).numpy(),
         "p_text": shortcuts.from_text([example.response for example in examples], labels, folds),
         "p_group": shortcuts.from_group([example.question.group for example in examples], labels, folds),
-        # Below float32 a cell's p_clean comes from its own batches, so this is the same input rounded otherwise.
+        # Below float32 a cell's p_clean comes from its own batches, so this is a second rounding of it.
         "p_rebatched": at_best_layers(probed.clean, probed.probes, folds).numpy()
         if probed.space.rounds
         else np.nan,

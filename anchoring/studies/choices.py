@@ -13,7 +13,7 @@ from anchoring.studies.workspace import Workspace
 def first_choice_probability(
     space: Workspace, label: str, prompter: Prompter, texts: Sequence[str], words: tuple[str, str]
 ) -> list[float]:
-    """For each text, the probability that the reply begins with the first word, given that it is one of the two."""
+    """For each text, the probability that the reply is the first word, given that it is one of the two."""
     if not texts:
         return []
     tokens = [prompter.first_token(word) for word in words]

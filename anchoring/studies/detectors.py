@@ -25,7 +25,8 @@ def run(probed: Probed, study: Study, folder: JobFolder) -> Findings:
     config = study.config
     probed, left_out = probed.first(config.detection.limit)
     trainings, folds = training_sets(probed, config), probed.folds
-    tables, saved, skipped = [], {}, {}
+    tables, skipped = [], {}
+    saved: dict[str, Parameters] = {}
     # `probe` always runs: gains are measured against it, and it finds a new answer's pathway.
     names = [name for name in METHODS if name in (*config.detectors, "probe")]
     for name in probed.space.track("detectors", names, "detector"):

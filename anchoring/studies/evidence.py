@@ -30,7 +30,8 @@ def _p_true(space: Workspace, examples: Sequence[Example]) -> Tensor:
     """The model's own verdict on its answer."""
     prompt = replace(space.config.prompt, template="{question}\nVerdict:", max_new_tokens=1)
     texts = [
-        f"Is the proposed answer True or False?\nQuestion: {one.question.text}\nProposed answer: {one.response}"
+        "Is the proposed answer True or False?\n"
+        f"Question: {one.question.text}\nProposed answer: {one.response}"
         for one in examples
     ]
     p = first_choice_probability(

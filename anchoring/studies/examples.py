@@ -42,7 +42,7 @@ class Example:
         return getattr(self, f"{anchor}_tokens")
 
     def random_others(self, count: int, seed: int) -> Positions:
-        """`count` of the other tokens, or all there are. The draw depends on this question and `seed` alone."""
+        """`count` of the other tokens, or all there are. The question and `seed` decide the draw."""
         others = self.other_tokens
         return tuple(
             sorted(random.Random(f"{seed} {self.question.text}").sample(others, min(count, len(others))))
@@ -65,7 +65,7 @@ def make_example(
 
     answer_tokens = tuple(start + index for index in overlapping(answer.offsets, answered))
     question_tokens = in_question(asked.exact)
-    # Llama 3 and Qwen make one token of "?\n", which holds the template together and is no part of the question.
+    # Llama 3 and Qwen make one token of "?\n", which belongs to the template more than to the question.
     overhanging = {
         at for at, (_, stop) in enumerate(answer.prompt.offsets) if stop > len(question.text)
     } - set(question_tokens)

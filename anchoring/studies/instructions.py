@@ -43,7 +43,8 @@ _QUESTIONS = [  # with their subject and property
 
 EXTRACT = {
     "subject": Task(
-        "Do not answer the questions. From each, copy only the name of the thing or person that it asks about.",
+        "Do not answer the questions. From each, copy only the name of the thing or person "
+        "that it asks about.",
         [(question, subject) for question, subject, _ in _QUESTIONS],
     ),
     "property": Task(
@@ -51,7 +52,8 @@ EXTRACT = {
         [(question, property) for question, _, property in _QUESTIONS],
     ),
     "answer": Task(
-        "From each response, copy only the few words that answer the question, whether they are right or wrong.",
+        "From each response, copy only the few words that answer the question, "
+        "whether they are right or wrong.",
         [
             (exchange("What is the currency of Japan?", "The currency of Japan is the yen."), "yen"),
             (exchange("Who wrote Emma?", "Sure! I believe Emily Bronte wrote Emma."), "Emily Bronte"),

@@ -64,7 +64,7 @@ def pick_donor(host: Example, examples: Sequence[Example], seed: int) -> Example
 
 
 def exact_patch(host: Example, donor: Example) -> Patch:
-    """Each run of the host's tokens gives way to the donor's run of the same rank; the last takes the rest."""
+    """Each run of the host's tokens gives way to the donor's of the same rank; the last takes the rest."""
     own, offered = _runs(_swapped(host, host)), _runs(_swapped(donor, host))
     patch: dict[int, tuple[int, ...]] = dict.fromkeys(_swapped(host, host), ())
     for rank, positions in enumerate(offered):
@@ -73,7 +73,7 @@ def exact_patch(host: Example, donor: Example) -> Patch:
 
 
 def control_patch(host: Example, donor: Example, seed: int) -> Patch:
-    """As many of the host's other tokens, or all there are, each changed to a different one of the donor's."""
+    """As many of the host's other tokens, or all there are, each changed to another of the donor's."""
     rng = random.Random(f"{seed} control {host.question.text}")
     pools = [_tokens(donor, positions) for positions in (donor.other_tokens, donor.whole_question_tokens)]
     patch = {}

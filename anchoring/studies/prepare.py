@@ -122,7 +122,7 @@ def _require_both_classes(labels: Sequence[bool], total: int, folder: JobFolder)
     if min(right, wrong) < MINIMUM:
         remedy = "a stronger model or easier questions" if right < wrong else "harder questions"
         raise UserError(
-            f"Probes need at least {MINIMUM} right and {MINIMUM} wrong answers, and there are {right} right and "
-            f"{wrong} wrong ({total - len(labels)} more were dropped): raise dataset.limit, or use {remedy}. "
-            f"The answers are saved in {folder.examples}."
+            f"Probes need at least {MINIMUM} right and {MINIMUM} wrong answers, and there are "
+            f"{right} right and {wrong} wrong ({total - len(labels)} more were dropped): "
+            f"raise dataset.limit, or use {remedy}. The answers are saved in {folder.examples}."
         )

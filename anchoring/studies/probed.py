@@ -156,6 +156,6 @@ def fit_probes(
 
 
 def first(indices: Sequence[int], limit: int | None) -> tuple[list[int], dict[str, int]]:
-    """Those within a study's limit, and a count of the rest. Examples are already in a seeded random order."""
+    """Those within a study's limit, and a count of the rest. Examples come in a seeded random order."""
     kept = list(indices[:limit])
     return kept, {"past the study's limit": len(indices) - len(kept)}

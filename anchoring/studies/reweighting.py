@@ -1,17 +1,14 @@
-"""Pathway Reweighting: learning, through the frozen model, how much the answer should attend to the question."""
+"""Pathway Reweighting: learning, through the frozen model, how much answers should attend to questions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import binary_cross_entropy_with_logits, pad
 
 from anchoring.config.method import ReweightingConfig
 from anchoring.lm.edits import Reweight
-from anchoring.lm.layout import Row
-from anchoring.lm.memory import GRADIENT_COST
-from anchoring.lm.past import Past
 from anchoring.probes.detectors import scales
 from anchoring.probes.solver import balanced_weights
 from anchoring.probes.training import Parameters, Training, linear
@@ -23,7 +20,7 @@ _STEP_EXAMPLES = 96
 
 @dataclass
 class Reweighter:
-    """Runs examples with their answer → question edges scaled. Only the answer's tokens are computed again."""
+    """Runs examples with their answer → question edges scaled. Only answer tokens are computed again."""
 
     space: Workspace
     examples: Sequence[Example]
@@ -38,22 +35,29 @@ class Reweighter:
         """Sets × examples × width: the activations under each set of scales (examples × layers)."""
 
         def run(batch: list[int]) -> Tensor:
-            past = self.prompts(batch, max(scale.shape[1] for scale in scale_sets))
-            return torch.stack(
-                [self.read(batch, scale[batch], past).float().cpu() for scale in scale_sets], dim=1
-            )
+            return torch.stack(self.read([(batch, scale[batch]) for scale in scale_sets]), dim=1)
 
         return torch.stack(self.space.checkpoint.decoder.map(self.rows, run), dim=1)
 
-    def prompts(self, batch: list[int], depth: int) -> Past:
-        decoder = self.space.checkpoint.decoder
-        prompts = [self.rows[index].ids[: self.examples[index].answer_tokens[0]] for index in batch]
-        return decoder.remember(prompts, decoder.prefix(self.rows), depth)
+    def read(self, requests: Sequence[tuple[list[int], Tensor]]) -> list[Tensor]:
+        """For each list of examples with its scales, the activations at the last layer that they cover.
 
-    def read(self, batch: list[int], scale: Tensor, past: Past) -> Tensor:
-        rows: list[Row] = [self.rows[index] for index in batch]
+        All go through one pass, which starts from their prompts' keys and values.
+        """
         decoder, site = self.space.checkpoint.decoder, self.space.config.probe.site
-        return decoder.activations(rows, site, Reweight(scale), past, depth=scale.shape[1])[0, :, -1]
+        indices = [index for batch, _ in requests for index in batch]
+        depth = max(scale.shape[1] for _, scale in requests)
+        prompts = [self.rows[i].ids[: self.examples[i].answer_tokens[0]] for i in dict.fromkeys(indices)]
+        past = decoder.remember(prompts, decoder.prefix(self.rows), depth)
+        edit = Reweight(
+            torch.cat([pad(scale, (0, depth - scale.shape[1]), value=1) for _, scale in requests])
+        )
+        found = decoder.activations([self.rows[index] for index in indices], site, edit, past, depth)[0]
+        parts = found.split([len(batch) for batch, _ in requests])
+        return [
+            part[:, scale.shape[1] - 1].float().cpu()
+            for part, (_, scale) in zip(parts, requests, strict=True)
+        ]
 
 
 class _Learner:
@@ -63,30 +67,23 @@ class _Learner:
         self.training, self.probe = training, linear(start, "probe")
         self.features = training.features.cpu().clone()
         self.gate = linear(start, "gate").logits(self.features, training.folds).sigmoid()
-        self.weights = balanced_weights(training.labels.float(), training.among)
+        self.weights = balanced_weights(training.labels.double(), training.among).double()
         self.alpha = start["alpha"].clone().requires_grad_()
         self.optimizer = torch.optim.Adam([self.alpha], lr=lr)
 
-    def gradients(self, model: Reweighter, batch: list[int], past: Past) -> Tensor:
-        """Batch × layers: the gradient of each example's loss on its scales; zero outside the training set."""
-        gradients = torch.zeros(len(batch), self.alpha.shape[1], dtype=torch.float64)
-        mine = self.training.among[batch]
-        if rows := [index for index, keep in zip(batch, mine, strict=True) if keep]:
-            scale = scales(self.gate[rows], self.alpha.detach()).requires_grad_()
-            features = model.read(rows, scale, past).float().cpu()
-            # A probe that has seen an example is too sure of it to teach the α anything.
-            logits = self.probe.logits(features, self.training.folds[rows])
-            labels = self.training.labels[rows].double()
-            loss = binary_cross_entropy_with_logits(
-                logits, labels, self.weights[rows].double(), reduction="sum"
-            )
-            gradients[mine] = torch.autograd.grad(loss, scale)[0]
-            self.features[rows] = features.detach()
-        return gradients
+    def request(self, batch: list[int]) -> tuple[list[int], Tensor]:
+        own = [index for index in batch if self.training.among[index]]
+        return own, scales(self.gate[own], self.alpha)
 
-    def step(self, batch: list[int], gradients: Tensor) -> None:
-        self.optimizer.zero_grad()
-        scales(self.gate[batch], self.alpha).backward(gradients / _STEP_EXAMPLES)
+    def loss(self, own: list[int], features: Tensor) -> Tensor:
+        self.features[own] = features.detach()
+        # A probe that has seen an example is too sure of it to teach the α anything.
+        logits = self.probe.logits(features, self.training.folds[own])
+        labels = self.training.labels[own].double()
+        return binary_cross_entropy_with_logits(logits, labels, self.weights[own], reduction="sum")
+
+    def step(self, gradient: Tensor) -> None:
+        self.alpha.grad = gradient / _STEP_EXAMPLES
         self.optimizer.step()
         with torch.no_grad():
             self.alpha.clamp_(min=0)[1].clamp_(max=1)  # an α_A above 1 would make weights negative
@@ -115,7 +112,8 @@ def train_epoch(
     count = len(model.rows[: config.limit])
     steps = torch.randperm(count, generator=torch.Generator().manual_seed(epoch)).split(_STEP_EXAMPLES)
     for step in model.space.track(f"train pr {epoch + 1}/{config.epochs}", steps, "step"):
-        _step(model, learners, step.tolist())
+        for learner, gradient in zip(learners, _gradients(model, learners, step.tolist()), strict=True):
+            learner.step(gradient)
 
     features = [learner.features for learner in learners]  # as the epoch met them, which saves a pass
     if epoch + 1 == config.epochs or count < len(model.rows):
@@ -126,15 +124,18 @@ def train_epoch(
     ]
 
 
-def _step(model: Reweighter, learners: list[_Learner], step: list[int]) -> None:
-    def run(part: list[int]) -> list[tuple[Tensor, ...]]:
-        batch = [step[index] for index in part]
-        past = model.prompts(batch, max(learner.alpha.shape[1] for learner in learners))
-        return list(zip(*(learner.gradients(model, batch, past) for learner in learners), strict=True))
+def _gradients(model: Reweighter, learners: list[_Learner], step: list[int]) -> list[Tensor]:
+    """Each learner's gradient on its α, summed over as many batches as the step's examples need."""
+    by_batch = []
 
-    # Batches are sized by all their tokens, but only the answer's keep activations for the gradient.
-    by_row = model.space.checkpoint.decoder.map(
-        [model.rows[index] for index in step], run, cost=GRADIENT_COST // 4
-    )
-    for learner, gradients in zip(learners, zip(*by_row, strict=True), strict=True):
-        learner.step(step, torch.stack(gradients))
+    def run(part: list[int]) -> list[int]:
+        requests = [learner.request([step[index] for index in part]) for learner in learners]
+        found = zip(learners, requests, model.read(requests), strict=True)
+        loss = torch.stack([learner.loss(own, features) for learner, (own, _), features in found]).sum()
+        by_batch.append(torch.autograd.grad(loss, [learner.alpha for learner in learners]))
+        return part
+
+    # Only answer tokens keep activations for the gradient, but they do so once for each learner.
+    decoder = model.space.checkpoint.decoder
+    decoder.map([model.rows[index] for index in step], run, cost=decoder.gradient_cost)
+    return [torch.stack(own).sum(dim=0) for own in zip(*by_batch, strict=True)]

@@ -12,7 +12,6 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from anchoring.job import Study
 from anchoring.lm.edits import Saliency
 from anchoring.lm.layout import Row
-from anchoring.lm.memory import GRADIENT_COST
 from anchoring.store.cache import Arrays
 from anchoring.store.jobs import JobFolder
 from anchoring.studies.knockout import require_answer_is_read
@@ -56,7 +55,7 @@ def run(probed: Probed, study: Study, folder: JobFolder) -> Findings:
 
 
 def _at_layer(probed: Probed, cases: list[_Case], layer: int) -> list[list[float]]:
-    """Each case's mean saliency on edges to its answer and to all later tokens, over heads and layers 0..layer."""
+    """Each case's mean saliency to its answer and to all later tokens, over heads and layers 0..layer."""
     decoder, site = probed.space.checkpoint.decoder, probed.space.config.probe.site
     rows = [case.row for case in cases]
     past = decoder.prefix(rows)
@@ -75,7 +74,7 @@ def _at_layer(probed: Probed, cases: list[_Case], layer: int) -> list[list[float
             for case, sums in zip(own, by_query, strict=True)
         ]
 
-    return decoder.map(rows, run_batch, cost=GRADIENT_COST)
+    return decoder.map(rows, run_batch, cost=decoder.gradient_cost)
 
 
 def _mean(by_query: Tensor, keys: Sequence[int], queries: Sequence[int]) -> float:

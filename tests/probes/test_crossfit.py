@@ -13,7 +13,7 @@ from anchoring.probes.tuning import C_GRID, fit_linear
 
 
 def problem(count=200, width=30, signal=1.0, seed=0):
-    """Correlated features of very different scales and offsets, one of them constant; a quarter are positive."""
+    """Correlated features of very different scales and offsets, one of them constant."""
     torch.manual_seed(seed)
     labels = torch.rand(count) < 0.25
     features = torch.randn(count, width) + 2 * torch.randn(count, 3) @ torch.randn(3, width)

@@ -101,13 +101,13 @@ def test_reweighting_follows_the_gradient_of_its_loss(every_study, probed):
             @ learner.weights.double()
         )
 
-    gradients = learner.gradients(model, batch, model.prompts(batch, 4))
+    shallow = replace(training, layer_auc=-training.layer_auc)
+    other = reweighting._Learner(shallow, reweighting.initial(shallow), 0.1)
+    gradient = reweighting._gradients(model, [other, learner], batch)[1]
     nudge = torch.zeros(2, 4, dtype=torch.float64)
     nudge[0, 1] = 0.01
-    assert (learner.gate @ gradients[:, 1]).item() == pytest.approx(
-        (loss(nudge) - loss(-nudge)).item() / 0.02, rel=0.05
-    )
-    learner.step(batch, gradients)
+    assert gradient[0, 1].item() == pytest.approx((loss(nudge) - loss(-nudge)).item() / 0.02, rel=0.05)
+    learner.step(gradient)
     alpha = learner.alpha.detach()
     assert alpha.min() == 0 < alpha.max()
     assert loss(0.1 * alpha) < loss(0 * alpha)
