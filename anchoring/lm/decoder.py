@@ -170,7 +170,7 @@ class Decoder:
 
 
 def finite(values: Tensor) -> Tensor:
-    if not values.isfinite().all():
+    if not torch.stack(values.detach().aminmax()).isfinite().all():
         raise UserError(
             "The model gave non-finite activations: use model.dtype=bfloat16 or float32, "
             "and if it is one of those already, check the checkpoint's weights."

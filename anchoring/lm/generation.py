@@ -57,8 +57,8 @@ def _generate(
     lengths = torch.tensor([len(row.ids) for row in rows])
     for step in range(max_new_tokens):
         logits = decoder.logits(layout, past, keep=True)
-        best, tokens = logits.max(dim=-1)
-        logprobs = best - logits.logsumexp(dim=-1)
+        tokens = logits.argmax(dim=-1)
+        logprobs = logits.log_softmax(dim=-1).amax(dim=-1)
         for completion, token, logprob in zip(going, tokens.tolist(), logprobs.tolist(), strict=True):
             if stops([*completion.ids, token]):
                 completion.stop = token

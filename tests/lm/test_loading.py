@@ -50,9 +50,10 @@ def test_an_architecture_out_of_reach_is_refused_by_name(kind, name, shape):
         adopt(tiny_model(kind, **shape))
 
 
-def test_non_finite_activations_are_refused():
+@pytest.mark.parametrize("value", [torch.inf, torch.nan])
+def test_non_finite_activations_are_refused(value):
     decoder = adopt(tiny_model())
-    decoder.layers[1].mlp.down_proj.weight[0, 0] = torch.inf
+    decoder.layers[1].mlp.down_proj.weight[0, 0] = value
     with pytest.raises(UserError, match="non-finite"):
         decoder.read(some_rows(), "mlp")
 
