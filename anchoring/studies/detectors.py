@@ -79,7 +79,8 @@ def _fit(name: str, probed: Probed, trainings: list[Training], config: Config) -
     if name != "pr":
         return probed.fitted(key, lambda: [METHODS[name].fit(one) for one in trainings])
     require_answer_is_read(probed)
-    model, pr = reweighting.Reweighter(probed.space, probed.examples), config.pr
+    model, pr = trainings[0].evidence.reweighted, config.pr
+    assert isinstance(model, reweighting.Reweighter)
     with probed.space.timings.stage("pr"):
         fitted = [reweighting.initial(training) for training in trainings]
         for epoch in range(pr.epochs):

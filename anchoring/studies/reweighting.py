@@ -27,9 +27,13 @@ class Reweighter:
 
     def __post_init__(self) -> None:
         self.rows = [example.row(example.question_tokens, example.answer_tokens) for example in self.examples]
+        self._latest: list[tuple[Tensor, Tensor]] = []
 
     def __call__(self, scale: Tensor) -> Tensor:
-        return self.each([scale])[0]
+        """Scoring asks for what training has just computed, so the latest results are reused."""
+        known = (features for own, features in self._latest if torch.equal(own, scale))
+        found = next(known, None)
+        return self.each([scale])[0] if found is None else found
 
     def each(self, scale_sets: Sequence[Tensor]) -> Tensor:
         """Sets × examples × width: the activations under each set of scales (examples × layers)."""
@@ -37,7 +41,9 @@ class Reweighter:
         def run(batch: list[int]) -> Tensor:
             return torch.stack(self.read([(batch, scale[batch]) for scale in scale_sets]), dim=1)
 
-        return torch.stack(self.space.checkpoint.decoder.map(self.rows, run), dim=1)
+        features = torch.stack(self.space.checkpoint.decoder.map(self.rows, run), dim=1)
+        self._latest = list(zip(scale_sets, features, strict=True))
+        return features
 
     def read(self, requests: Sequence[tuple[list[int], Tensor]]) -> list[Tensor]:
         """For each list of examples with its scales, the activations at the last layer that they cover.
