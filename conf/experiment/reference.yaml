@@ -1,5 +1,6 @@
 # @package _global_
 # Every study on two models that a CPU can run.
+name: reference-run  # outputs/reference holds the committed export
 dataset:
   limit: 1500
 studies: [knockout, patching, answer_only, saliency, boundary, awareness, audit, detectors]
