@@ -136,3 +136,10 @@ class Job:
             kinds = [*(["awareness"] if "audit" in point.studies else []), *point.studies]
             studies += [Study(kind, point) for kind in kinds if kind != "knockout"]
         return list({study.name: study for study in studies}.values())
+
+    @property
+    def needs_gradients(self) -> bool:
+        return any(
+            "saliency" in point.studies or ("detectors" in point.studies and "pr" in point.detectors)
+            for point in self.points
+        )

@@ -1,12 +1,13 @@
 """The knockout's section: each cell's ΔP and accuracy, by layer and pathway."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from anchoring.report import intervals, knockout_figures
-from anchoring.report.saved import A_ANCHORED, Q_ANCHORED, UNGROUPED, SavedJob, delta_p, flipped
+from anchoring.report import groups, intervals, knockout_figures
+from anchoring.report.saved import UNGROUPED, SavedJob, delta_p, flipped
 from anchoring.report.section import Curve, Section
 from anchoring.report.tables import KNOCKOUT
 from anchoring.store.jobs import Result
@@ -21,14 +22,9 @@ def tabulate(job: SavedJob, cell: Result) -> dict[str, pd.DataFrame]:
     question, examples = question.only(effect.ids), scored.loc[effect.ids]
     correct, reference = examples["correct"].to_numpy(bool), examples["flipped"].to_numpy()
 
-    def by_layer(groups: dict[str, Any]) -> pd.DataFrame:
-        frames = [
-            pd.DataFrame(
-                {"pathway": name} | _estimates(effect.p_clean, effect.p_cut, correct[:, None], group)
-            )
-            for name, group in groups.items()
-        ]
-        return pd.concat(frames).sort_index(kind="stable").rename_axis("layer").reset_index()
+    def by_layer(members: dict[str, Any]) -> pd.DataFrame:
+        estimate = partial(_estimates, effect.p_clean, effect.p_cut, correct[:, None])
+        return groups.by_layer({name: estimate(group) for name, group in members.items()})
 
     best = job.at_best_layer(effect)
     summary = [
@@ -36,18 +32,14 @@ def tabulate(job: SavedJob, cell: Result) -> dict[str, pd.DataFrame]:
         | _estimates(best["p_clean"].to_numpy(), best["p_cut"].to_numpy(), correct, group)
         | {column: best.loc[group, column].mean() for column in ("n_cut", "n_exact")}
         | {"left_out": len(scored) - len(best)}
-        for name, group in (_pathways(reference) | {UNGROUPED: np.ones_like(reference)}).items()
+        for name, group in (groups.pathways(reference) | {UNGROUPED: np.ones_like(reference)}).items()
     ]
     return {
-        "curves": by_layer(_pathways(flipped(question.p_clean, question.p_cut))),
-        "curves_reference": by_layer(_pathways(reference[:, None])),
+        "curves": by_layer(groups.pathways(flipped(question.p_clean, question.p_cut))),
+        "curves_reference": by_layer(groups.pathways(reference[:, None])),
         "curves_ungrouped": by_layer({UNGROUPED: True}),
         "pathways": pd.DataFrame(summary),
     }
-
-
-def _pathways(flips: np.ndarray) -> dict[str, np.ndarray]:
-    return {Q_ANCHORED: flips, A_ANCHORED: ~flips}
 
 
 def _estimates(p_clean: np.ndarray, p_cut: np.ndarray, correct: np.ndarray, group: Any) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import pandas as pd
 
 from anchoring.report import knockout, overview, studies
 from anchoring.report.section import Chart, Section
+from anchoring.report.studies.claims import claims
 from anchoring.report.tables import INDEX, Tables
 
 CLAIMS = "claims"
@@ -24,8 +25,8 @@ def table_names() -> list[str]:
 
 def derived(tables: Tables) -> dict[str, pd.DataFrame]:
     """The tables that are built from the others."""
-    claims = studies.CLAIMS(tables) if studies.CLAIMS else pd.DataFrame()
-    return {CLAIMS: claims} if len(claims) else {}
+    verdicts = claims(tables)
+    return {CLAIMS: verdicts} if len(verdicts) else {}
 
 
 def labelled(tables: Tables) -> dict[str, pd.DataFrame]:

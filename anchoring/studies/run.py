@@ -48,7 +48,7 @@ def open_workspace(job: Job, folder: JobFolder, progress: Progress) -> Workspace
         device,
         dtype,
         batch_tokens=config.batch_tokens,
-        gradients=any(s.kind == "saliency" or "pr.lr" in s.settings for s in job.studies),
+        gradients=job.needs_gradients,
         scratch=config.cache,
         loading=partial(timings.stage, "load"),
     )

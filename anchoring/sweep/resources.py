@@ -96,7 +96,7 @@ def planned_dtype(model: ModelConfig, *, gpu: bool) -> str:
 def _misfit(job: Job, model: ModelConfig, shape: dict[str, Any]) -> str | None:
     config = job.config
     dtype = planned_dtype(model, gpu=on_gpu(config))
-    gradients = model is config.model and _needs_gradients(job)
+    gradients = model is config.model and job.needs_gradients
     weights = weight_bytes(shape, dtype) / _GIB
     if not on_gpu(config):
         if weights <= config.model.mem_gb:
@@ -115,11 +115,4 @@ def _misfit(job: Job, model: ModelConfig, shape: dict[str, Any]) -> str | None:
         f"{model.name} does not fit {count(gpus, 'GPU')} of {each:g} GB: its {dtype} weights take "
         f"{weights:.1f} GB, and each GPU needs {room:.1f} GB more to work in. Raise model.gpus, lower "
         "batch_tokens, or raise launcher.gpu_memory_gb if your GPUs are larger."
-    )
-
-
-def _needs_gradients(job: Job) -> bool:
-    return any(
-        "saliency" in point.studies or ("detectors" in point.studies and "pr" in point.detectors)
-        for point in job.points
     )

@@ -9,7 +9,7 @@ import pytest
 
 from anchoring.errors import NotApplicable, UserError
 from anchoring.job import Cell
-from anchoring.report import studies, view
+from anchoring.report import registry, studies, view
 from anchoring.report.build import build_report
 from anchoring.report.export import export
 from anchoring.report.results import load_results
@@ -131,7 +131,7 @@ def test_a_study_adds_its_table_and_the_claims_open_the_report(tmp_path, one_cha
 
     section = Section("saliency", "Saliency", "", ("saliency",), tabulate, shown={"saliency": "Sums."})
     monkeypatch.setattr(studies, "SECTIONS", (section,))
-    monkeypatch.setattr(studies, "CLAIMS", lambda tables: tables["saliency"].assign(claim="It is salient"))
+    monkeypatch.setattr(registry, "claims", lambda tables: tables["saliency"].assign(claim="It is salient"))
     jobs = [make_job(studies=["saliency"], saliency={"limit": limit}) for limit in (1, 2, 8)]
     sweep = make_sweep(tmp_path, jobs)
     for job, n in zip(jobs, (0, 2, 8), strict=True):

@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from anchoring.report import intervals
+from anchoring.report import groups, intervals
 from anchoring.report.lines import LayerPlot
 from anchoring.report.saved import SavedJob, delta_p
 from anchoring.report.section import Chart, Curve, Section
@@ -21,10 +21,10 @@ def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
         | intervals.mean("delta_p", delta_p(clean, alone), group[:, None])
         | intervals.mean("delta_p_correct", 100 * (alone - clean), group[:, None])
         | {"left_out": examples.left_out(study)}
-        for pathway, group in examples.pathways(best.loc[clean.index, "flipped"].to_numpy()).items()
+        for pathway, group in groups.pathways(best.loc[clean.index, "flipped"].to_numpy()).items()
     }
     change = pd.Series(delta_p(best["p_clean"], best["p_alone"]))
-    return {"answer_only": examples.by_layer(curves), "answer_only_gaps": gaps.gaps("delta_p", change, best)}
+    return {"answer_only": groups.by_layer(curves), "answer_only_gaps": gaps.gaps("delta_p", change, best)}
 
 
 def draw(view: View) -> Figure:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from anchoring.errors import NotApplicable
-from anchoring.report import intervals
+from anchoring.report import groups, intervals
 from anchoring.report.saved import Effect, SavedJob, delta_p, flipped
 from anchoring.report.section import Curve, Section
 from anchoring.report.studies import audit_figures, audit_measures, boundary, examples, gaps, patching
@@ -42,11 +42,11 @@ def _null(**cuts: Effect) -> pd.DataFrame:
     """Each cut's curves, grouped by its own flips."""
     columns: dict[str, dict[str, Any]] = {}
     for name, cut in cuts.items():
-        for pathway, group in examples.pathways(flipped(cut.p_clean, cut.p_cut)).items():
+        for pathway, group in groups.pathways(flipped(cut.p_clean, cut.p_cut)).items():
             own = columns.setdefault(pathway, {})
             own |= intervals.percent(f"{name}_share", group)
             own |= intervals.mean(f"{name}_delta_p", delta_p(cut.p_clean, cut.p_cut), group)
-    return examples.by_layer(columns)
+    return groups.by_layer(columns)
 
 
 def _verdicts(rows: pd.DataFrame) -> pd.DataFrame:

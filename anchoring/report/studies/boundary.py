@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from anchoring.report import intervals
+from anchoring.report import groups, intervals
 from anchoring.report.lines import PERCENT, LayerPlot
 from anchoring.report.panels import Panel, Row, note, select
 from anchoring.report.saved import SavedJob, flipped
@@ -29,10 +29,10 @@ def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
         | {"n_popularity": (group & np.isfinite(popularity)).sum(0)}
         | intervals.mean("popularity", popularity, group & np.isfinite(popularity))
         | {"left_out": examples.left_out(study)}
-        for pathway, group in examples.pathways(flipped(effect.p_clean, effect.p_cut)).items()
+        for pathway, group in groups.pathways(flipped(effect.p_clean, effect.p_cut)).items()
     }
     compared = [*knowledge_gaps(rows), gaps.gaps("abstained", rows["abstained"], rows)]
-    return {"boundary": examples.by_layer(curves), "boundary_gaps": pd.concat(compared)}
+    return {"boundary": groups.by_layer(curves), "boundary_gaps": pd.concat(compared)}
 
 
 def knowledge_gaps(rows: pd.DataFrame) -> list[pd.DataFrame]:

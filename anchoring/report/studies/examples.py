@@ -1,13 +1,12 @@
 """A study's saved rows, beside what the job knows of those examples."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from anchoring.errors import NotApplicable, UserError
-from anchoring.report.saved import A_ANCHORED, Q_ANCHORED, SavedJob
+from anchoring.report.saved import SavedJob
 from anchoring.store.jobs import Result
 
 
@@ -50,13 +49,3 @@ def sibling(job: SavedJob, study: Result, kind: str, use: Callable[[Result], pd.
         return use(best)
     except UserError:  # its text can name a path, and tables are shared
         raise NotApplicable(f"the study {kind} has a damaged file") from None
-
-
-def pathways(flips: np.ndarray) -> dict[str, np.ndarray]:
-    return {Q_ANCHORED: flips, A_ANCHORED: ~flips}
-
-
-def by_layer(columns: dict[str, dict[str, Any]]) -> pd.DataFrame:
-    """A row for each layer and pathway, from each pathway's columns."""
-    frames = [pd.DataFrame({"pathway": name} | own) for name, own in columns.items()]
-    return pd.concat(frames).sort_index(kind="stable").rename_axis("layer").reset_index()

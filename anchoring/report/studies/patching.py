@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from anchoring.report import intervals
+from anchoring.report import groups, intervals
 from anchoring.report.lines import PERCENT
 from anchoring.report.saved import SavedJob, delta_p, flipped
 from anchoring.report.section import Chart, Section
@@ -22,7 +22,7 @@ def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
     equal = exact["n_replaced"] == control["n_replaced"]
     table = []
     for patch, rows in (("exact", exact), ("control", control)):
-        for pathway, members in examples.pathways(rows["flipped"].to_numpy()).items():
+        for pathway, members in groups.pathways(rows["flipped"].to_numpy()).items():
             group = members & (rows["n_replaced"] > 0)  # a question may have no other token to replace
             table.append(
                 {"patch": patch, "pathway": pathway, "n": group.sum()}
