@@ -28,18 +28,19 @@ def find_columns(table: Table, columns: Columns, *, answered: bool) -> dict[str,
     for field, mapped in asdict(columns).items():
         if field == "answer" and not answered:
             continue
+        option = f"dataset.columns.{field}=NAME" if answered else "--question-column NAME"
         matches = [column for name in names(field, columns) if (column := find_column(table, name))]
         if len(matches) > 1 and field in ("question", "answer"):
             raise UserError(
                 f"{table.origin} has both {matches[0]!r} and {matches[1]!r}: "
-                f"say which holds the {field} with dataset.columns.{field}=NAME."
+                f"say which holds the {field} with {option}."
             )
         if matches:
             found[field] = matches[0]
         elif field in ("question", "answer") or (mapped and answered):
             raise UserError(
                 f"{table.origin} has no {repr(mapped) if mapped else field} column ({describe(table)}): "
-                f"name the right one with dataset.columns.{field}=NAME."
+                f"name the right one with {option}."
             )
     return found
 

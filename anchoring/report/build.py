@@ -10,6 +10,7 @@ from anchoring.report.figures import Picture
 from anchoring.report.page import page
 from anchoring.report.publish import publish
 from anchoring.report.sources import Sources
+from anchoring.report.studies.claims import tally
 from anchoring.report.summary import summarise
 from anchoring.report.view import View
 from anchoring.store.files import write_json, write_text
@@ -38,7 +39,8 @@ def build_report(folders: list[Path], plot: PlotConfig, wandb: WandbConfig) -> O
     places += [f"Tables   {out.tables}", f"Report   {out.report}"]
     if wandb.mode != "disabled":
         places.append(f"W&B      {publish(out, sources.tables, pictures, wandb) or 'nothing was logged'}")
-    summary = "\n\n".join(filter(None, [summarise(sources.tables), "\n".join(places)]))
+    verdicts = map(tally, registry.derived(sources.tables).values())
+    summary = "\n\n".join(filter(None, [summarise(sources.tables), *verdicts, "\n".join(places)]))
     return Outcome(summary, sources.tables.lines("missing"))
 
 

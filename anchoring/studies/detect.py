@@ -36,5 +36,5 @@ def detect_file(
         f"{loaded.config.model.name} answered {len(table)} questions, and {loaded.name} scored them: {target}"
     ]
     lines += [f"  {count} not scored: {reason}" for reason, count in table["dropped"].value_counts().items()]
-    lines += [f"  {count} rows left out: {reason}" for reason, count in sample.left_out.items()]
+    lines += [f"  {count} left out: {reason}" for reason, count in sample.left_out.items()]
     return "\n".join(lines)

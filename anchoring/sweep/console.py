@@ -1,5 +1,6 @@
 """What the terminal shows."""
 
+import io
 import logging
 import sys
 from collections.abc import Iterator, Sequence
@@ -29,6 +30,8 @@ def logging_to(handler: logging.Handler) -> Iterator[None]:
 
 def logging_to_console() -> AbstractContextManager[None]:
     """Show the package's log. A record with `extra={"console": False}` goes to the job's file only."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # not every locale has a Δ
+        sys.stdout.reconfigure(errors="backslashreplace")
     return logging_to(_Console())
 
 

@@ -218,3 +218,9 @@ def test_unanswered_questions_keep_their_order_and_repeats(save, name, content):
     assert [question.text for question in sample.questions] == ["Who, then?", "Why?", "Who, then?"]
     assert len({question.id for question in sample.questions}) == 3
     assert (sample.rows, sample.left_out) == (4, {"empty row": 1})
+
+
+@pytest.mark.parametrize("header", ["text,topic", "question,query"])
+def test_unanswered_questions_name_the_option_that_detect_takes(save, header):
+    with pytest.raises(UserError, match="--question-column NAME"):
+        read_unanswered(save(f"{header}\nWho?,Why?\n", "a.csv"), Columns())

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -69,6 +70,21 @@ def test_the_report_imports_neither_torch_nor_wandb_when_disabled(built, tmp_pat
     assert (tmp_path / "figures/delta_p.png").exists()
 
 
+def test_the_summary_is_printed_in_a_locale_without_greek(built, tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "anchoring",
+        "plot",
+        built[0].path,
+        f"plot.folder={tmp_path}",
+        "plot.dpi=30",
+    ]
+    ended = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "latin-1"}, capture_output=True)
+    assert b"\\u0394P" in ended.stdout
+    assert b"Traceback" not in ended.stderr
+
+
 def test_tables_are_the_same_bytes_whatever_the_place_and_order(tmp_path, one_chart):
     jobs = [make_job("007", "=cmd()"), make_job("NA", "1e5", probe={"c": 0.1})]
     first = make_sweep(tmp_path / "first", jobs, ["probe.c"], values=noisy)
@@ -131,13 +147,19 @@ def test_a_study_adds_its_table_and_the_claims_open_the_report(tmp_path, one_cha
 
     section = Section("saliency", "Saliency", "", ("saliency",), tabulate, shown={"saliency": "Sums."})
     monkeypatch.setattr(studies, "SECTIONS", (section,))
-    monkeypatch.setattr(registry, "claims", lambda tables: tables["saliency"].assign(claim="It is salient"))
+    monkeypatch.setattr(
+        registry,
+        "claims",
+        lambda tables: tables["saliency"].assign(claim="It is salient", verdict="supported"),
+    )
     jobs = [make_job(studies=["saliency"], saliency={"limit": limit}) for limit in (1, 2, 8)]
     sweep = make_sweep(tmp_path, jobs)
     for job, n in zip(jobs, (0, 2, 8), strict=True):
         (study,), rows = job.studies, pd.DataFrame({"id": [f"q{i}" for i in range(n)], "to_all": 1.0})
         sweep.job(job.name).study(study.name).save("saliency", study.settings, {"": rows})
-    assert "it has no rows" in build(tmp_path).summary
+    summary = build(tmp_path).summary
+    assert "it has no rows" in summary
+    assert "It is salient: 3 supported" in summary
     table = pd.read_csv(sweep.tables / "saliency.csv")[["saliency.limit", "pathway", "to_all"]]
     assert table.to_numpy().tolist() == [[2, "Q-Anchored", 2], [8, "A-Anchored", 5], [8, "Q-Anchored", 3]]
     html = sweep.report.read_text()

@@ -1,6 +1,6 @@
 """`claims.csv`: a verdict on each of the paper's claims for each job, from the other tables alone."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any
 
 import pandas as pd
@@ -37,6 +37,15 @@ def claims(tables: Tables) -> pd.DataFrame:
                 table.append({"claim": claim.text} | judged | {"job": job, "result": entry.result})
     keys = dict.fromkeys(key for kind in kinds for key in tables.keys(kind))
     return tables.label(pd.DataFrame(table), list(keys))
+
+
+def tally(table: pd.DataFrame) -> str:
+    """The verdicts for a terminal, counted where a claim has several. Those not run are left out."""
+    lines = []
+    for claim, own in table[table["verdict"] != NOT_RUN].groupby("claim", sort=False)["verdict"]:
+        counts = Counter(own).most_common()
+        lines.append(f"{claim}: {', '.join(f'{n} {v}' if len(own) > 1 else v for v, n in counts)}")
+    return "\n  ".join(["Claims (tables/claims.csv has the evidence):", *lines]) if lines else ""
 
 
 def _rows(tables: Tables, kinds: list[str]) -> Rows:
