@@ -39,6 +39,12 @@ def choose(results: Sequence[Settings], given: Collection[str], ignore: Collecti
     return [key for key in keys if key in chosen or key in fewest]
 
 
+def whichever_detectors(results: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The settings as if all had run the same detectors, since leaving one out changes no other's scores."""
+    used = {key: value for result in results for key, value in result.items()}
+    return [used | result | {"detectors": used["detectors"]} for result in results]
+
+
 def text(value: Any) -> str:
     """A setting as one would type it."""
     if isinstance(value, list):

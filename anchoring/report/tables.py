@@ -67,7 +67,10 @@ class Tables:
     def keys(self, kind: str = JOB, ignore: tuple[str, ...] = ()) -> list[str]:
         """The settings that tell the results of one kind apart, but for those to `ignore`."""
         if (kind, ignore) not in self._keys:
-            own = [e.settings for e in self.entries.values() if e.kind == kind and e.settings]
+            entries = [e for e in self.entries.values() if e.kind == kind and e.settings]
+            own = [entry.settings for entry in entries]
+            if kind == "detectors" and len({entry.job for entry in entries}) == len(entries):
+                own = facets.whichever_detectors(own)
             inherited = [] if kind == JOB else self.keys(JOB, ignore)
             self._keys[kind, ignore] = inherited + facets.choose(own, [*_ALWAYS, *self.swept], ignore)
         return self._keys[kind, ignore]

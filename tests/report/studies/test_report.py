@@ -105,3 +105,19 @@ def test_seeds_get_panels_of_their_own_or_are_averaged_on_request(tmp_path):
     apart, averaged = (results.figure("awareness", average_seeds=choice).axes for choice in (False, True))
     assert [axes.lines[-1].get_ydata()[0] for axes in apart] == aucs.tolist()
     assert [axes.lines[-1].get_ydata()[0] for axes in averaged] == pytest.approx([aucs.mean()])
+
+
+@pytest.mark.parametrize(
+    ("second", "columns"),
+    [
+        ({"dataset": "NQ", "detectors": ["mop"]}, []),
+        ({"dataset": "NQ", "pr": {"epochs": 1, "limit": 2000}}, ["pr.epochs"]),
+        ({"detectors": ["mop", "pr"]}, ["detectors"]),
+    ],
+)
+def test_leaving_a_detector_out_of_one_job_splits_no_panel(tmp_path, second, columns):
+    jobs = [make_job(studies=["detectors"], **settings) for settings in ({}, second)]
+    sweep = make_sweep(tmp_path, jobs, n=planted.N, depth=planted.DEPTH, values=cells())
+    for job in jobs:
+        planted.save_studies(sweep, job, planted.studies())
+    assert collect(sweep).keys("detectors") == ["model", "dataset", *columns]
