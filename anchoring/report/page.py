@@ -15,6 +15,7 @@ from anchoring.report.figures import Picture
 from anchoring.report.samples import samples
 from anchoring.report.saved import SavedJob
 from anchoring.report.section import Section
+from anchoring.report.studies.claims import VERDICTS
 from anchoring.report.summary import estimate
 from anchoring.report.tables import IDS, Tables
 from anchoring.store.jobs import JobFolder
@@ -43,6 +44,7 @@ def page(
     return templates.get_template("report.html.jinja").render(
         name=manifest["name"],
         claims=None if claims is None else readable(claims),
+        verdicts=None if claims is None or claims["claim"].is_unique else readable(_verdict_counts(claims)),
         missing=tables.lines("missing"),
         not_applicable=tables.lines("not applicable"),
         overview=[(text, readable(tables[name])) for name, text in _OVERVIEW.items() if name in tables],
@@ -73,6 +75,11 @@ def shrink(png: bytes, scale: float = 1) -> bytes:
     buffer = io.BytesIO()
     image.quantize().save(buffer, "png")
     return buffer.getvalue()
+
+
+def _verdict_counts(claims: pd.DataFrame) -> pd.DataFrame:
+    counts = claims.groupby(["claim", "verdict"]).size().unstack()
+    return counts.loc[claims["claim"].unique(), [one for one in VERDICTS if one in counts]].reset_index()
 
 
 def _cell(value: Any) -> str:

@@ -24,7 +24,7 @@ def summarise(tables: Tables) -> str:
 def estimate(row: Mapping[str, Any], column: str, unit: str = "") -> str:
     """Such as `22.1% [19.9, 24.6]`. Where there is none, the row's `reason` says why if it has one."""
     if math.isnan(row[column]):
-        return "" if isinstance(row.get("reason"), str) and row["reason"] else "too few"
+        return "" if isinstance(row.get("reason"), str) and row["reason"] else "no estimate"
     return f"{row[column]:z.1f}{unit} [{row[f'{column}_low']:z.1f}, {row[f'{column}_high']:z.1f}]"
 
 

@@ -163,6 +163,7 @@ def test_a_study_adds_its_table_and_the_claims_open_the_report(tmp_path, one_cha
     table = pd.read_csv(sweep.tables / "saliency.csv")[["saliency.limit", "pathway", "to_all"]]
     assert table.to_numpy().tolist() == [[2, "Q-Anchored", 2], [8, "A-Anchored", 5], [8, "Q-Anchored", 3]]
     html = sweep.report.read_text()
+    assert "<tr><td>It is salient</td><td>3</td></tr>" in html
     assert html.index("It is salient") < html.index("Summary") < html.index("Sums.")
     assert (sweep.tables / "claims.csv").exists()
     assert len(load_results(tmp_path).per_example("saliency")) == 10

@@ -11,6 +11,7 @@ from anchoring.report.tables import Entry, Tables
 
 SUPPORTED, NOT_SUPPORTED, TOO_FEW = "supported", "not supported", "too few examples"
 NOT_RUN, NOT_APPLICABLE = "not run", "not applicable"
+VERDICTS = (SUPPORTED, NOT_SUPPORTED, TOO_FEW, NOT_APPLICABLE, NOT_RUN)
 
 Rows = dict[tuple[str, str, str], list[dict[str, Any]]]
 """By table, job and result."""
