@@ -43,6 +43,9 @@ def prefers_onednn() -> bool:
 
 def use_onednn(model: nn.Module) -> None:
     """Send a frozen float32 model's linear layers through oneDNN."""
+    # It keeps a kernel of about 0.6 MB for each shape that it meets, and by default up to 1,024 of them.
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "128")
     for module in model.modules():
         if type(module) is nn.Linear:
             module.__class__ = _OneDnnLinear
