@@ -1,5 +1,5 @@
 # @package _global_
-# Every study on two models that a CPU can run.
+# Every study on two models that a CPU can run, in several hours. docs/results.md has a shorter way.
 name: reference-run  # outputs/reference holds the committed export
 dataset:
   limit: 1500
