@@ -44,7 +44,7 @@ def test_every_option_composes(group, option):
     written = yaml.safe_load((CONF / group / f"{option}.yaml").read_text())
     config = expand([f"{group}={option}"])[0].points[0]
     if group == "experiment":
-        assert config.name == option
+        assert config.name == written.get("name", option)
     elif group != "local":
         key = "id" if group == "model" else "name"
         assert asdict(config)[group][key] == written[key]
