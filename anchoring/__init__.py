@@ -5,10 +5,10 @@ from typing import Any
 
 # Resolved on first use, so that `import anchoring` loads neither torch nor pandas.
 _EXPORTS = {
-    "Detector": "anchoring.studies.detector",
+    "Detector": "anchoring.detection.detector",
     "Question": "anchoring.data.questions",
     "UserError": "anchoring.errors",
-    "grade": "anchoring.data.grading",
+    "grade": "anchoring.text.grading",
     "load_results": "anchoring.report.results",
 }
 __all__ = list(_EXPORTS)

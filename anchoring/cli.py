@@ -14,7 +14,7 @@ from anchoring.errors import UserError
 from anchoring.sweep.console import complain, logging_to_console
 
 if TYPE_CHECKING:
-    from anchoring.sweep.grid import Grid
+    from anchoring.sweep.compose.grid import Grid
 
 _USAGE = """anchoring [-m] [--dry-run] [key=value ...]
        anchoring prefetch [-m] [key=value ...]
@@ -76,7 +76,7 @@ def _add_grid_arguments(parser: _Parser) -> None:
 
 
 def _grids(options: argparse.Namespace) -> "list[Grid]":
-    from anchoring.sweep.grid import expand
+    from anchoring.sweep.compose.grid import expand
 
     return expand(options.overrides, multirun=options.multirun, config_dir=options.config_dir)
 
@@ -128,7 +128,7 @@ def _without_gc() -> Iterator[None]:
 def _groups_help(config_dir: Path | None) -> str:
     from textwrap import fill
 
-    from anchoring.sweep.presets import list_groups
+    from anchoring.sweep.compose.presets import list_groups
 
     lines = [
         fill(f"{group}: {', '.join(options)}", 100, initial_indent="  ", subsequent_indent="      ")
@@ -168,7 +168,7 @@ def _cancel(arguments: list[str]) -> int:
     parser.add_argument("sweep", type=_path, metavar="DIR")
     options = parser.parse_args(arguments)
     from anchoring.store.sweeps import SweepFolder
-    from anchoring.sweep.control import cancel
+    from anchoring.sweep.slurm.control import cancel
 
     print(cancel(SweepFolder(options.sweep)))
     return 0
@@ -216,7 +216,7 @@ def _detect(arguments: list[str]) -> int:
     parser.add_argument("--model", metavar="ID_OR_FOLDER", help="where the detector's model is now")
     parser.add_argument("--question-column", metavar="C", help="the column that holds the questions")
     options = vars(parser.parse_args(arguments))
-    from anchoring.studies.detect import detect_file
+    from anchoring.detection.command import detect_file
 
     print(detect_file(options.pop("sweep"), options.pop("questions"), **options))
     return 0

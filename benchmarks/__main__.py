@@ -9,7 +9,7 @@ import torch
 
 from anchoring.config import Config
 from anchoring.errors import UserError
-from anchoring.sweep.grid import expand
+from anchoring.sweep.compose.grid import expand
 from benchmarks import passes, probes, reducer, runs
 from benchmarks.workload import load_workload
 

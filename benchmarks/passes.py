@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from anchoring.lm.edits import Knockout
 from anchoring.lm.layout import Row
-from anchoring.studies.answers import complete
+from anchoring.pipeline.answers import complete
 from benchmarks import peers
 from benchmarks.workload import Workload, timed
 

@@ -8,11 +8,11 @@ import torch
 from transformers import LlamaConfig
 
 from anchoring.config import Config, Device
-from anchoring.lm.loading import Checkpoint, resolve_device
+from anchoring.lm.weights.checkpoint import Checkpoint, resolve_device
+from anchoring.pipeline.activations import Activations
+from anchoring.pipeline.probed import fit_probes
+from anchoring.pipeline.workspace import Workspace
 from anchoring.store.cache import Arrays
-from anchoring.studies.activations import Activations
-from anchoring.studies.probed import fit_probes
-from anchoring.studies.workspace import Workspace
 from benchmarks.memory import peak_gb
 
 LAYERS, WIDTH, EXAMPLES = 80, 8192, 4000
@@ -37,10 +37,10 @@ def measure(device: Device) -> tuple[float, float]:
         config = Config(cache_dir=cache)
         checkpoint = Checkpoint(config.model, "synthetic", resolve_device(device), "bfloat16")
         checkpoint.config = LlamaConfig(num_hidden_layers=LAYERS)
-        space = Workspace(config, checkpoint)
-        shards = space.shards("read", "synthetic", range(EXAMPLES), synthetic)
-        for _ in space.fill("write", shards):
+        workspace = Workspace(config, checkpoint)
+        shards = workspace.shards("read", "synthetic", range(EXAMPLES), synthetic)
+        for _ in workspace.fill("write", shards):
             pass
         start = time.perf_counter()
-        fit_probes(space, Activations([shard for shard, _ in shards]), labels, folds, "probe")
+        fit_probes(workspace, Activations([shard for shard, _ in shards]), labels, folds, "probe")
         return time.perf_counter() - start, peak_gb()

@@ -11,12 +11,12 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 
 from anchoring.config import Config
 from anchoring.data.sources import load_questions
-from anchoring.data.spans import overlapping, question_spans
 from anchoring.errors import UserError
-from anchoring.lm import hub
 from anchoring.lm.layout import Row
-from anchoring.lm.loading import Checkpoint, adopt, resolve_device, resolve_dtype
 from anchoring.lm.prompts import Prompter
+from anchoring.lm.weights import hub
+from anchoring.lm.weights.checkpoint import Checkpoint, adopt, resolve_device, resolve_dtype
+from anchoring.text.spans import overlapping, question_spans
 
 
 @dataclass
@@ -61,7 +61,16 @@ def load_workload(config: Config, count: int, *, random_weights: bool) -> Worklo
     for question, prompt in zip(questions, prompts, strict=True):
         ids = (*prompt.ids, *checkpoint.tokenizer(f" {question.gold[0]}", add_special_tokens=False).input_ids)
         rows.append(
-            Row(ids, (len(ids) - 1,), tuple(overlapping(prompt.offsets, question_spans(question).exact)))
+            Row(
+                ids,
+                (len(ids) - 1,),
+                tuple(
+                    overlapping(
+                        prompt.offsets,
+                        question_spans(question.text, question.subject, question.property).exact,
+                    )
+                ),
+            )
         )
     return Workload(checkpoint, prompter, [prompt.ids for prompt in prompts], rows)
 

@@ -9,33 +9,36 @@ The judge sees `measure_graders.py`'s held-out half.
 import argparse
 import json
 import random
-from dataclasses import replace
 from pathlib import Path
 from statistics import mean
 
 from measure_graders import half
 
 from anchoring.config import Config, DatasetConfig, ModelConfig
-from anchoring.data.grading import grade
 from anchoring.data.questions import Question
 from anchoring.data.sources import load_questions
-from anchoring.data.spans import Span, question_spans
-from anchoring.lm.hub import resolve_commit
-from anchoring.lm.loading import Checkpoint, resolve_device, resolve_dtype
-from anchoring.studies import assistant
-from anchoring.studies.workspace import Workspace
+from anchoring.lm.weights.checkpoint import Checkpoint, resolve_device, resolve_dtype
+from anchoring.lm.weights.hub import resolve_commit
+from anchoring.pipeline import assistant
+from anchoring.pipeline.workspace import Workspace
+from anchoring.text.grading import grade
+from anchoring.text.spans import Span, question_spans
 
 
 def letters(text: str, spans: tuple[Span, ...]) -> set[int]:
     return {at for start, stop in spans for at in range(start, stop) if text[at].isalnum()}
 
 
-def extractors(space: Workspace, path: Path, count: int) -> None:
+def extractors(workspace: Workspace, path: Path, count: int) -> None:
     named = load_questions(DatasetConfig(name="file", path=str(path)), None).questions
-    named = [question for question in named if question_spans(question).subject][:count]
+    named = [
+        question
+        for question in named
+        if question_spans(question.text, question.subject, question.property).subject
+    ][:count]
     texts = [question.text for question in named]
-    rules = [question_spans(replace(question, subject=None, property=None)) for question in named]
-    subjects, properties = (assistant.pick(space, kind, texts, texts) for kind in ("subject", "property"))
+    rules = [question_spans(question.text) for question in named]
+    subjects, properties = (assistant.pick(workspace, kind, texts, texts) for kind in ("subject", "property"))
     spans = {
         "Rules: content words": [one.exact for one in rules],
         "Model: subject": subjects,
@@ -50,7 +53,7 @@ def extractors(space: Workspace, path: Path, count: int) -> None:
     print(
         "| Span | Equals the subject | Covers the subject | Equals subject and property |\n|---|---|---|---|"
     )
-    truth = [question_spans(question) for question in named]
+    truth = [question_spans(question.text, question.subject, question.property) for question in named]
     for name, found in spans.items():
         sets = [
             [letters(t, s) for s in (f, k.subject, k.exact)]
@@ -63,13 +66,13 @@ def extractors(space: Workspace, path: Path, count: int) -> None:
         print(f"| {name} | {' | '.join(f'{rate:.1%}' for rate in rates)} |")
 
 
-def judges(space: Workspace, path: Path, count: int) -> None:
+def judges(workspace: Workspace, path: Path, count: int) -> None:
     with path.open(encoding="utf-8") as file:
         rows = [row for row in map(json.loads, file) if half(row["question"]) == "held-out"]
     rows = random.Random(0).sample(rows, count)
     questions = [Question("", row["question"], tuple(row["gold"])) for row in rows]
     by_rules = [grade(row["response"], row["gold"], row["question"]) for row in rows]
-    by_model = assistant.judge(space, questions, [row["response"].strip() for row in rows], by_rules)
+    by_model = assistant.judge(workspace, questions, [row["response"].strip() for row in rows], by_rules)
     print(f"\nOf {count}, people marked {sum(not row['correct'] for row in rows)} wrong\n")
     print("| Grader | Agrees | Wrong passed | Right failed |\n|---|---|---|---|")
     for name, grades in (("rules", by_rules), ("llm", by_model)):
@@ -86,11 +89,11 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=300)
     arguments = parser.parse_args()
     model, device = ModelConfig(id=arguments.model), resolve_device("auto")
-    space = Workspace(
+    workspace = Workspace(
         Config(), Checkpoint(model, resolve_commit(model), device, resolve_dtype("auto", device))
     )
-    extractors(space, arguments.popqa, arguments.rows)
-    judges(space, arguments.judged, arguments.rows)
+    extractors(workspace, arguments.popqa, arguments.rows)
+    judges(workspace, arguments.judged, arguments.rows)
 
 
 if __name__ == "__main__":

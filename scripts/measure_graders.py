@@ -12,7 +12,7 @@ import json
 from collections import defaultdict
 from pathlib import Path
 
-from anchoring.data.grading import GRADERS
+from anchoring.text.grading import GRADERS
 
 
 def half(question: str) -> str:

@@ -23,8 +23,8 @@ def default_checkpoint():
     import torch
 
     from anchoring.config import ModelConfig
-    from anchoring.lm.hub import resolve_commit
-    from anchoring.lm.loading import Checkpoint
+    from anchoring.lm.weights.checkpoint import Checkpoint
+    from anchoring.lm.weights.hub import resolve_commit
 
     return Checkpoint(ModelConfig(), resolve_commit(ModelConfig()), torch.device("cpu"), "float32")
 
@@ -32,3 +32,20 @@ def default_checkpoint():
 @pytest.fixture(scope="session")
 def default_decoder(default_checkpoint):
     return default_checkpoint.decoder
+
+
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory):
+    from tests.lab import Lab
+    from tests.tiny import save_tiny, write_questions
+
+    root = tmp_path_factory.mktemp("lab")
+    write_questions(root / "questions.jsonl", save_tiny(root / "model"))
+    return Lab(root)
+
+
+@pytest.fixture(scope="session")
+def every_study(lab):
+    from tests.lab import EVERY_STUDY
+
+    return lab.run("name=every", *EVERY_STUDY)

@@ -19,7 +19,7 @@ def test_a_wheel_holds_every_preset_and_runs_from_another_folder(tmp_path):
     assert {name for name in names if name.endswith(".yaml")} == {
         f"anchoring/{path.as_posix()}" for path in presets
     }
-    assert {"anchoring/data/cities.jsonl", "anchoring/report/report.html.jinja"} <= names
+    assert {"anchoring/data/cities.jsonl", "anchoring/report/page/report.html.jinja"} <= names
 
     script = "import anchoring.cli as c; print(c.__file__); c.main(['experiment=demo', '--cfg', 'job'])"
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}

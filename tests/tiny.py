@@ -11,8 +11,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 
 from anchoring.config import ModelConfig, PromptConfig
 from anchoring.lm.generation import generate
-from anchoring.lm.loading import Checkpoint
 from anchoring.lm.prompts import Prompter
+from anchoring.lm.weights.checkpoint import Checkpoint
 
 VOCABULARY = 600
 PLACES = [

@@ -1,1 +1,1 @@
-"""Question sources, and the rules for grading and exact spans."""
+"""Question sources and file readers."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from anchoring.config import Columns, DatasetConfig
 from anchoring.config.dataset import HubSource
-from anchoring.data import files, hub
+from anchoring.data import files, hub_datasets
 from anchoring.data.columns import rate_header
 from anchoring.data.questions import Sample, merge, shuffle, with_unique_ids
 from anchoring.data.rows import to_questions
@@ -20,7 +20,7 @@ def fingerprint(dataset: DatasetConfig, data_dir: str | None) -> str:
     source = _find(dataset, data_dir)
     if isinstance(source, Path):
         return _hash(source)
-    return _prefix(source) + hub.resolve_commit(source, dataset.revision, dataset.source_name)
+    return _prefix(source) + hub_datasets.resolve_commit(source, dataset.revision, dataset.source_name)
 
 
 def load_questions(
@@ -44,7 +44,7 @@ def load_questions(
         prefix, at, commit = (pinned or fingerprint(dataset, data_dir)).rpartition("@")
         if prefix + at != _prefix(source):
             raise UserError(f"This job was planned on other rows than {source.id}'s: launch the sweep again.")
-        table = hub.read_split(source, dataset.revision, commit, dataset.source_name)
+        table = hub_datasets.read_split(source, dataset.revision, commit, dataset.source_name)
     sample = to_questions(table, dataset.columns, group_by=group_by)
     sample = sample.narrow(with_unique_ids(merge(sample.questions)), "merged with the same question")
     return sample.narrow(shuffle(sample.questions, seed)[: dataset.limit], "not in the sample")

@@ -20,8 +20,8 @@ from anchoring.lm import attention
 from anchoring.lm.architecture import context_length, find_layers, find_site, input_device
 from anchoring.lm.edits import Edit
 from anchoring.lm.layout import Layout, Row, common_length, new_tokens, pack
-from anchoring.lm.memory import GRADIENT_COST, default_batch_tokens
 from anchoring.lm.past import Past
+from anchoring.lm.weights.memory import GRADIENT_COST, default_batch_tokens
 
 logger = logging.getLogger(__name__)
 

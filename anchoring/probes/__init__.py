@@ -1,1 +1,1 @@
-"""Folds, linear probes and the detectors built from them: tensors in, tensors out."""
+"""Folds and linear probes: tensors in, tensors out."""

@@ -8,6 +8,9 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from anchoring.probes.solver import Solver, balanced_weights
 
+Parameters = dict[str, Tensor]
+"""A fitted model's tensors, by name."""
+
 C_GRID = (1e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0, 10.0)
 _PATIENCE = 2
 """A search up the grid ends once this many strengths in a row have failed to lower the log-loss."""

@@ -5,15 +5,16 @@ from pathlib import Path
 
 from anchoring.config import PlotConfig, WandbConfig
 from anchoring.errors import UserError
-from anchoring.report import figures, registry
-from anchoring.report.figures import Picture
-from anchoring.report.page import page
-from anchoring.report.publish import publish
-from anchoring.report.sources import Sources
-from anchoring.report.studies.claims import tally
+from anchoring.report import registry
+from anchoring.report.claims.verdicts import tally
+from anchoring.report.page.render import page
+from anchoring.report.plots import figures
+from anchoring.report.plots.figures import Picture
+from anchoring.report.plots.view import View
 from anchoring.report.summary import summarise
-from anchoring.report.view import View
-from anchoring.store.files import write_json, write_text
+from anchoring.report.tables.folders import Sources
+from anchoring.report.wandb.publish import publish
+from anchoring.store.io import write_json, write_text
 from anchoring.store.sheets import write_csv
 from anchoring.store.sweeps import SweepFolder
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from anchoring.config import PlotConfig, parse
 from anchoring.errors import UserError
-from anchoring.report import figures
 from anchoring.report.build import write_tables, write_views
-from anchoring.report.page import shrink
-from anchoring.report.sources import Sources
-from anchoring.report.tables import Entry, Tables
-from anchoring.report.view import View
-from anchoring.store.files import write_json
+from anchoring.report.page.render import shrink
+from anchoring.report.plots import figures
+from anchoring.report.plots.view import View
+from anchoring.report.tables.catalogue import Entry, Tables
+from anchoring.report.tables.folders import Sources
+from anchoring.store.io import write_json
 from anchoring.store.sweeps import SweepFolder
 
 _DPI = 150

@@ -2,16 +2,17 @@
 
 import pandas as pd
 
-from anchoring.report import knockout, overview, studies
+from anchoring.report.claims.verdicts import claims
 from anchoring.report.section import Chart, Section
-from anchoring.report.studies.claims import claims
-from anchoring.report.tables import INDEX, Tables
+from anchoring.report.sections import SECTIONS, knockout
+from anchoring.report.tables import overview
+from anchoring.report.tables.catalogue import INDEX, Tables
 
 CLAIMS = "claims"
 
 
 def sections() -> list[Section]:
-    return [knockout.SECTION, *studies.SECTIONS]
+    return [knockout.SECTION, *SECTIONS]
 
 
 def charts() -> list[Chart]:

@@ -9,12 +9,13 @@ from matplotlib.figure import Figure
 
 from anchoring.config import PlotConfig, parse
 from anchoring.errors import NotApplicable, UserError
-from anchoring.report import figures, registry
-from anchoring.report.samples import per_example
-from anchoring.report.saved import SavedJob
-from anchoring.report.sources import Sources
+from anchoring.report import registry
+from anchoring.report.page.samples import per_example
+from anchoring.report.plots import figures
+from anchoring.report.plots.view import View
 from anchoring.report.summary import summarise
-from anchoring.report.view import View
+from anchoring.report.tables.folders import Sources
+from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.jobs import Result
 
 

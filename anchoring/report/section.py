@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import pandas as pd
 from matplotlib.figure import Figure
 
-from anchoring.report.saved import SavedJob
-from anchoring.report.view import View
+from anchoring.report.plots.view import View
+from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.jobs import Result
 
 

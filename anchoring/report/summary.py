@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from anchoring.report import facets
-from anchoring.report.saved import PATHWAYS
-from anchoring.report.tables import KNOCKOUT, Tables
+from anchoring.report.tables import facets
+from anchoring.report.tables.catalogue import KNOCKOUT, Tables
+from anchoring.report.tables.saved_job import PATHWAYS
 
 
 def summarise(tables: Tables) -> str:

@@ -16,7 +16,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from anchoring.job import METHOD_VERSION, digest
-from anchoring.store.files import write_bytes
+from anchoring.store.io import write_bytes
 
 logger = logging.getLogger(__name__)
 Arrays = dict[str, np.ndarray]

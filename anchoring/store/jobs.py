@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from anchoring.job import Job
-from anchoring.store.files import read_json, read_table, write_json, write_table
+from anchoring.store.io import read_json, read_table, write_json, write_table
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from anchoring.errors import UserError
-from anchoring.store.files import write_text
+from anchoring.store.io import write_text
 
 TEXT_COLUMNS = ("job", "result", "reason", "settings", "best_layers", "label")
 """Read as text even where they look like numbers. A user's words belong in one of these."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from anchoring.errors import UserError
 from anchoring.job import Job
-from anchoring.store.files import read_json, write_json
+from anchoring.store.io import read_json, write_json
 from anchoring.store.jobs import JobFolder
 
 FORMAT_VERSION = 1

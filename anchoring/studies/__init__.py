@@ -1,1 +1,1 @@
-"""The experiments, one to a file, and the stages they share."""
+"""The built-in studies, one to a file. `anchoring.plugins.builtin` registers them."""

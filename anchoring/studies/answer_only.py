@@ -1,13 +1,13 @@
 """Answer only: take the question out of the prompt, keep the answer, and read the probes again."""
 
 from anchoring.job import Study
+from anchoring.pipeline.probed import Findings, ProbedJob, first
 from anchoring.store.jobs import JobFolder
 from anchoring.studies.knockout import require_answer_is_read
 from anchoring.studies.patching import substitute
-from anchoring.studies.probed import Findings, Probed, first
 
 
-def run(probed: Probed, study: Study, folder: JobFolder) -> Findings:
+def run(probed: ProbedJob, study: Study, folder: JobFolder) -> Findings:
     require_answer_is_read(probed)
     indices, left_out = first(range(len(probed.examples)), study.config.answer_only.limit)
     examples = [probed.examples[index] for index in indices]

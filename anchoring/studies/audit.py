@@ -4,18 +4,18 @@ import numpy as np
 import pandas as pd
 
 from anchoring.job import Study
+from anchoring.pipeline.probed import Findings, ProbedJob, fit_probes
 from anchoring.probes import shortcuts
 from anchoring.probes.folds import assign_folds
 from anchoring.probes.pathways import Contrast, at_best_layers, refit_on_cut
 from anchoring.store.jobs import JobFolder
-from anchoring.studies.probed import Findings, Probed, fit_probes
 
 
-def run(probed: Probed, study: Study, folder: JobFolder) -> Findings:
+def run(probed: ProbedJob, study: Study, folder: JobFolder) -> Findings:
     config = study.config
     probed, left_out = probed.first(config.audit.limit)
     examples, labels, folds = probed.examples, probed.labels, probed.folds
-    contrast, device = probed.contrast(config.knockout.mode), probed.space.checkpoint.device
+    contrast, device = probed.contrast(config.knockout.mode), probed.workspace.checkpoint.device
     table = {
         "id": probed.ids(range(len(examples))),
         "p_refit": refit_on_cut(contrast.cut, probed.probes, labels, folds, device).numpy(),
@@ -23,7 +23,7 @@ def run(probed: Probed, study: Study, folder: JobFolder) -> Findings:
         "p_group": shortcuts.from_group([example.question.group for example in examples], labels, folds),
         # Below float32 a cell's p_clean comes from its own batches, so this is a second rounding of it.
         "p_rebatched": at_best_layers(probed.clean, probed.probes, folds).numpy()
-        if probed.space.rounds
+        if probed.workspace.low_precision
         else np.nan,
     }
     seeds = [
@@ -32,10 +32,10 @@ def run(probed: Probed, study: Study, folder: JobFolder) -> Findings:
     return Findings(pd.DataFrame(table), left_out, parts={"seeds": pd.concat(seeds, ignore_index=True)})
 
 
-def _under_seed(probed: Probed, contrast: Contrast, seed: int) -> pd.DataFrame:
+def _under_seed(probed: ProbedJob, contrast: Contrast, seed: int) -> pd.DataFrame:
     keys = [example.question.fold_key for example in probed.examples]
-    folds = assign_folds(probed.labels.tolist(), keys, probed.space.config.probe.folds, seed)
-    probes = fit_probes(probed.space, probed.clean, probed.labels, folds, f"probe seed {seed}")
+    folds = assign_folds(probed.labels.tolist(), keys, probed.workspace.config.probe.folds, seed)
+    probes = fit_probes(probed.workspace, probed.clean, probed.labels, folds, f"probe seed {seed}")
     p_clean, p_cut = (
         at_best_layers(activations, probes, folds).numpy() for activations in (contrast.uncut, contrast.cut)
     )

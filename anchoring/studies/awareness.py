@@ -3,13 +3,13 @@
 import pandas as pd
 
 from anchoring.job import Study
+from anchoring.pipeline.probed import Findings, ProbedJob
 from anchoring.probes.pathways import predict_pathway
 from anchoring.store.jobs import JobFolder
-from anchoring.studies.probed import Findings, Probed
 
 
-def run(probed: Probed, study: Study, folder: JobFolder) -> Findings:
+def run(probed: ProbedJob, study: Study, folder: JobFolder) -> Findings:
     probed, left_out = probed.first(study.config.awareness.limit)
-    contrast, device = probed.contrast(study.config.knockout.mode), probed.space.checkpoint.device
+    contrast, device = probed.contrast(study.config.knockout.mode), probed.workspace.checkpoint.device
     p = predict_pathway(probed.clean, contrast, probed.probes, probed.labels, probed.folds, device)
     return Findings(pd.DataFrame({"id": probed.ids(range(len(p))), "p_q_anchored": p.numpy()}), left_out)

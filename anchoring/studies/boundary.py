@@ -4,27 +4,27 @@ from dataclasses import replace
 
 import pandas as pd
 
-from anchoring.data.grading import is_refusal
 from anchoring.job import Study
+from anchoring.pipeline.answers import answer, prompter_for
+from anchoring.pipeline.probed import Findings, ProbedJob, first
 from anchoring.store.jobs import JobFolder
-from anchoring.studies.answers import answer, prompter_for
-from anchoring.studies.probed import Findings, Probed, first
+from anchoring.text.grading import is_refusal
 
 _PERMISSION = 'Answer the question. If you do not know the answer, say "I don\'t know".\n'
 _WORKED = "Q: What is the name of my neighbour's cat?\nA: I don't know\n"
 _ANSWERED = "Q: What language is spoken in Brazil?\nA: Portuguese\n"
 
 
-def run(probed: Probed, study: Study, folder: JobFolder) -> Findings:
-    space, prompt = probed.space, study.config.prompt
+def run(probed: ProbedJob, study: Study, folder: JobFolder) -> Findings:
+    workspace, prompt = probed.workspace, study.config.prompt
     indices, left_out = first(range(len(probed.examples)), study.config.boundary.limit)
     # A model whose only worked example is a refusal would copy it.
     has_examples = "\n" in prompt.template.partition("{question}")[0]
     template = _PERMISSION + _WORKED + ("" if has_examples else _ANSWERED) + prompt.template
-    prompter = prompter_for(space.checkpoint, replace(prompt, template=template))
+    prompter = prompter_for(workspace.checkpoint, replace(prompt, template=template))
     lead = _PERMISSION if prompter.chat else ""  # a chat leaves the template aside
     texts = [lead + probed.examples[index].question.text for index in indices]
-    responses = [one.text for one in answer(space, texts, prompter, "may abstain")]
+    responses = [one.text for one in answer(workspace, texts, prompter, "may abstain")]
     table = {
         "id": probed.ids(indices),
         "response": responses,

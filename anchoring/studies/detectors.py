@@ -8,20 +8,20 @@ import torch
 from torch import Tensor
 
 from anchoring.config import Config
+from anchoring.detection import reweighting
+from anchoring.detection.detector import save_detectors
+from anchoring.detection.evidence import gather
+from anchoring.detection.methods import METHODS
+from anchoring.detection.training import Parameters, Training
 from anchoring.errors import NotApplicable
 from anchoring.job import Study
+from anchoring.pipeline.probed import Findings, ProbedJob
 from anchoring.probes.calibration import platt
-from anchoring.probes.detectors import METHODS
-from anchoring.probes.training import Parameters, Training
 from anchoring.store.jobs import JobFolder
-from anchoring.studies import reweighting
-from anchoring.studies.detector import save_detectors
-from anchoring.studies.evidence import gather
 from anchoring.studies.knockout import require_answer_is_read
-from anchoring.studies.probed import Findings, Probed
 
 
-def run(probed: Probed, study: Study, folder: JobFolder) -> Findings:
+def run(probed: ProbedJob, study: Study, folder: JobFolder) -> Findings:
     config = study.config
     probed, left_out = probed.first(config.detection.limit)
     trainings, folds = training_sets(probed, config), probed.folds
@@ -29,7 +29,7 @@ def run(probed: Probed, study: Study, folder: JobFolder) -> Findings:
     saved: dict[str, Parameters] = {}
     # `probe` always runs: gains are measured against it, and it finds a new answer's pathway.
     names = [name for name in METHODS if name in (*config.detectors, "probe")]
-    for name in probed.space.track("detectors", names, "detector"):
+    for name in probed.workspace.track("detectors", names, "detector"):
         try:
             fitted = _fit(name, probed, trainings, config)
         except NotApplicable as reason:
@@ -46,11 +46,11 @@ def run(probed: Probed, study: Study, folder: JobFolder) -> Findings:
     return Findings(pd.concat(tables, ignore_index=True), left_out, details)
 
 
-def training_sets(probed: Probed, config: Config) -> list[Training]:
+def training_sets(probed: ProbedJob, config: Config) -> list[Training]:
     """One for each fold, without that fold; and last all the examples, for the detectors that are saved."""
-    evidence = gather(probed.space, probed.examples, probed.clean, probed.contrast(config.knockout.mode))
+    evidence = gather(probed.workspace, probed.examples, probed.clean, probed.contrast(config.knockout.mode))
     by_fold = probed.probes.tensors["inner_auc"]
-    device = probed.space.checkpoint.device
+    device = probed.workspace.checkpoint.device
     return [
         Training(
             evidence, probed.labels, probed.folds, probed.folds != fold, layer_auc, config.probe.c, device
@@ -74,14 +74,14 @@ def calibrate(
     return torch.stack(scores), torch.stack(probabilities)
 
 
-def _fit(name: str, probed: Probed, trainings: list[Training], config: Config) -> list[Parameters]:
+def _fit(name: str, probed: ProbedJob, trainings: list[Training], config: Config) -> list[Parameters]:
     key = [name, config.knockout.mode]
     if name != "pr":
         return probed.fitted(key, lambda: [METHODS[name].fit(one) for one in trainings])
     require_answer_is_read(probed)
     model, pr = trainings[0].evidence.reweighted, config.pr
     assert isinstance(model, reweighting.Reweighter)
-    with probed.space.timings.stage("pr"):
+    with probed.workspace.timings.stage("pr"):
         fitted = [reweighting.initial(training) for training in trainings]
         for epoch in range(pr.epochs):
             train = partial(reweighting.train_epoch, model, trainings, fitted, pr, epoch)

@@ -5,12 +5,12 @@ import torch
 from anchoring.errors import NotApplicable
 from anchoring.job import Cell
 from anchoring.lm.edits import Knockout
-from anchoring.studies.probed import Findings, Probed
+from anchoring.pipeline.probed import Findings, ProbedJob
 
 
-def run_cell(probed: Probed, cell: Cell, *, keep: bool = False) -> Findings:
+def run_cell(probed: ProbedJob, cell: Cell, *, keep: bool = False) -> Findings:
     """With `keep`, the reference cell's activations are cached for the studies that fit something on them."""
-    config = probed.space.config
+    config = probed.workspace.config
     if cell.anchor == "answer":
         require_answer_is_read(probed)
     keys = [example.anchor_tokens(cell.anchor, config.seed) for example in probed.examples]
@@ -42,12 +42,14 @@ def run_cell(probed: Probed, cell: Cell, *, keep: bool = False) -> Findings:
     return Findings(table, {f"no {cell.anchor}": len(keys) - len(indices)})
 
 
-def knockout(probed: Probed, cell: Cell) -> Knockout:
+def knockout(probed: ProbedJob, cell: Cell) -> Knockout:
     depth = probed.probes.depth
     window = cell.layers.window and min(cell.layers.window, depth)
-    return Knockout(cell.layers.resolve(depth), cell.mode, paired=probed.space.rounds, window=window)
+    return Knockout(
+        cell.layers.resolve(depth), cell.mode, paired=probed.workspace.low_precision, window=window
+    )
 
 
-def require_answer_is_read(probed: Probed) -> None:
-    if probed.space.config.probe.token == "before_answer":
+def require_answer_is_read(probed: ProbedJob) -> None:
+    if probed.workspace.config.probe.token == "before_answer":
         raise NotApplicable("with probe.token=before_answer the probe reads nothing of the answer")

@@ -9,15 +9,15 @@ import pandas as pd
 from anchoring.errors import NotApplicable
 from anchoring.job import Study
 from anchoring.lm.layout import Row
+from anchoring.pipeline.examples import Example, Positions
+from anchoring.pipeline.probed import Findings, ProbedJob, first
 from anchoring.store.jobs import JobFolder
-from anchoring.studies.examples import Example, Positions
-from anchoring.studies.probed import Findings, Probed, first
 
 Patch = Mapping[int, tuple[int, ...]]
 """For each position that changes, the tokens that take its place: none, one or several."""
 
 
-def run(probed: Probed, study: Study, folder: JobFolder) -> Findings:
+def run(probed: ProbedJob, study: Study, folder: JobFolder) -> Findings:
     examples, seed = probed.examples, study.config.seed
     right = probed.labels.nonzero()[:, 0].tolist()
     asked, left_out = first(right, study.config.patching.limit)

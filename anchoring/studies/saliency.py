@@ -12,10 +12,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from anchoring.job import Study
 from anchoring.lm.edits import Saliency
 from anchoring.lm.layout import Row
+from anchoring.pipeline.probed import Findings, ProbedJob, first
 from anchoring.store.cache import Arrays
 from anchoring.store.jobs import JobFolder
 from anchoring.studies.knockout import require_answer_is_read
-from anchoring.studies.probed import Findings, Probed, first
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class _Case:
     fold: int
 
 
-def run(probed: Probed, study: Study, folder: JobFolder) -> Findings:
+def run(probed: ProbedJob, study: Study, folder: JobFolder) -> Findings:
     require_answer_is_read(probed)
     indices, left_out = first(range(len(probed.examples)), study.config.saliency.limit)
     cases = [
@@ -47,16 +47,16 @@ def run(probed: Probed, study: Study, folder: JobFolder) -> Findings:
             means[members] = _at_layer(probed, [part[index] for index in members], layer)
         return {"means": means}
 
-    shards = probed.space.shards("saliency", probed.key, cases, compute)
-    means = np.concatenate([arrays["means"] for arrays in probed.space.fill("saliency", shards)])
+    shards = probed.workspace.shards("saliency", probed.key, cases, compute)
+    means = np.concatenate([arrays["means"] for arrays in probed.workspace.fill("saliency", shards)])
     return Findings(
         pd.DataFrame({"id": probed.ids(indices), "to_answer": means[:, 0], "to_all": means[:, 1]}), left_out
     )
 
 
-def _at_layer(probed: Probed, cases: list[_Case], layer: int) -> list[list[float]]:
+def _at_layer(probed: ProbedJob, cases: list[_Case], layer: int) -> list[list[float]]:
     """Each case's mean saliency to its answer and to all later tokens, over heads and layers 0..layer."""
-    decoder, site = probed.space.checkpoint.decoder, probed.space.config.probe.site
+    decoder, site = probed.workspace.checkpoint.decoder, probed.workspace.config.probe.site
     rows = [case.row for case in cases]
     past = decoder.prefix(rows)
 

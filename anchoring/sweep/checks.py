@@ -12,7 +12,7 @@ def shared_problems(plan: Plan) -> list[str]:
     folders = {plan.config.folder: "output_dir"} | {t.job.config.cache: "cache_dir" for t in plan.pending}
     problems = [problem for folder, key in folders.items() if (problem := _unwritable(folder, key))][:1]
     if plan.config.wandb.mode == "online":
-        from anchoring.report.tracking import check_login
+        from anchoring.report.wandb.tracking import check_login
 
         try:
             check_login(plan.config.wandb)

@@ -1,11 +1,11 @@
 """Handing a grid to its launcher."""
 
 from anchoring.errors import UserError
-from anchoring.sweep.grid import Grid
+from anchoring.sweep.compose.grid import Grid
 from anchoring.sweep.local import run_locally
 from anchoring.sweep.plan import make_plan
 from anchoring.sweep.record import as_yaml
-from anchoring.sweep.slurm import submit
+from anchoring.sweep.slurm.submit import submit
 
 
 def launch(grid: Grid, *, dry_run: bool = False) -> int:

@@ -12,10 +12,10 @@ from anchoring.config import Config, ModelConfig, flatten
 from anchoring.data.sources import fingerprint, load_questions
 from anchoring.errors import UserError
 from anchoring.job import Job, digest
-from anchoring.lm import hub
-from anchoring.lm.memory import depth_and_width, weight_bytes
+from anchoring.lm.weights import hub
+from anchoring.lm.weights.memory import depth_and_width, weight_bytes
 from anchoring.store.sweeps import SweepFolder
-from anchoring.sweep.grid import Grid
+from anchoring.sweep.compose.grid import Grid
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

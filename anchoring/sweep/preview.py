@@ -2,13 +2,13 @@
 
 import shutil
 
-from anchoring.lm import hub
-from anchoring.lm.memory import cache_bytes, weight_bytes
+from anchoring.lm.weights import hub
+from anchoring.lm.weights.memory import cache_bytes, weight_bytes
 from anchoring.sweep.checks import nearest_existing, shared_problems
 from anchoring.sweep.console import complain, count, table
 from anchoring.sweep.plan import Plan, Task, models
-from anchoring.sweep.resources import as_flags, on_gpu, planned_dtype, reducer_options
-from anchoring.sweep.slurm import already_queued, describe_array, plan_arrays, problems_before_queueing
+from anchoring.sweep.slurm.resources import as_flags, on_gpu, planned_dtype, reducer_options
+from anchoring.sweep.slurm.submit import already_queued, describe_array, plan_arrays, problems_before_queueing
 from anchoring.sweep.status import ask_slurm
 
 

@@ -12,7 +12,7 @@ from omegaconf import OmegaConf
 
 from anchoring.config import Config
 from anchoring.job import Job
-from anchoring.store.files import write_json, write_text
+from anchoring.store.io import write_json, write_text
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.plan import Plan
 

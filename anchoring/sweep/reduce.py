@@ -28,7 +28,7 @@ def complain_of(missing: list[str]) -> int:
 
 def replot(folders: list[Path], arguments: list[str]) -> int:
     """The first folder's saved settings are the base. W&B stays off unless `wandb.mode` is given."""
-    from anchoring.sweep.overrides import assign, merge, parse_axis
+    from anchoring.sweep.compose.overrides import assign, merge, parse_axis
 
     saved = SweepFolder(folders[0]).read()
     values: dict[str, Any] = merge(asdict(Config()), {key: saved.get(key, {}) for key in ("plot", "wandb")})

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from anchoring.errors import UserError
-from anchoring.store.files import read_json
+from anchoring.store.io import read_json
 from anchoring.store.jobs import JobFolder
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.console import table
-from anchoring.sweep.squeue import Entry, snapshot
+from anchoring.sweep.slurm.squeue import Entry, snapshot
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from anchoring.errors import UserError
 from anchoring.job import Job
-from anchoring.store.files import write_json
+from anchoring.store.io import write_json
 from anchoring.store.jobs import JobFolder
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.console import logging_to
@@ -65,8 +65,8 @@ def execute(job: Job, sweep: SweepFolder, *, slurm_id: str | None = None) -> str
 def _run(job: Job, sweep: SweepFolder, report: Progress) -> None:
     report("start", 0, 0)
     log.info("Running %s on %s", job.name, socket.gethostname(), extra={"console": False})
-    from anchoring.report.tracking import job_run
-    from anchoring.studies.run import run_job
+    from anchoring.pipeline.runner import run_job
+    from anchoring.report.wandb.tracking import job_run
 
     with job_run(sweep, job) as track:
 

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from anchoring.data.grading import grade
 from anchoring.data.sources import fingerprint, load_questions
-from anchoring.data.spans import question_spans
 from anchoring.errors import UserError
+from anchoring.text.grading import grade
+from anchoring.text.spans import question_spans
 
 NUMBERED = [{"question": f"Question {n}?", "answer": f"A{n % 3}", "Era": n % 2} for n in range(40)]
 
@@ -39,7 +39,7 @@ def test_cities(preset):
     assert (lyon.text, lyon.gold, lyon.group) == ("In what country is Lyon?", ("France",), None)
     assert lyon.popularity > 400_000
     for question in sample.questions:
-        spans = question_spans(question)
+        spans = question_spans(question.text, question.subject, question.property)
         assert [question.text[slice(*span)] for span in spans.exact] == ["country", question.subject]
         assert not grade(question.subject, question.gold, question.text)
 
@@ -179,7 +179,7 @@ def test_real_rows(real_data, preset, name):
     sample = load_questions(preset(name, limit=300), str(real_data))
     assert sample.rows == 300 + sum(sample.left_out.values())
     for question in sample.questions:
-        spans = question_spans(question)
+        spans = question_spans(question.text, question.subject, question.property)
         assert spans.exact
         assert bool(spans.subject) == bool(spans.property) == (name == "popqa")
         assert grade(question.gold[0], question.gold, question.text)

@@ -13,7 +13,7 @@ from anchoring.errors import UserError
 from anchoring.lm import cpu
 from anchoring.lm.edits import Knockout, Reweight, Saliency
 from anchoring.lm.layout import Row, pack
-from anchoring.lm.loading import adopt
+from anchoring.lm.weights.checkpoint import adopt
 from tests.lm import reference
 from tests.tiny import SHAPES, tiny_model
 

@@ -6,9 +6,9 @@ from transformers import AutoModelForCausalLM
 
 from anchoring.config import PromptConfig
 from anchoring.lm.generation import generate, next_logprobs
-from anchoring.lm.loading import adopt
 from anchoring.lm.prompts import Prompter
-from anchoring.studies.answers import complete
+from anchoring.lm.weights.checkpoint import adopt
+from anchoring.pipeline.answers import complete
 from tests.lm.test_decoder import some_rows
 from tests.tiny import SHAPES, tiny_model
 

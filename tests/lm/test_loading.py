@@ -10,12 +10,12 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from anchoring.config import ModelConfig, parse
 from anchoring.errors import UserError
-from anchoring.lm import hub, memory
 from anchoring.lm.edits import Knockout, Saliency
 from anchoring.lm.generation import generate
 from anchoring.lm.layout import Row
-from anchoring.lm.loading import Checkpoint, adopt, resolve_device, resolve_dtype
-from anchoring.lm.sharding import plan_device_map
+from anchoring.lm.weights import hub, memory
+from anchoring.lm.weights.checkpoint import Checkpoint, adopt, resolve_device, resolve_dtype
+from anchoring.lm.weights.sharding import plan_device_map
 from tests.lm.test_decoder import close, some_rows
 from tests.tiny import SHAPES, save_tiny, tiny_model
 

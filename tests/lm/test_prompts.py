@@ -5,9 +5,9 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 
 from anchoring.config import PromptConfig
-from anchoring.data.spans import overlapping
 from anchoring.errors import UserError
 from anchoring.lm.prompts import Prompter
+from anchoring.text.spans import overlapping
 from tests.tiny import tiny_tokenizer
 
 FREE = PromptConfig(name="free", template="Q: {question}\nA:", chat=True, skip_blank_lines=True)

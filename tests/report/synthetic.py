@@ -12,7 +12,7 @@ import pandas as pd
 
 from anchoring.config import Config, PlotConfig, WandbConfig, parse
 from anchoring.job import Job
-from anchoring.store.files import write_json, write_table
+from anchoring.store.io import write_json, write_table
 from anchoring.store.sweeps import SweepFolder
 
 FOLDS = 5

@@ -10,12 +10,13 @@ import pytest
 
 from anchoring.errors import NotApplicable, UserError
 from anchoring.job import Cell
-from anchoring.report import registry, studies, view
+from anchoring.report import registry
 from anchoring.report.build import build_report
 from anchoring.report.export import export
+from anchoring.report.plots import view
 from anchoring.report.results import load_results
 from anchoring.report.section import Section
-from anchoring.store.files import write_table
+from anchoring.store.io import write_table
 from tests.report.synthetic import NO_WANDB, QUICK, fail, make_job, make_sweep, noisy, register, save_answers
 
 
@@ -146,7 +147,7 @@ def test_a_study_adds_its_table_and_the_claims_open_the_report(tmp_path, one_cha
         return {"saliency": rows.groupby("pathway", as_index=False)["to_all"].sum()}
 
     section = Section("saliency", "Saliency", "", ("saliency",), tabulate, shown={"saliency": "Sums."})
-    monkeypatch.setattr(studies, "SECTIONS", (section,))
+    monkeypatch.setattr(registry, "SECTIONS", (section,))
     monkeypatch.setattr(
         registry,
         "claims",

@@ -8,9 +8,9 @@ from PIL import Image
 from anchoring.config import PlotConfig
 from anchoring.errors import UserError
 from anchoring.job import Cell
+from anchoring.report.plots.view import View
 from anchoring.report.results import load_results
-from anchoring.report.sources import Sources
-from anchoring.report.view import View
+from anchoring.report.tables.folders import Sources
 from tests.report.synthetic import make_job, make_sweep, noisy, planted
 
 NAN = np.nan

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
-from anchoring.report import facets, intervals
-from anchoring.report.samples import marked
+from anchoring.report.page.samples import marked
+from anchoring.report.stats import intervals
+from anchoring.report.tables import facets
 from anchoring.store.sheets import read_csv, write_csv
 
 

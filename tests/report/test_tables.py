@@ -7,7 +7,7 @@ import pytest
 from anchoring.errors import UserError
 from anchoring.job import Cell
 from anchoring.report.results import load_results
-from anchoring.store.files import write_table
+from anchoring.store.io import write_table
 from tests.report.synthetic import (
     fail,
     make_job,

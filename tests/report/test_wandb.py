@@ -6,11 +6,11 @@ import wandb
 
 from anchoring.config import WandbConfig
 from anchoring.errors import UserError
-from anchoring.report import publish
 from anchoring.report.build import build_report
-from anchoring.report.figures import Picture
-from anchoring.report.sources import Sources
-from anchoring.report.tracking import check_login, job_run
+from anchoring.report.plots.figures import Picture
+from anchoring.report.tables.folders import Sources
+from anchoring.report.wandb import publish
+from anchoring.report.wandb.tracking import check_login, job_run
 from tests.report.offline import read_runs
 from tests.report.synthetic import QUICK, fail, make_job, make_sweep, register, save_job
 

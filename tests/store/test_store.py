@@ -10,7 +10,7 @@ from anchoring.config import Config, parse
 from anchoring.errors import UserError
 from anchoring.job import Job
 from anchoring.store.cache import Shard
-from anchoring.store.files import write_bytes
+from anchoring.store.io import write_bytes
 from anchoring.store.sweeps import FORMAT_VERSION, SweepFolder
 
 

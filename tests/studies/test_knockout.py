@@ -8,13 +8,13 @@ from safetensors.torch import load_file
 
 from anchoring.config import PromptConfig
 from anchoring.data.questions import Question
-from anchoring.data.spans import question_spans
 from anchoring.errors import UserError
-from anchoring.lm.loading import Checkpoint
 from anchoring.lm.prompts import Prompter
-from anchoring.studies import answers, probed
-from anchoring.studies.examples import make_example
-from anchoring.studies.run import run_job
+from anchoring.lm.weights.checkpoint import Checkpoint
+from anchoring.pipeline import answers, probed
+from anchoring.pipeline.examples import make_example
+from anchoring.pipeline.runner import run_job
+from anchoring.text.spans import question_spans
 from tests.lm import reference
 from tests.tiny import tiny_model, tiny_tokenizer
 
@@ -174,7 +174,7 @@ def test_a_job_goes_on_in_the_dtype_it_began_in(lab, anchors, tmp_path):
     ran = lab.job(f"output_dir={tmp_path}", "probe.c=1")
     shutil.copytree(anchors.folder.path, ran.folder.path)
     ran.folder.facts.write_text(ran.folder.facts.read_text().replace('"float32"', '"bfloat16"'))
-    assert ran.probed().space.checkpoint.decoder.model.dtype == torch.bfloat16
+    assert ran.probed().workspace.checkpoint.decoder.model.dtype == torch.bfloat16
 
 
 def test_a_job_that_grows_without_its_cache_keeps_its_examples_and_probes(
@@ -199,7 +199,13 @@ def test_a_token_that_joins_the_question_to_the_template_is_never_cut_or_removed
     question = Question("a", "What is the river of Kalomi?", subject="Kalomi", property="river")
     prompt = Prompter(tokenizer, PromptConfig()).encode([question.text])[0]
     answer = answers.Answer(prompt, "a", (70,), [(0, 1)], (0.0,))
-    one = make_example(question, answer, question_spans(question), ((0, 1),), "final")
+    one = make_example(
+        question,
+        answer,
+        question_spans(question.text, question.subject, question.property),
+        ((0, 1),),
+        "final",
+    )
     assert (
         tokenizer.decode([one.input_ids[at] for at in one.whole_question_tokens])
         == " What is the river of Kalomi"

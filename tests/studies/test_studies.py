@@ -4,12 +4,12 @@ import pytest
 import torch
 
 from anchoring.errors import UserError
+from anchoring.pipeline.runner import run_job
 from anchoring.probes.pathways import predict_pathway
 from anchoring.studies import saliency
 from anchoring.studies.patching import control_patch, exact_patch, pick_donor, substitute
-from anchoring.studies.run import run_job
+from tests.lab import EVERY_STUDY
 from tests.lm import reference
-from tests.studies.conftest import EVERY_STUDY
 from tests.tiny import tiny_model, tiny_tokenizer
 
 

@@ -11,9 +11,9 @@ from omegaconf import OmegaConf
 
 from anchoring.config import Config, parse
 from anchoring.errors import UserError
-from anchoring.sweep.grid import expand
-from anchoring.sweep.overrides import key_types, parse_axis
-from anchoring.sweep.presets import CONF, Presets, list_groups
+from anchoring.sweep.compose.grid import expand
+from anchoring.sweep.compose.overrides import key_types, parse_axis
+from anchoring.sweep.compose.presets import CONF, Presets, list_groups
 
 OPTIONS = [(group, option) for group, options in list_groups().items() for option in options]
 

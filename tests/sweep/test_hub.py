@@ -13,7 +13,7 @@ from huggingface_hub import constants
 
 from anchoring.config import ModelConfig
 from anchoring.errors import UserError
-from anchoring.lm import files, hub
+from anchoring.lm.weights import hub, model_files
 
 COMMIT = "a" * 40
 CONFIG = json.dumps({"num_hidden_layers": 4, "hidden_size": 8, "vocab_size": 10}).encode()
@@ -189,9 +189,9 @@ def test_a_changed_folder_is_refused(tmp_path, name):
 
 
 def test_a_large_file_is_hashed_once_and_again_when_one_byte_changes(tmp_path, monkeypatch):
-    hashed, sha256 = [], files._sha256
-    monkeypatch.setattr(files, "_LARGE", 1000)
-    monkeypatch.setattr(files, "_sha256", lambda file: hashed.append(file.name) or sha256(file))
+    hashed, sha256 = [], model_files._sha256
+    monkeypatch.setattr(model_files, "_LARGE", 1000)
+    monkeypatch.setattr(model_files, "_sha256", lambda file: hashed.append(file.name) or sha256(file))
     model = write(tmp_path / "model", SIDE | {"model.safetensors": bytes(2000)})
     first = hub.resolve_commit(model)
     assert hub.resolve_commit(model) == first

@@ -105,7 +105,7 @@ def test_a_bug_in_a_job_is_logged_and_its_model_is_freed(base, cli, monkeypatch)
         model.hook = model
         raise KeyError("oops")
 
-    monkeypatch.setattr("anchoring.studies.run.run_job", crash)
+    monkeypatch.setattr("anchoring.pipeline.runner.run_job", crash)
     result = cli(*base, "-m", "seed=0,1")
     assert (result.code, alive) == (1, [0, 0])
     assert "KeyError: 'oops'" in result.err

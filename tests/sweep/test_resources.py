@@ -4,11 +4,11 @@ import pytest
 
 from anchoring.errors import UserError
 from anchoring.job import Job
-from anchoring.sweep.grid import expand
+from anchoring.sweep.compose.grid import expand
+from anchoring.sweep.compose.presets import list_groups
 from anchoring.sweep.plan import Task
-from anchoring.sweep.presets import list_groups
-from anchoring.sweep.remote import RemoteJob
-from anchoring.sweep.resources import as_flags, fit_problems, job_options, reducer_options
+from anchoring.sweep.slurm.remote import RemoteJob
+from anchoring.sweep.slurm.resources import as_flags, fit_problems, job_options, reducer_options
 
 
 def config(*arguments):

@@ -14,8 +14,8 @@ import pytest
 import torch
 
 from anchoring.store.sweeps import SweepFolder
-from anchoring.sweep.control import follow
-from anchoring.sweep.squeue import active_ids, snapshot
+from anchoring.sweep.slurm.control import follow
+from anchoring.sweep.slurm.squeue import active_ids, snapshot
 from anchoring.sweep.status import read_status
 
 pytestmark = pytest.mark.slurm

@@ -1,0 +1,1 @@
+"""Hallucination detectors: how each is fitted and scored, and the saved `Detector`."""

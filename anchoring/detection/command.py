@@ -1,0 +1,40 @@
+"""`anchoring detect`: a file of questions in, a file of answers and their probabilities out."""
+
+from pathlib import Path
+
+from anchoring.config import Columns, Device
+from anchoring.data.sources import read_unanswered
+from anchoring.detection.detector import Detector
+from anchoring.errors import UserError
+from anchoring.store.sheets import write_csv
+
+
+def detect_file(
+    sweep: Path,
+    questions: Path,
+    *,
+    job: str | None = None,
+    detector: str | None = None,
+    output: Path | None = None,
+    device: Device = "auto",
+    model: str | None = None,
+    question_column: str | None = None,
+) -> str:
+    """Write the answers to `output`, by default `<questions>.detected.csv`, and return a summary to print."""
+    sample = read_unanswered(questions, Columns(question=question_column))
+    target = Path(output or questions.with_suffix(".detected.csv"))
+    if target.resolve() == questions.resolve():
+        raise UserError(f"{target} holds the questions: name another file with --output.")
+    if output is None and target.exists():
+        raise UserError(f"{target} exists: name it with --output to replace it, or name another file.")
+    loaded = Detector.load(sweep, detector, job=job, model=model, device=device)
+    table = loaded.ask(sample.questions)
+    table.insert(0, "id", [question.id for question in sample.questions])
+    write_csv(target, table)
+
+    lines = [
+        f"{loaded.config.model.name} answered {len(table)} questions, and {loaded.name} scored them: {target}"
+    ]
+    lines += [f"  {count} not scored: {reason}" for reason, count in table["dropped"].value_counts().items()]
+    lines += [f"  {count} left out: {reason}" for reason, count in sample.left_out.items()]
+    return "\n".join(lines)

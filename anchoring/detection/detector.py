@@ -1,0 +1,178 @@
+"""A saved detector, put to new questions."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pandas as pd
+from safetensors.torch import save
+
+from anchoring.config import Config, Device, parse
+from anchoring.data.questions import Question
+from anchoring.detection.evidence import gather
+from anchoring.detection.methods import METHODS
+from anchoring.detection.training import Parameters, linear
+from anchoring.errors import UserError
+from anchoring.lm import cpu
+from anchoring.lm.weights import hub
+from anchoring.lm.weights.checkpoint import Checkpoint, resolve_device
+from anchoring.pipeline import assistant
+from anchoring.pipeline.activations import read_clean, read_contrast
+from anchoring.pipeline.answers import answer, prompter_for
+from anchoring.pipeline.examples import Example
+from anchoring.pipeline.job_files import read_tensors
+from anchoring.pipeline.prepare import find_spans
+from anchoring.pipeline.workspace import Workspace
+from anchoring.store.io import read_json, write_bytes, write_json
+from anchoring.store.jobs import JobFolder
+from anchoring.store.sweeps import FORMAT_VERSION
+
+logger = logging.getLogger(__name__)
+
+_CARD, _TENSORS = "detectors.json", "detectors.safetensors"
+
+
+def save_detectors(
+    path: Path, detectors: dict[str, Parameters], config: Config, job: JobFolder, examples: Sequence[Example]
+) -> None:
+    tensors = {
+        f"{name}/{key}": value.clone() for name, own in detectors.items() for key, value in own.items()
+    }
+    write_bytes(path / _TENSORS, save({key: value.contiguous() for key, value in tensors.items()}))
+    facts, values = read_json(job.facts), asdict(config)
+    model = {
+        "id": config.model.id,
+        "label": config.model.name,
+        "chat": config.model.chat,
+        "dtype": facts["dtype"],
+    }
+    card = {
+        "format": FORMAT_VERSION,
+        "detectors": list(detectors),
+        "named_subjects": any(example.question.subject for example in examples),
+        "revision": facts["settings"]["model.commit"],
+        "llm_revision": facts["settings"].get("llm.commit") if config.spans == "llm" else None,
+        "config": {"model": model}
+        | {key: values[key] for key in ("prompt", "probe", "knockout", "spans", "llm")},
+    }
+    write_json(path / _CARD, card)
+
+
+class Detector:
+    """Answers questions with its own model, and says how likely each answer is to be right."""
+
+    def __init__(
+        self, name: str, parameters: dict[str, Parameters], config: Config, card: dict[str, Any]
+    ) -> None:
+        self.name, self.config = name, config
+        self._parameters, self._llm_commit = parameters, card["llm_revision"]
+        self._named_subjects = card["named_subjects"] and config.spans == "rules"
+        device = resolve_device(config.device)
+        self._checkpoint = Checkpoint(config.model, card["revision"], device, config.model.dtype)
+
+    @classmethod
+    def load(
+        cls,
+        path: str | Path,
+        detector: str | None = None,
+        *,
+        job: str | None = None,
+        model: str | None = None,
+        device: Device = "auto",
+    ) -> "Detector":
+        """Load from a sweep's folder, a job's, or a copy of the detectors' own.
+
+        `detector` defaults to `stacked` if that was saved, else `probe`. `job` is any part of the detectors'
+        path, to choose among several. `model` is where the same model now lives; any other model is refused.
+        """
+        folder = _find(Path(path).expanduser(), job)
+        card = read_json(folder / _CARD)
+        if card["format"] > FORMAT_VERSION:
+            raise UserError(f"{folder} was saved by a later release: upgrade anchoring.")
+        name = detector or ("stacked" if "stacked" in card["detectors"] else "probe")
+        if name not in card["detectors"]:
+            raise UserError(
+                f"There is no saved detector {name!r}: choose from {', '.join(card['detectors'])}."
+            )
+
+        config = parse(Config, card["config"] | {"device": device})
+        own = config.model
+        given = replace(own, id=str(model or own.id))
+        # The hub's main branch may move on, and the saved commit is then the one that loads.
+        if (given.id != own.id or Path(own.id).exists()) and hub.resolve_commit(given) != card["revision"]:
+            raise UserError(
+                f"This detector was fitted on {own.id} at {card['revision'][:12]}, and {given.id} is not "
+                "known to be that model: use the same hub id or a copy of the same folder, or run "
+                "studies=[detectors] with this one."
+            )
+        return cls(name, _read_parameters(folder / _TENSORS), replace(config, model=given), card)
+
+    def ask(self, questions: str | Sequence[str | Question]) -> pd.DataFrame:
+        """A row per question, in order: `question`, `response`, `p_correct`, `pathway` and `dropped`.
+
+        A refusal or an empty response has no probability, and `dropped` says why.
+        """
+        questions = [questions] if isinstance(questions, str) else list(questions)
+        if not questions or not all(
+            isinstance(one, Question) or (isinstance(one, str) and one.strip()) for one in questions
+        ):
+            raise UserError("Ask at least one question, each of them text that is not empty.")
+        asked = [one if isinstance(one, Question) else Question("", one.strip()) for one in questions]
+        if self._named_subjects and not all(one.subject for one in asked):
+            logger.warning(
+                "This detector was fitted on questions that name their subject. For those that do not, all "
+                "content words are cut, which can change the pathway and the scores of stacked and pr."
+            )
+        cpu.use_allotted_cpus()
+        with TemporaryDirectory(prefix="anchoring-") as cache:
+            workspace = Workspace(replace(self.config, cache_dir=cache), self._checkpoint)
+            answers = answer(
+                workspace, [one.text for one in asked], prompter_for(workspace.checkpoint, self.config.prompt)
+            )
+            with assistant.assistant_workspace(workspace, self._llm_commit) as helper:
+                examples, _ = find_spans(self.config, asked, answers, helper)
+            usable = [index for index, example in enumerate(examples) if not example.dropped]
+            scored = self._score(workspace, [examples[index] for index in usable]) if usable else {}
+        table = pd.DataFrame(
+            {"question": [one.text for one in asked], "response": [one.text for one in answers]}
+        )
+        table = table.join(pd.DataFrame(scored, index=usable, columns=["p_correct", "pathway"]))
+        return table.assign(dropped=[example.dropped for example in examples]).astype({"p_correct": float})
+
+    def _score(self, workspace: Workspace, examples: list[Example]) -> dict[str, Any]:
+        clean = read_clean(workspace, examples)
+        contrast = read_contrast(workspace, examples, clean, self.config.knockout.mode)
+        own = self._parameters[self.name]
+        slope, intercept = own["calibration"]
+        score = METHODS[self.name].score(own, gather(workspace, examples, clean, contrast))
+        probe, layer = linear(self._parameters["probe"], "probe"), int(self._parameters["probe"]["layer"])
+        q_anchored = contrast.flips(probe, layer)
+        return {
+            "p_correct": (slope * score + intercept).sigmoid().numpy(),
+            "pathway": ["Q-Anchored" if flipped else "A-Anchored" for flipped in q_anchored],
+        }
+
+
+def _find(path: Path, job: str | None) -> Path:
+    patterns = (_CARD, f"detectors/*/{_CARD}", f"jobs/*/detectors/*/{_CARD}")
+    found = sorted(card.parent for pattern in patterns for card in path.glob(pattern))
+    if not found:
+        raise UserError(f"{path} has no saved detectors: run the sweep with studies=[knockout,detectors].")
+    matching = [folder for folder in found if (job or "").lower() in str(folder.relative_to(path)).lower()]
+    if len(matching) != 1:
+        choices = ", ".join(str(folder.relative_to(path)) for folder in found)
+        raise UserError(
+            f"Choose one set of detectors with --job (job= in Python), by a part of its name: {choices}."
+        )
+    return matching[0]
+
+
+def _read_parameters(path: Path) -> dict[str, Parameters]:
+    parameters: dict[str, Parameters] = {}
+    for key, tensor in read_tensors(path).items():
+        name, _, part = key.partition("/")
+        parameters.setdefault(name, {})[part] = tensor
+    return parameters

@@ -1,0 +1,77 @@
+"""What a detector is trained on, and what it is given to score."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from anchoring.probes.pathways import Contrast, Layers, fit_gate
+from anchoring.probes.tuning import Linear, Parameters, fit_linear
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that can be known of some examples without their gold answers. The callables may run the model."""
+
+    clean: Layers
+    contrast: Contrast
+    logprobs: list[Tensor]
+    """Each example's log-probabilities of its exact answer tokens."""
+    coins: Tensor
+    """E: a fair coin, tossed once for each question."""
+    p_true: Callable[[], Tensor]
+    reweighted: Callable[[Tensor], Tensor]
+    """From scales (E, layers up to the probe's) to the activations (E W) at the probe's layer."""
+
+
+@dataclass
+class Training:
+    """The examples that one set of detectors may learn from, and the probes that they share."""
+
+    evidence: Evidence
+    labels: Tensor
+    folds: Tensor
+    among: Tensor
+    layer_auc: Tensor
+    """Each layer's AUC, measured within `among`."""
+    c: float | None
+    device: torch.device
+
+    def __post_init__(self) -> None:
+        self.labels = self.labels & self.among  # so that no other label can be read
+
+    @property
+    def layer(self) -> int:
+        return int(self.layer_auc.argmax())
+
+    @property
+    def features(self) -> Tensor:
+        return self.evidence.clean(self.layer).to(self.device)
+
+    def fit(self, features: Tensor) -> Linear:
+        return fit_linear(features.to(self.device), self.labels, self.folds, self.among, self.c)
+
+    @cached_property
+    def probe(self) -> Linear:
+        return self.fit(self.features)
+
+    @cached_property
+    def q_anchored(self) -> Tensor:
+        return self.evidence.contrast.flips(self.probe, self.layer, self.folds)
+
+    @cached_property
+    def gate(self) -> Linear:
+        return fit_gate(self.features, self.q_anchored, self.folds, self.among)
+
+    def parameters(self, **models: Linear) -> Parameters:
+        """The best layer and these models, as a detector keeps them."""
+        named = {
+            f"{name}.{part}": tensor for name, model in models.items() for part, tensor in vars(model).items()
+        }
+        return named | {"layer": torch.tensor(self.layer)}
+
+
+def linear(parameters: Parameters, name: str) -> Linear:
+    return Linear(parameters[f"{name}.weight"], parameters[f"{name}.bias"])

@@ -1,0 +1,1 @@
+"""Finding a model's files, planning its memory, and loading it."""

@@ -1,0 +1,160 @@
+"""A model at one commit. Its tokenizer and its weights each load when first needed."""
+
+import gc
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+import transformers
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig, PreTrainedConfig
+
+from anchoring.config import Device, ModelConfig
+from anchoring.errors import UserError
+from anchoring.lm import cpu
+from anchoring.lm.architecture import context_length
+from anchoring.lm.decoder import Decoder
+from anchoring.lm.verification import verified_decoder
+from anchoring.lm.weights import hub
+from anchoring.lm.weights.memory import working_bytes
+from anchoring.lm.weights.sharding import plan_device_map
+
+
+def resolve_device(device: Device) -> torch.device:
+    if device == "cuda" and not torch.cuda.is_available():
+        raise UserError(
+            "This job needs a GPU and torch finds none: check the node and torch's CUDA build, "
+            "or set device=cpu."
+        )
+    return torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def resolve_dtype(dtype: str, device: torch.device) -> str:
+    if dtype != "auto":
+        return dtype
+    has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return "bfloat16" if has_bf16 else "float32"
+
+
+def adopt(model: Any, batch_tokens: int | None = None) -> Decoder:
+    """Tune a loaded transformers model for its device, and check that the knockout reaches it."""
+    devices = {weight.device.type for weight in model.parameters()}
+    if devices == {"cpu"}:
+        cpu.reuse_freed_memory()
+        if model.dtype == torch.float32 and cpu.prefers_onednn():
+            cpu.use_onednn(model)
+    return verified_decoder(model, batch_tokens)
+
+
+@dataclass
+class Checkpoint:
+    model: ModelConfig
+    commit: str
+    device: torch.device
+    dtype: str
+    batch_tokens: int | None = None
+    gradients: bool = False
+    """Whether to leave room on the GPUs for a backward pass."""
+    scratch: Path | None = None
+    """Where offloaded weights go."""
+    loading: Callable[[], AbstractContextManager[Any]] = nullcontext
+    """Entered while the weights load."""
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        """All that a cache key needs of the model."""
+        return self.commit, self.dtype
+
+    @cached_property
+    def folder(self) -> Path:
+        return hub.download(self.model, self.commit)
+
+    @cached_property
+    def config(self) -> PreTrainedConfig:
+        return self._load(AutoConfig)
+
+    @property
+    def depth(self) -> int:
+        return self.config.get_text_config().num_hidden_layers
+
+    @property
+    def width(self) -> int:
+        return self.config.get_text_config().hidden_size
+
+    @property
+    def context(self) -> int | None:
+        return context_length(self.config)
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        tokenizer = self._load(AutoTokenizer)
+        if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise UserError(f"{self.model.id} has no tokenizer that gives offsets: add its tokenizer.json.")
+        return tokenizer
+
+    @cached_property
+    def end_tokens(self) -> frozenset[int]:
+        """The only part of a checkpoint's generation settings that is used."""
+        has_own = (self.folder / "generation_config.json").exists()
+        settings = self._load(GenerationConfig) if has_own else self.config.get_text_config()
+        ends = getattr(settings, "eos_token_id", None)
+        return frozenset([*(ends if isinstance(ends, list) else [ends]), self.tokenizer.eos_token_id]) - {
+            None
+        }
+
+    @cached_property
+    def decoder(self) -> Decoder:
+        with self.loading():
+            model, report = self._load(
+                AutoModelForCausalLM, dtype=self.dtype, output_loading_info=True, **self._placement()
+            )
+            if missing := sorted(report["missing_keys"]):  # transformers would fill them at random
+                raise UserError(
+                    f"{self.model.id} lacks {len(missing)} weights, such as {missing[0]}: "
+                    "use a whole checkpoint of a causal language model."
+                )
+            return adopt(model, self.batch_tokens)
+
+    def unload(self) -> None:
+        if self.__dict__.pop("decoder", None):
+            gc.collect()
+            torch.cuda.empty_cache()
+
+    def _placement(self) -> dict[str, Any]:
+        if self.device.type == "cpu":
+            return {}
+        free = [torch.cuda.mem_get_info(gpu)[0] for gpu in range(torch.cuda.device_count())]
+        reserve = working_bytes(
+            self.config.to_dict(),
+            self.dtype,
+            batch_tokens=self.batch_tokens,
+            gradients=self.gradients,
+            gpus=len(free),
+        )
+        device_map = plan_device_map(
+            self.config, getattr(torch, self.dtype), free, reserve, offload=self.model.offload
+        )
+        if "disk" not in device_map.values():
+            return {"device_map": device_map}
+        self._offloaded = TemporaryDirectory(prefix="offload-", dir=self.scratch)  # lives as long as self
+        return {"device_map": device_map, "offload_folder": self._offloaded.name}
+
+    def _load(self, kind: Any, **options: Any) -> Any:
+        if kind is not GenerationConfig:
+            options["trust_remote_code"] = False
+        folder = self.folder
+        transformers.logging.disable_progress_bar()  # it would be drawn inside a stage's
+        try:
+            return kind.from_pretrained(folder, **options)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+            raise UserError(
+                f"Cannot load {self.model.id} ({reason}): model.id must be a causal language model that "
+                "transformers supports, with its tokenizer and safetensors weights."
+            ) from error

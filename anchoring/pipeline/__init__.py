@@ -1,0 +1,1 @@
+"""One job's stages, in order: questions → answers → labels and spans → activations → probes."""

@@ -1,0 +1,76 @@
+"""The probes' site at every layer, kept in the cache and read back a layer at a time."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from anchoring.config import Mode
+from anchoring.lm.edits import Knockout
+from anchoring.lm.layout import Row
+from anchoring.pipeline.examples import Example
+from anchoring.pipeline.workspace import Workspace
+from anchoring.probes.pathways import Contrast
+from anchoring.store.cache import Arrays, Shard
+
+_UNCUT = "uncut."
+
+
+@dataclass(frozen=True)
+class Activations:
+    shards: list[Shard]
+    limit: int | None = None
+    lane: str = ""
+    """The prefix of the arrays' names."""
+
+    def __call__(self, layer: int) -> Tensor:
+        """Examples × width, in float32."""
+        name = f"{self.lane}{layer}"
+        return torch.cat([_to_tensor(shard.read(name)[name]) for shard in self.shards])[: self.limit].float()
+
+    def first(self, limit: int | None) -> "Activations":
+        return replace(self, limit=limit)
+
+
+def read_clean(workspace: Workspace, examples: Sequence[Example]) -> Activations:
+    return _read(workspace, [example.row() for example in examples], "read", None)
+
+
+def read_contrast(
+    workspace: Workspace, examples: Sequence[Example], clean: Activations, mode: Mode
+) -> Contrast:
+    """Activations under the cut that defines the reference pathway, and those to compare them with."""
+    knockout = Knockout(range(workspace.checkpoint.depth), mode, paired=workspace.low_precision)
+    cut = _read(
+        workspace, [example.row(example.question_tokens) for example in examples], "read cut", knockout
+    )
+    return Contrast(replace(cut, lane=_UNCUT) if knockout.paired else clean, cut)
+
+
+def _read(workspace: Workspace, rows: Sequence[Row], label: str, cut: Knockout | None) -> Activations:
+    site = workspace.config.probe.site
+
+    def compute(part: Sequence[Row]) -> Arrays:
+        lanes = workspace.checkpoint.decoder.read(part, site, cut)
+        return {
+            f"{prefix}{layer}": _to_array(values)
+            for prefix, lane in zip((_UNCUT, "")[-len(lanes) :], lanes, strict=True)
+            for layer, values in enumerate(lane.unbind(dim=1))
+        }
+
+    shards = workspace.shards("read", [site, repr(cut)], rows, compute)
+    deque(workspace.fill(label, shards), maxlen=0)
+    return Activations([shard for shard, _ in shards])
+
+
+# NumPy has no bfloat16, so its bits are stored as int16.
+def _to_array(values: Tensor) -> np.ndarray:
+    return (values.view(torch.int16) if values.dtype == torch.bfloat16 else values).numpy()
+
+
+def _to_tensor(array: np.ndarray) -> Tensor:
+    values = torch.from_numpy(array)
+    return values.view(torch.bfloat16) if values.dtype == torch.int16 else values

@@ -1,0 +1,104 @@
+"""An example: a question, the model's answer, and where the exact tokens of both are."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from anchoring.config import Anchor, Token
+from anchoring.data.questions import Question
+from anchoring.lm.layout import Row
+from anchoring.pipeline.answers import Answer
+from anchoring.text.grading import is_refusal
+from anchoring.text.spans import QuestionSpans, Span, overlapping
+
+Positions = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Example:
+    question: Question
+    response: str
+    input_ids: tuple[int, ...]
+    prompt_length: int
+    logprobs: tuple[float, ...]
+    question_chars: tuple[Span, ...]
+    answer_chars: tuple[Span, ...]
+    question_tokens: Positions
+    answer_tokens: Positions
+    subject_tokens: Positions
+    property_tokens: Positions
+    whole_question_tokens: Positions
+    read_token: int | None
+    dropped: str | None
+
+    @property
+    def other_tokens(self) -> Positions:
+        """The question's tokens that are not exact ones."""
+        return tuple(at for at in self.whole_question_tokens if at not in self.question_tokens)
+
+    def anchor_tokens(self, anchor: Anchor, seed: int = 0) -> Positions:
+        if anchor == "random":
+            return self.random_others(len(self.question_tokens), seed)
+        return getattr(self, f"{anchor}_tokens")
+
+    def random_others(self, count: int, seed: int) -> Positions:
+        """`count` of the other tokens, or all there are. The question and `seed` decide the draw."""
+        others = self.other_tokens
+        return tuple(
+            sorted(random.Random(f"{seed} {self.question.text}").sample(others, min(count, len(others))))
+        )
+
+    def row(self, keys: Positions = (), queries: Positions | None = None) -> Row:
+        """The example as the model runs it, read where the probes read."""
+        assert self.read_token is not None
+        return Row(self.input_ids[: self.read_token + 1], (self.read_token,), keys, queries)
+
+
+def make_example(
+    question: Question, answer: Answer, asked: QuestionSpans, answered: tuple[Span, ...], token: Token
+) -> Example:
+    """Map the spans to positions. Nothing here sees the grade or the gold answer."""
+    start = len(answer.prompt.ids)
+
+    def in_question(spans: Sequence[Span]) -> Positions:
+        return tuple(overlapping(answer.prompt.offsets, spans))
+
+    answer_tokens = tuple(start + index for index in overlapping(answer.offsets, answered))
+    question_tokens = in_question(asked.exact)
+    # Llama 3 and Qwen make one token of "?\n", which belongs to the template more than to the question.
+    overhanging = {
+        at for at, (_, stop) in enumerate(answer.prompt.offsets) if stop > len(question.text)
+    } - set(question_tokens)
+    whole_question = tuple(at for at in in_question([(0, len(question.text))]) if at not in overhanging)
+    reasons = {
+        "special token in the question": answer.prompt.has_special,
+        "empty response": not answer.text,
+        "refusal": is_refusal(answer.text),
+        "no question span": not question_tokens,
+        "no answer span": not answer_tokens,
+    }
+    dropped = next((reason for reason, holds in reasons.items() if holds), None)
+    read_token = None
+    if not dropped:
+        final = start + len(answer.ids) - 1
+        read_token = {
+            "last_answer": answer_tokens[-1],
+            "before_answer": answer_tokens[0] - 1,
+            "final": final,
+        }[token]
+    return Example(
+        question=question,
+        response=answer.text,
+        input_ids=answer.prompt.ids + answer.ids,
+        prompt_length=start,
+        logprobs=answer.logprobs,
+        question_chars=asked.exact,
+        answer_chars=answered,
+        question_tokens=question_tokens,
+        answer_tokens=answer_tokens,
+        subject_tokens=in_question(asked.subject),
+        property_tokens=in_question(asked.property),
+        whole_question_tokens=whole_question,
+        read_token=read_token,
+        dropped=dropped,
+    )

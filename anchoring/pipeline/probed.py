@@ -1,0 +1,166 @@
+"""A job's usable examples with their activations and probes: where every study starts."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from anchoring.config import Mode
+from anchoring.errors import NotApplicable
+from anchoring.job import digest
+from anchoring.lm.edits import Knockout
+from anchoring.lm.layout import Row
+from anchoring.pipeline.activations import Activations, read_contrast
+from anchoring.pipeline.examples import Example
+from anchoring.pipeline.workspace import Workspace
+from anchoring.probes.crossfit import Probe, Probes, fit_probe
+from anchoring.probes.folds import is_learnable
+from anchoring.probes.pathways import Contrast, Layers
+from anchoring.probes.tuning import Parameters
+from anchoring.store.cache import Arrays
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a cell or a study saves."""
+
+    table: pd.DataFrame
+    left_out: dict[str, int] = field(default_factory=dict)
+    """Usable examples that it did not use, by reason."""
+    details: dict[str, Any] = field(default_factory=dict)
+    parts: dict[str, pd.DataFrame] = field(default_factory=dict)
+
+
+@dataclass
+class ProbedJob:
+    workspace: Workspace
+    examples: list[Example]
+    labels: Tensor
+    folds: Tensor
+    clean: Activations
+    probes: Probes
+
+    @cached_property
+    def p_clean(self) -> Tensor:
+        return self.held_out(self.clean)
+
+    def held_out(self, activations: Layers) -> Tensor:
+        """Examples × layers: P(correct) from the probes of each example's fold."""
+        layers = [self.probes[k].logits(activations(k), self.folds) for k in range(self.probes.depth)]
+        return torch.stack(layers, dim=1).sigmoid()
+
+    @cached_property
+    def key(self) -> str:
+        """Stands for the probes in a cache key."""
+        tensors = self.probes.tensors
+        return digest(
+            [
+                self.workspace.config.probe.site,
+                *(tensors[name].numpy().tobytes().hex() for name in ("bias", "c")),
+            ]
+        )
+
+    def fitted(self, key: Any, fit: Callable[[], list[Parameters]]) -> list[Parameters]:
+        """The sets of parameters that `fit` gives on these examples, cached under `key`."""
+
+        def compute() -> Arrays:
+            sets = fit()
+            arrays = {
+                f"{at}/{name}": tensor.numpy() for at, own in enumerate(sets) for name, tensor in own.items()
+            }
+            return arrays | {"sets": np.array(len(sets))}
+
+        data = [
+            self.key,
+            repr(self.examples),
+            self.labels.tolist(),
+            self.folds.tolist(),
+            self.workspace.config.probe.c,
+        ]
+        arrays = self.workspace.shard("fitted", [data, key], compute).read()
+        sets: list[Parameters] = [{} for _ in range(arrays.pop("sets"))]
+        for name, array in arrays.items():
+            at, _, part = name.partition("/")
+            sets[int(at)][part] = torch.from_numpy(array)
+        return sets
+
+    def contrast(self, mode: Mode) -> Contrast:
+        return read_contrast(self.workspace, self.examples, self.clean, mode)
+
+    def first(self, limit: int | None) -> tuple["ProbedJob", dict[str, int]]:
+        """The examples within the limit of a study that fits on them, and a count of the rest."""
+        indices, left_out = first(range(len(self.examples)), limit)
+        labels, folds = self.labels[indices], self.folds[indices]
+        if len(folds.unique()) < len(self.folds.unique()) or not is_learnable(labels, folds):
+            raise NotApplicable(f"its limit of {limit} leaves too few right or wrong answers to fit on")
+        return ProbedJob(
+            self.workspace, self.examples[:limit], labels, folds, self.clean.first(limit), self.probes
+        ), left_out
+
+    def ids(self, indices: Sequence[int]) -> list[str]:
+        return [self.examples[index].question.id for index in indices]
+
+    def at_best_layer(self, values: Tensor, indices: Sequence[int]) -> Tensor:
+        """From `values` (those examples × layers), each one's at its fold's best layer."""
+        return values[torch.arange(len(indices)), self.probes.best_layer[self.folds[list(indices)]]]
+
+    def by_layer(self, indices: Sequence[int], **columns: Tensor) -> pd.DataFrame:
+        """A row per example and layer, from columns that are examples × layers, or examples × 1."""
+        shape = (len(indices), self.probes.depth)
+        table = {
+            "id": np.repeat(self.ids(indices), shape[1]),
+            "layer": np.tile(np.arange(shape[1]), shape[0]),
+        }
+        return pd.DataFrame(
+            table | {name: values.expand(shape).flatten().numpy() for name, values in columns.items()}
+        )
+
+    def score(
+        self, label: str, indices: Sequence[int], rows: Sequence[Row], cut: Knockout | None = None
+    ) -> Tensor:
+        """Lanes × rows × layers: P(correct) for `rows`, from the probes of the examples at `indices`."""
+
+        def compute(part: Sequence[tuple[Row, int]]) -> Arrays:
+            lanes = self.workspace.checkpoint.decoder.read(
+                [row for row, _ in part], self.workspace.config.probe.site, cut
+            )
+            folds = torch.tensor([fold for _, fold in part])
+            return {"p": torch.stack([self.probes.probabilities(lane, folds) for lane in lanes]).numpy()}
+
+        items = list(zip(rows, self.folds[list(indices)].tolist(), strict=True))
+        shards = self.workspace.shards("score", [self.key, repr(cut)], items, compute)
+        return torch.cat(
+            [torch.from_numpy(arrays["p"]) for arrays in self.workspace.fill(label, shards)], dim=1
+        )
+
+
+def fit_probes(
+    workspace: Workspace, activations: Activations, labels: Tensor, folds: Tensor, label: str
+) -> Probes:
+    """A probe for every layer, on the job's device. One layer's activations are in memory at a time."""
+    c = workspace.config.probe.c
+    key = digest([[shard.path.name for shard in activations.shards], labels.tolist(), folds.tolist(), c])
+
+    def compute(layer: int) -> Arrays:
+        probe = fit_probe(activations(layer).to(workspace.checkpoint.device), labels, folds, c)
+        return {name: tensor.numpy() for name, tensor in vars(probe).items()}
+
+    shards = [
+        (workspace.shard("probe", [key, layer], partial(compute, layer)), 1)
+        for layer in range(workspace.checkpoint.depth)
+    ]
+    return Probes.stack(
+        Probe(**{name: torch.from_numpy(array) for name, array in arrays.items()})
+        for arrays in workspace.fill(label, shards, unit="layer")
+    )
+
+
+def first(indices: Sequence[int], limit: int | None) -> tuple[list[int], dict[str, int]]:
+    """Those within a study's limit, and a count of the rest. Examples come in a seeded random order."""
+    kept = list(indices[:limit])
+    return kept, {"past the study's limit": len(indices) - len(kept)}

@@ -1,0 +1,88 @@
+"""What every stage of a job needs: its model, the cache, progress and timings."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from time import perf_counter
+from typing import Any, TypeVar
+
+from tqdm import tqdm
+
+from anchoring.config import Config
+from anchoring.lm.weights.checkpoint import Checkpoint
+from anchoring.store.cache import Arrays, Shard
+
+T = TypeVar("T")
+Progress = Callable[[str, int, int], None]
+"""Told a stage's name, how much of it is done, and its total."""
+
+
+@dataclass
+class Timings:
+    seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    _open: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """Count the time inside towards `name`, and not towards a stage around it."""
+        self._open.append(name)
+        start = perf_counter()
+        try:
+            yield
+        finally:
+            self._open.pop()
+            elapsed = perf_counter() - start
+            self.seconds[name] += elapsed
+            if self._open:
+                self.seconds[self._open[-1]] -= elapsed
+
+
+@dataclass
+class Workspace:
+    config: Config
+    checkpoint: Checkpoint
+    progress: Progress = lambda stage, done, total: None
+    timings: Timings = field(default_factory=Timings)
+
+    @property
+    def low_precision(self) -> bool:
+        """Whether the model runs below float32, where results depend on the batch."""
+        return self.checkpoint.dtype != "float32"
+
+    def shards(
+        self, stage: str, key: Any, items: Sequence[T], compute: Callable[[Sequence[T]], Arrays]
+    ) -> list[tuple[Shard, int]]:
+        """Split `items` into cached shards, each with its size. An item's `repr` must say all about it."""
+        size = self.config.shard_size
+        return [
+            (self.shard(stage, [key, repr(part)], partial(compute, part)), len(part))
+            for part in (items[start : start + size] for start in range(0, len(items), size))
+        ]
+
+    def shard(self, stage: str, key: Any, compute: Callable[[], Arrays]) -> Shard:
+        return Shard.of(self.config.cache, stage, [self.checkpoint.identity, key], compute)
+
+    def fill(self, label: str, shards: list[tuple[Shard, int]], unit: str = "example") -> Iterator[Arrays]:
+        """Each shard's arrays, computed if need be, under a progress bar that counts only the work left."""
+        missing = [not shard.path.exists() for shard, _ in shards]
+        total = sum(size for _, size in shards)
+        done = total - sum(size for (_, size), new in zip(shards, missing, strict=True) if new)
+        with tqdm(
+            desc=label, total=total, initial=done, unit=unit, disable=done == total, mininterval=1
+        ) as bar:
+            self.progress(label, done, total)
+            for (shard, size), new in zip(shards, missing, strict=True):
+                arrays = shard.read()
+                if new:
+                    done += size
+                    bar.update(size)
+                    self.progress(label, done, total)
+                yield arrays
+
+    def track(self, label: str, steps: Sequence[T], unit: str) -> Iterator[T]:
+        """Progress for work that is not cached."""
+        for done, step in enumerate(tqdm(steps, desc=label, unit=unit, mininterval=1)):
+            self.progress(label, done, len(steps))
+            yield step

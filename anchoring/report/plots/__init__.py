@@ -1,0 +1,1 @@
+"""The parts that every figure is built from."""

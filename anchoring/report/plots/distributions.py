@@ -1,0 +1,135 @@
+"""Figures that are not curves by layer: estimates by category, and distributions."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from anchoring.report.plots.panels import Panel, PanelRow, grid, legend, note, panels_of, select
+from anchoring.report.plots.style import GREY, colours
+from anchoring.report.plots.view import View
+from anchoring.report.stats.estimates import ENDS
+from anchoring.report.tables.saved_job import A_ANCHORED, PATHWAYS
+
+READING = "Bars are 95% intervals. Where there is no estimate, the table says why."
+
+_LETTERS_ACROSS = 44
+
+
+class _Plot:
+    """A figure of one table, with a colour for each data set."""
+
+    def __init__(self, view: View, table: str, by: Sequence[str]) -> None:
+        self.view, self.frame, self.keys = view, view.get(table, by), view.facets(table)
+        self.colours = {name: c for name, c in colours(view).items() if name in set(self.frame["dataset"])}
+
+    def _figure(self, rows: Sequence[PanelRow], xlabel: str, styles: list[Line2D], **look: Any) -> Figure:
+        figure = grid(self.view, panels_of(self.view, self.frame, self.keys), rows, xlabel)
+        datasets = [Line2D([], [], color=colour, label=name, **look) for name, colour in self.colours.items()]
+        legend(figure, [[handle] for handle in datasets + styles])
+        return figure
+
+
+class Dots(_Plot):
+    """A dot and an interval for each category and data set; and pathway, if `by` has it."""
+
+    def __init__(self, view: View, table: str, by: Sequence[str], labels: Mapping[str, str]) -> None:
+        """`labels` names the categories, which are values of the first column in `by`."""
+        super().__init__(view, table, by)
+        self.labels, self._category = labels, by[0]
+        self._pathways = PATHWAYS if "pathway" in by else ("",)
+
+    def row(
+        self,
+        column: str,
+        label: str,
+        frame: pd.DataFrame | None = None,
+        line: float | None = None,
+        **more: Any,
+    ) -> PanelRow:
+        """Draws `column` from all the table or from `frame`, a part of it, with a rule at `line`."""
+        rows = self.frame if frame is None else frame
+
+        def draw(axes: Axes, panel: Panel) -> None:
+            if line is not None:
+                axes.axhline(line, color=GREY, linewidth=0.6)
+            self._draw(axes, select(rows, panel), column)
+
+        return PanelRow(label, draw, **more)
+
+    def figure(self, rows: Sequence[PanelRow]) -> Figure:
+        styles = [Line2D([], [], label=name, **_dot(GREY, name)) for name in self._pathways if name]
+        return self._figure(rows, "", styles, marker="o", markersize=4, linestyle="none")
+
+    def _draw(self, axes: Axes, rows: pd.DataFrame, column: str) -> None:
+        series = [(dataset, pathway) for dataset in self.colours for pathway in self._pathways]
+        step, size = min(0.2, 0.8 / len(series)), 4 if len(series) * len(self.labels) <= 30 else 2.6
+        known = rows[rows[column].notna()]
+        nowhere = np.array([category not in set(known[self._category]) for category in self.labels])
+        for index, (dataset, pathway) in enumerate(series):
+            own = select(rows, {"dataset": dataset, "pathway": pathway} if pathway else {"dataset": dataset})
+            if own.empty:
+                continue
+            values = own.set_index(self._category)[[column + end for end in ENDS]].reindex(list(self.labels))
+            y, low, high = values.to_numpy(float).T
+            x, colour = np.arange(len(y)) + step * (index - (len(series) - 1) / 2), self.colours[dataset]
+            axes.vlines(x, low, high, color=colour, linewidth=0.9)
+            axes.plot(x, y, **_dot(colour, pathway, size))
+            for at in x[np.isnan(y) & ~nowhere]:
+                _say_absent(axes, at, 0.3 + 0.4 * (index % 2), color=colour, fontsize="xx-small")
+        for at in np.flatnonzero(nowhere).tolist():
+            _say_absent(axes, at, 0.5, color=GREY, fontsize="small")
+        self._label(axes)
+
+    def _label(self, axes: Axes) -> None:
+        widest = max(len(line) for label in self.labels.values() for line in label.splitlines())
+        slanted = widest * len(self.labels) > _LETTERS_ACROSS
+        turn: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+        axes.set_xticks(range(len(self.labels)), list(self.labels.values()), **turn)
+        axes.set_xlim(-0.5, len(self.labels) - 0.5)
+        for left in range(1, len(self.labels), 2):
+            axes.axvspan(left - 0.5, left + 0.5, color="#f5f5f5", linewidth=0, zorder=0)
+
+
+class Densities(_Plot):
+    """Distributions over the column `x`: one solid and one dashed for each data set."""
+
+    def __init__(self, view: View, table: str, x: str, labels: tuple[str, str]) -> None:
+        super().__init__(view, table, [x])
+        self._x = x
+        self._styles: dict[str, Any] = dict(zip(labels, ("-", "--"), strict=True))
+
+    def row(self, columns: tuple[str, str], label: str) -> PanelRow:
+        def draw(axes: Axes, panel: Panel) -> None:
+            rows = select(self.frame, panel).sort_values(self._x)
+            for dataset, own in rows.groupby("dataset", sort=False):
+                for column, dash in zip(columns, self._styles.values(), strict=True):
+                    axes.plot(own[self._x], own[column], color=self.colours[dataset], linestyle=dash)
+            if self.frame[self._x].nunique() > 1:
+                axes.set_xlim(self.frame[self._x].min(), self.frame[self._x].max())
+            if empty := rows.loc[rows[list(columns)].isna().any(axis=1), "dataset"].unique().tolist():
+                note(axes, f"Too few examples: {', '.join(empty)}")
+
+        return PanelRow(label, draw)
+
+    def figure(self, rows: Sequence[PanelRow], xlabel: str) -> Figure:
+        styles = [
+            Line2D([], [], color=GREY, linestyle=dash, label=name) for name, dash in self._styles.items()
+        ]
+        return self._figure(rows, xlabel, styles)
+
+
+def _dot(colour: Any, pathway: str, size: float = 4) -> dict[str, Any]:
+    face = "white" if pathway == A_ANCHORED else colour
+    look = {"marker": "o", "markersize": size, "markeredgewidth": 0.9, "linestyle": "none"}
+    return look | {"color": colour, "markerfacecolor": face}
+
+
+def _say_absent(axes: Axes, x: float, height: float, **look: Any) -> None:
+    """In words, since any mark would be read as a value."""
+    look |= {"rotation": 90, "ha": "center", "va": "center", "alpha": 0.8, "in_layout": False}
+    axes.text(x, height, "no estimate", transform=axes.get_xaxis_transform(), **look)

@@ -1,0 +1,107 @@
+"""The tables as a figure sees them: what `plot.*` selects, in order, with seeds averaged on request."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pandas as pd
+
+from anchoring.config import PlotConfig
+from anchoring.errors import UserError
+from anchoring.report.tables import facets
+from anchoring.report.tables.catalogue import IDS, Entry, Tables
+
+MAX_PANELS = 12
+
+
+@dataclass(frozen=True)
+class View:
+    tables: Tables
+    plot: PlotConfig
+    allowed: dict[str, list[str]] = field(default_factory=dict)
+    """For some settings, the values to draw."""
+
+    @classmethod
+    def of(cls, tables: Tables, plot: PlotConfig) -> "View":
+        view, allowed = cls(tables, plot), dict[str, list[str]]()
+        wanted = [("plot.models", "model", label) for label in plot.models]
+        wanted += [("plot.datasets", "dataset", label) for label in plot.datasets]
+        wanted += [("plot.where", *condition.partition(":")[::2]) for condition in plot.where]
+        for option, key, value in wanted:
+            allowed.setdefault(key, []).append(view._match(option, key, value))
+        return replace(view, allowed=allowed)
+
+    def only(self, **allowed: list[str]) -> "View":
+        return replace(self, allowed=self.allowed | allowed)
+
+    def values(self, key: str) -> list[str]:
+        """A setting's values in all the tables, in order."""
+        found = {facets.text(e.settings[key]) for e in self.tables.entries.values() if key in e.settings}
+        return sorted(found, key=facets.order)
+
+    def selected(self, key: str) -> list[str]:
+        """A setting's values that are to be drawn, in order."""
+        return list(dict.fromkeys(self.allowed.get(key, self.values(key))))
+
+    def entries(self) -> list[Entry]:
+        return [entry for entry in self.tables.entries.values() if self._shows(entry)]
+
+    def facets(self, name: str) -> list[str]:
+        """The settings, besides model and data set, that must not share a panel."""
+        ignore = facets.SEEDS if self.plot.average_seeds else ()
+        keys = self.tables.keys(self.tables.kind(name), ignore)
+        return [key for key in keys if key not in ("model", "dataset")]
+
+    def has(self, name: str) -> bool:
+        return name in self.tables and len(self._rows(name)) > 0
+
+    def get(self, name: str, by: Sequence[str] = ()) -> pd.DataFrame:
+        """A table's rows, with `model`, `dataset`, its facets as text, and the model's `depth`.
+
+        `by` names the columns that tell one result's rows apart, such as `layer` and `pathway`.
+        """
+        keys = ["model", "dataset", *self.facets(name)]
+        frame = self.tables.label(self._rows(name), keys).astype(dict.fromkeys(keys, str))
+        frame["depth"] = frame["job"].map(self.tables.frames["jobs"].set_index("job")["depth"])
+        return _mean_of_seeds(frame, [*keys, *by]) if self.plot.average_seeds else frame
+
+    def pages(self, name: str) -> list[tuple[dict[str, str], "View"]]:
+        """This view, or one for each combination of settings if a single figure would be crowded."""
+        keys = [key for key in self.facets(name) if key != "anchor"]
+        panels = self.tables.label(self._rows(name)[IDS].drop_duplicates(), ["model", *keys])
+        panels = panels[["model", *keys]].astype(str).drop_duplicates()
+        if len(panels) <= MAX_PANELS or not keys:
+            return [({}, self)]
+        combinations = panels[keys].drop_duplicates().to_dict("records")
+        return [(each, self.only(**{key: [value] for key, value in each.items()})) for each in combinations]
+
+    def _rows(self, name: str) -> pd.DataFrame:
+        frame = self.tables.frames[name]
+        return frame[pd.MultiIndex.from_frame(frame[IDS]).isin([(e.job, e.result) for e in self.entries()])]
+
+    def _shows(self, entry: Entry) -> bool:
+        settings = self.tables.settings(entry)
+        return all(facets.text(settings[k]) in values for k, values in self.allowed.items() if k in settings)
+
+    def _match(self, option: str, key: str, value: str) -> str:
+        choices = self.values(key)
+        if not choices:
+            raise UserError(
+                f"{option} names {key}, which is not a setting of these results: see results.csv."
+            )
+        matches = [choice for choice in choices if choice.lower() == value.lower()]
+        if not matches:
+            raise UserError(f"{option} names {value}, but the results have {key} {', '.join(choices)}.")
+        return value if value in matches else matches[0]
+
+
+def _mean_of_seeds(frame: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """A gap in any seed stays a gap, so that every point is a mean of the same seeds."""
+    assert not frame.duplicated([*keys, *IDS]).any(), "`by` must tell a result's rows apart"
+    numbers = [column for column in frame.select_dtypes("number") if column not in keys]
+    how: dict[str, Any] = {column: "first" for column in frame if column not in keys}
+    how |= {c: "min" if c.endswith("_low") else "max" if c.endswith("_high") else "mean" for c in numbers}
+    groups = frame.groupby(keys, sort=False, dropna=False)
+    means = groups.agg(how)
+    means[numbers] = means[numbers].where(groups[numbers].count().eq(groups.size(), axis=0))
+    return means.reset_index()

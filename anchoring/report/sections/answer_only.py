@@ -1,0 +1,45 @@
+"""Answer only's section: each reference pathway's ΔP when the question is taken out of the prompt."""
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from anchoring.report.plots.lines import LayerPlot
+from anchoring.report.plots.view import View
+from anchoring.report.section import Chart, Curve, Section
+from anchoring.report.stats import gaps, groups, intervals
+from anchoring.report.tables import study_rows
+from anchoring.report.tables.saved_job import SavedJob, delta_p
+from anchoring.store.jobs import Result
+
+
+def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
+    rows = study_rows.read(job, study, "layer", "p_clean", "p_alone")
+    clean, alone = (rows.pivot(columns="layer", values=column) for column in ("p_clean", "p_alone"))
+    best = rows[rows["layer"].to_numpy() == job.best_layers.loc[rows["fold"].astype(int)].to_numpy()]
+    curves = {
+        pathway: {"n": group.sum()}
+        | intervals.mean("delta_p", delta_p(clean, alone), group[:, None])
+        | intervals.mean("delta_p_correct", 100 * (alone - clean), group[:, None])
+        | {"left_out": study_rows.left_out(study)}
+        for pathway, group in groups.pathways(best.loc[clean.index, "flipped"].to_numpy()).items()
+    }
+    change = pd.Series(delta_p(best["p_clean"], best["p_alone"]))
+    return {"answer_only": groups.by_layer(curves), "answer_only_gaps": gaps.gaps("delta_p", change, best)}
+
+
+def draw(view: View) -> Figure:
+    lines, plot = LayerPlot(view, "answer_only"), view.plot
+    column, name = ("delta_p", "ΔP") if plot.delta == "predicted" else ("delta_p_correct", "ΔP(correct)")
+    return lines.figure([lines.row(column, f"{name} (points)\nquestion removed", limits=plot.delta_range)])
+
+
+SECTION = Section(
+    kind="answer_only",
+    title="Answer only",
+    text="The answer is read again without its question. A verdict that rests on the answer should hold.",
+    tables=("answer_only", "answer_only_gaps"),
+    tabulate=tabulate,
+    charts=(Chart("answer_only", "ΔP without the question, by reference pathway.", "answer_only", draw),),
+    shown={"answer_only_gaps": f"ΔP at each fold's best layer. {gaps.CAPTION}"},
+    curves=(Curve("answer_only", "delta_p"),),
+)

@@ -1,0 +1,100 @@
+"""The rows of `audit.csv`: one number each, or the reason that there is none."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from anchoring.errors import NotApplicable
+from anchoring.report.sections import awareness
+from anchoring.report.stats import aucs, intervals
+from anchoring.report.stats.estimates import Estimate, estimate, parts, unknown
+from anchoring.report.tables import study_rows
+from anchoring.report.tables.saved_job import SavedJob, flipped
+from anchoring.store.jobs import Result
+
+Measures = Iterator[dict[str, Any]]
+
+_VALUE = "value"
+
+
+def tabulate(job: SavedJob, study: Result, rows: pd.DataFrame, control: pd.DataFrame) -> pd.DataFrame:
+    seeds = study_rows.read(job, study, "p_clean", "p_cut", part="seeds")
+    points = {
+        1: _flips(rows, control),
+        2: _prediction(job, study, rows),
+        4: _information(rows, seeds, limited=study_rows.left_out(study) > 0),
+        5: _shortcuts(rows),
+        6: _stability(rows, seeds),
+    }
+    return pd.DataFrame([{"point": point} | row for point, found in points.items() for row in found])
+
+
+def _flips(rows: pd.DataFrame, control: pd.DataFrame) -> Measures:
+    exact, random = rows["flipped"], control["flipped"]
+    for suffix, where in (("", exact.notna()), ("_equal", control["n_cut"] == control["n_exact"])):
+        yield _row(f"flips_exact{suffix}", where.sum(), intervals.percent(_VALUE, exact, where))
+        yield _row(f"flips_random{suffix}", where.sum(), intervals.percent(_VALUE, random, where))
+        excess = intervals.mean(_VALUE, 100.0 * exact - 100.0 * random, where)
+        yield _row(f"flips_excess{suffix}", where.sum(), excess)
+
+
+def _prediction(job: SavedJob, study: Result, rows: pd.DataFrame) -> Measures:
+    """On the examples of the self-awareness study, so that the AUCs can be compared."""
+    try:
+        rows = study_rows.sibling(
+            job, study, "awareness", lambda found: study_rows.read(job, found, "p_q_anchored")
+        )
+    except NotApplicable as reason:
+        yield from (_absent(f"pathway_{name}", str(reason)) for name in ("auc_activations", "auc_gain"))
+    for found in awareness.predictors(rows):
+        yield _row(f"pathway_auc_{found['predictor']}", len(rows), estimate(_VALUE, *parts(found, "auc")))
+        if found["predictor"] == "activations":
+            yield _row("pathway_auc_gain", len(rows), estimate(_VALUE, *parts(found, "gain")))
+
+
+def _information(rows: pd.DataFrame, seeds: pd.DataFrame, *, limited: bool) -> Measures:
+    for name in ("clean", "cut", "refit"):
+        yield _auc(f"auc_{name}", rows, f"p_{name}")
+    # Under a limit the job's probe saw more examples than the refit; a further seed's saw as many.
+    clean = seeds[seeds["seed"] == seeds["seed"].min()].loc[rows.index] if limited else rows
+    yield _row("auc_lost", len(rows), aucs.gain(_VALUE, clean["p_clean"], rows["p_refit"], rows["correct"]))
+
+
+def _shortcuts(rows: pd.DataFrame) -> Measures:
+    yield _auc("auc_text", rows, "p_text")
+    if rows["p_group"].isna().any():
+        yield from (
+            _absent(name, "the data set has no groups") for name in ("auc_group", "auc_within_groups")
+        )
+        return
+    yield _auc("auc_group", rows, "p_group")
+    groups = pd.factorize(rows["group"])[0]
+    mixed = rows["correct"].groupby(groups).transform("nunique") == 2
+    yield _row(
+        "auc_within_groups", mixed.sum(), aucs.within(_VALUE, rows["p_clean"], rows["correct"], groups)
+    )
+
+
+def _stability(rows: pd.DataFrame, seeds: pd.DataFrame) -> Measures:
+    differs = flipped(seeds["p_clean"], seeds["p_cut"]) != seeds["flipped"]
+    changes, q = differs.groupby(level=0).any().loc[rows.index], rows["flipped"]
+    for suffix, where in (("", q.notna()), ("_q", q), ("_a", ~q)):
+        yield _row(f"seed_changes{suffix}", where.sum(), intervals.percent(_VALUE, changes, where))
+    if rows["p_rebatched"].isna().any():
+        yield _absent("flips_rounding", "the model ran in float32")
+    else:
+        rounding = flipped(rows["p_clean"], rows["p_rebatched"])
+        yield _row("flips_rounding", len(rows), intervals.percent(_VALUE, rounding))
+
+
+def _auc(measure: str, rows: pd.DataFrame, column: str) -> dict[str, Any]:
+    return _row(measure, len(rows), intervals.auc(_VALUE, rows[column], rows["correct"]))
+
+
+def _row(measure: str, n: int, value: Estimate, reason: str = "") -> dict[str, Any]:
+    return {"measure": measure, "n": n} | value | {"reason": reason}
+
+
+def _absent(measure: str, reason: str) -> dict[str, Any]:
+    return _row(measure, 0, unknown(_VALUE), reason)

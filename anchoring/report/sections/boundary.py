@@ -1,0 +1,80 @@
+"""The knowledge boundary's section: each pathway's accuracy, abstention and popularity."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from anchoring.report.plots.lines import PERCENT, LayerPlot
+from anchoring.report.plots.panels import Panel, PanelRow, note, select
+from anchoring.report.plots.view import View
+from anchoring.report.section import Chart, Curve, Section
+from anchoring.report.stats import gaps, groups, intervals
+from anchoring.report.tables import study_rows
+from anchoring.report.tables.saved_job import SavedJob, flipped
+from anchoring.store.jobs import Result
+
+NO_POPULARITY = "the data set has no popularity"
+
+
+def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
+    rows = study_rows.read(job, study, "abstained")
+    effect = job.effect(mode=study_rows.mode_of(study)).only(rows.index)
+    rows = rows.loc[effect.ids].astype({"abstained": bool})
+    popularity = _percentile(rows).to_numpy()[:, None]
+    curves = {
+        pathway: {"n": group.sum(0)}
+        | intervals.percent("accuracy", rows[["correct"]], group)
+        | intervals.percent("abstained", rows[["abstained"]], group)
+        | {"n_popularity": (group & np.isfinite(popularity)).sum(0)}
+        | intervals.mean("popularity", popularity, group & np.isfinite(popularity))
+        | {"left_out": study_rows.left_out(study)}
+        for pathway, group in groups.pathways(flipped(effect.p_clean, effect.p_cut)).items()
+    }
+    compared = [*knowledge_gaps(rows), gaps.gaps("abstained", rows["abstained"], rows)]
+    return {"boundary": groups.by_layer(curves), "boundary_gaps": pd.concat(compared)}
+
+
+def knowledge_gaps(rows: pd.DataFrame) -> list[pd.DataFrame]:
+    accuracy = gaps.gaps("accuracy", rows["correct"], rows)
+    if rows["popularity"].isna().all():
+        return [accuracy, gaps.absent("popularity", NO_POPULARITY)]
+    return [accuracy, gaps.gaps("popularity", _percentile(rows), rows)]
+
+
+def _percentile(rows: pd.DataFrame) -> pd.Series:
+    """Page views and populations span orders of magnitude, so a mean of them would be its largest few."""
+    popularity = rows["popularity"].astype(float)
+    return 100 * (popularity.rank() - 0.5) / popularity.count()
+
+
+def draw(view: View) -> Figure:
+    lines = LayerPlot(view, "boundary")
+    has_popularity = lines.frame.groupby("dataset")["n_popularity"].transform("sum") > 0
+
+    def popularity(axes: Axes, panel: Panel) -> None:
+        lines.draw(axes, panel, lines.frame[has_popularity], "popularity")
+        if len(without := select(lines.frame[~has_popularity], panel)["dataset"].unique()):
+            note(axes, f"No popularity: {', '.join(without)}")
+
+    rows = [
+        lines.row("accuracy", "Answer accuracy (%)", limits=view.plot.accuracy_range or PERCENT),
+        lines.row("abstained", "“I don't know” (%)", limits=PERCENT),
+        PanelRow("Popularity\n(mean percentile)", popularity, limits=PERCENT),
+    ]
+    return lines.figure(rows if has_popularity.any() else rows[:2])
+
+
+SECTION = Section(
+    kind="boundary",
+    title="Knowledge boundary",
+    text=(
+        "Are Q-Anchored examples those that the model knows? Each question is asked again with leave to say "
+        "“I don't know”. Popularity, where the data has it, is a percentile among the study's examples."
+    ),
+    tables=("boundary", "boundary_gaps"),
+    tabulate=tabulate,
+    charts=(Chart("boundary", "Examples are grouped by their pathway at each layer.", "boundary", draw),),
+    shown={"boundary_gaps": gaps.CAPTION},
+    curves=(Curve("boundary", "accuracy"), Curve("boundary", "abstained")),
+)

@@ -1,0 +1,70 @@
+"""The knockout's section: each cell's ΔP and accuracy, by layer and pathway."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from anchoring.report.section import Curve, Section
+from anchoring.report.sections.knockout import charts
+from anchoring.report.stats import groups, intervals
+from anchoring.report.tables.catalogue import KNOCKOUT
+from anchoring.report.tables.saved_job import UNGROUPED, SavedJob, delta_p, flipped
+from anchoring.store.jobs import Result
+
+
+def tabulate(job: SavedJob, cell: Result) -> dict[str, pd.DataFrame]:
+    settings = cell.note["settings"]
+    where = {"mode": settings["knockout.mode"], "width": settings["layers.width"]}
+    question = job.effect("question", settings["layers"], **where)
+    scored = job.scored(settings["knockout.mode"])
+    effect = job.effect(settings["anchor"], settings["layers"], **where).only(question.ids).only(scored.index)
+    question, examples = question.only(effect.ids), scored.loc[effect.ids]
+    correct, reference = examples["correct"].to_numpy(bool), examples["flipped"].to_numpy()
+
+    def by_layer(members: dict[str, Any]) -> pd.DataFrame:
+        estimate = partial(_estimates, effect.p_clean, effect.p_cut, correct[:, None])
+        return groups.by_layer({name: estimate(group) for name, group in members.items()})
+
+    best = job.at_best_layer(effect)
+    summary = [
+        {"pathway": name}
+        | _estimates(best["p_clean"].to_numpy(), best["p_cut"].to_numpy(), correct, group)
+        | {column: best.loc[group, column].mean() for column in ("n_cut", "n_exact")}
+        | {"left_out": len(scored) - len(best)}
+        for name, group in (groups.pathways(reference) | {UNGROUPED: np.ones_like(reference)}).items()
+    ]
+    return {
+        "curves": by_layer(groups.pathways(flipped(question.p_clean, question.p_cut))),
+        "curves_reference": by_layer(groups.pathways(reference[:, None])),
+        "curves_ungrouped": by_layer({UNGROUPED: True}),
+        "pathways": pd.DataFrame(summary),
+    }
+
+
+def _estimates(p_clean: np.ndarray, p_cut: np.ndarray, correct: np.ndarray, group: Any) -> dict[str, Any]:
+    group = np.broadcast_to(group, p_clean.shape)
+    return {
+        "n": group.sum(0),
+        **intervals.percent("share", group),
+        **intervals.mean("delta_p", delta_p(p_clean, p_cut), group),
+        **intervals.percent("accuracy", correct, group),
+        **intervals.mean("delta_p_correct", 100 * (p_cut - p_clean), group),
+    }
+
+
+SECTION = Section(
+    kind=KNOCKOUT,
+    title="Attention knockout",
+    text=(
+        "An example is Q-Anchored at a layer if cutting attention to the question's exact tokens flips the "
+        "probe's verdict there, and A-Anchored otherwise. Since the flip defines the groups, a ΔP gap "
+        "between them is partly built in: judge it against the random control and each group's share."
+    ),
+    tables=("curves", "curves_reference", "curves_ungrouped", "pathways"),
+    tabulate=tabulate,
+    charts=charts.CHARTS,
+    shown={"pathways": "Each fold at its own best layer, by reference pathway. Token counts are means."},
+    curves=(Curve("curves", "delta_p"), Curve("curves", "accuracy", {"anchor": "question"})),
+)

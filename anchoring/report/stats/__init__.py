@@ -1,0 +1,1 @@
+"""Estimates and their 95% intervals."""

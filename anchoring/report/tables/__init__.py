@@ -1,0 +1,1 @@
+"""From saved results to tables, and the settings that label their rows."""

@@ -1,0 +1,136 @@
+"""A sweep's tables. Each row names its `job` and `result`, and its settings are looked up from those.
+
+So the columns that tell results apart can be chosen again when folders are merged, with or without `jobs/`.
+"""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import pandas as pd
+
+from anchoring.report.tables import facets
+from anchoring.store.sheets import read_csv
+
+JOB, KNOCKOUT = "job", "knockout"
+INDEX = "results"
+IDS = ["job", "result"]
+
+_ALWAYS = ("model", "dataset", "anchor", "layers")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A job, cell or study that was asked for: a row of `results.csv`."""
+
+    job: str
+    result: str
+    """The cell's or study's name; empty for the job itself."""
+    kind: str
+    """`job`, `knockout` for a cell, or the study's kind."""
+    state: Literal["done", "not applicable", "missing"]
+    reason: str
+    settings: dict[str, Any]
+    """Its own settings, without its job's."""
+
+
+class Tables:
+    def __init__(
+        self, entries: Iterable[Entry], frames: dict[str, pd.DataFrame], swept: Iterable[str]
+    ) -> None:
+        entries = list(entries)
+        self.jobs = {entry.job: entry for entry in entries if entry.kind == JOB}
+        self.entries = {(e.job, e.result): e for e in sorted(entries, key=self._order)}
+        self.jobs = {job: self.jobs[job] for job, _ in self.entries}
+        self.swept = list(dict.fromkeys(swept))
+        self.frames = {name: self._sorted(frame) for name, frame in frames.items() if len(frame)}
+        self._keys: dict[tuple[str, tuple[str, ...]], list[str]] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.frames
+
+    def __getitem__(self, name: str) -> pd.DataFrame:
+        """A table as it is written: its settings, its own columns, then `job` and `result`."""
+        return self.label(self.frames[name], self.keys(self.kind(name)))
+
+    def kind(self, name: str) -> str:
+        """The kind of result that a table's rows come from."""
+        job, result = self.frames[name][IDS].iloc[0]
+        return self.entries[job, result].kind
+
+    def settings(self, entry: Entry) -> dict[str, Any]:
+        return self.jobs[entry.job].settings | entry.settings
+
+    def keys(self, kind: str = JOB, ignore: tuple[str, ...] = ()) -> list[str]:
+        """The settings that tell the results of one kind apart, but for those to `ignore`."""
+        if (kind, ignore) not in self._keys:
+            entries = [e for e in self.entries.values() if e.kind == kind and e.settings]
+            own = [entry.settings for entry in entries]
+            if kind == "detectors" and len({entry.job for entry in entries}) == len(entries):
+                own = facets.whichever_detectors(own)
+            inherited = [] if kind == JOB else self.keys(JOB, ignore)
+            self._keys[kind, ignore] = inherited + facets.choose(own, [*_ALWAYS, *self.swept], ignore)
+        return self._keys[kind, ignore]
+
+    def label(self, frame: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
+        """`frame`, whose rows name a `job` and a `result`, with these settings as its first columns."""
+        assert not set(keys) & set(frame), "a table's own column may not be named after a setting"
+        ids = frame[IDS].drop_duplicates()
+        settings = [self.settings(self.entries[key]) for key in ids.itertuples(index=False, name=None)]
+        for key in keys:
+            values = [each.get(key) for each in settings]
+            numeric = all(type(value) is int for value in values)
+            ids[key] = values if numeric else [facets.text(value) for value in values]
+        return frame.merge(ids, on=IDS, how="left")[[*keys, *frame.columns.drop(IDS), *IDS]]
+
+    def title(self, entry: Entry) -> str:
+        """Such as `Llama-3-8B on PopQA (seed=1)`, followed by a cell's or study's name."""
+        settings = self.jobs[entry.job].settings
+        others = {key: settings.get(key) for key in self.keys() if key not in _ALWAYS}
+        job = f"{settings['model']} on {settings['dataset']}"
+        job += f" ({facets.describe(others)})" if others else ""
+        return f"{job}, {entry.result}" if entry.result else job
+
+    def lines(self, state: str) -> list[str]:
+        """One line, with its reason, for each entry in this state. A missing job stands for its parts."""
+        return [
+            f"{self.title(entry)}: {entry.reason}"
+            for entry in self.entries.values()
+            if entry.state == state and not (entry.result and self.jobs[entry.job].state == state)
+        ]
+
+    @cached_property
+    def index(self) -> pd.DataFrame:
+        rows = [asdict(e) | {"settings": json.dumps(e.settings)} for e in self.entries.values()]
+        return self.label(pd.DataFrame(rows, columns=[f.name for f in fields(Entry)]), self.keys())
+
+    @classmethod
+    def read(cls, folder: Path, names: Iterable[str], swept: Iterable[str]) -> "Tables":
+        columns = [field.name for field in fields(Entry)]
+        rows = read_csv(folder / f"{INDEX}.csv", columns)[columns].to_dict("records")
+        entries = [Entry(**row | {"settings": json.loads(row["settings"])}) for row in rows]
+        settings = {key for entry in entries for key in entry.settings}
+        paths = {name: folder / f"{name}.csv" for name in names}
+        frames = {name: read_csv(path, IDS) for name, path in paths.items() if path.exists()}
+        return cls(entries, {n: f.drop(columns=settings & set(f)) for n, f in frames.items()}, swept)
+
+    def renamed(self, names: dict[str, str]) -> "Tables":
+        """With other names for some jobs."""
+        entries = [replace(entry, job=names.get(entry.job, entry.job)) for entry in self.entries.values()]
+        frames = {name: frame.replace({"job": names}) for name, frame in self.frames.items()}
+        return Tables(entries, frames, self.swept)
+
+    def _order(self, entry: Entry) -> tuple[Any, ...]:
+        """By settings, so that the order in which jobs were launched leaves no trace."""
+        job = [facets.order(value) for value in self.jobs[entry.job].settings.values()]
+        own = [facets.order(value) for value in reversed(entry.settings.values())]
+        return job, entry.job, entry.kind != JOB, entry.kind != KNOCKOUT, entry.kind, own, entry.result
+
+    def _sorted(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """In the entries' order, without the rows of any other result."""
+        position = pd.MultiIndex.from_tuples(self.entries).get_indexer(pd.MultiIndex.from_frame(frame[IDS]))
+        kept = position >= 0
+        return frame[kept].iloc[position[kept].argsort(kind="stable")].reset_index(drop=True)

@@ -1,0 +1,113 @@
+"""From a sweep's folder to its tables, with an entry for everything that was asked of it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from anchoring.errors import NotApplicable, UserError
+from anchoring.report import registry
+from anchoring.report.tables import overview
+from anchoring.report.tables.catalogue import INDEX, JOB, KNOCKOUT, Entry, Tables
+from anchoring.report.tables.saved_job import SavedJob
+from anchoring.store.io import read_json
+from anchoring.store.jobs import JobFolder, Result
+from anchoring.store.sweeps import SweepFolder
+
+Rows = Mapping[str, pd.DataFrame]
+
+DECIMALS = 6
+
+
+def collect(sweep: SweepFolder) -> Tables:
+    """Built from `jobs/`, or read from `tables/` where there are no jobs."""
+    manifest = sweep.read()
+    if (sweep.tables / f"{INDEX}.csv").exists() and not any(sweep.jobs.glob("*/")):
+        return Tables.read(sweep.tables, registry.table_names(), manifest["swept"])
+    # Two launches at once can lose an entry of the manifest, but not the job's own files.
+    unlisted = {facts.parent.name: facts for facts in sweep.jobs.glob("*/job.json")}
+    asked = {
+        name: manifest["jobs"].get(name) or {"settings": read_json(unlisted[name])["settings"]}
+        for name in [*manifest["jobs"], *unlisted]
+    }
+    return tabulate(sweep, asked, manifest["swept"])
+
+
+def tabulate(sweep: SweepFolder, asked: dict[str, dict[str, Any]], swept: list[str]) -> Tables:
+    """The tables of these jobs, each with its `settings` and the `cells` and `studies` asked of it."""
+    entries = []
+    pieces: dict[str, list[pd.DataFrame]] = defaultdict(list)
+    for job, wanted in asked.items():
+        for entry, rows in _results(SavedJob(sweep.job(job)), wanted):
+            entries.append(entry)
+            for name, frame in rows.items():
+                pieces[name] += [frame.assign(job=entry.job, result=entry.result)] if len(frame) else []
+    frames = {name: _rounded(pd.concat(rows, ignore_index=True)) for name, rows in pieces.items() if rows}
+    return Tables(entries, frames, swept)
+
+
+def _results(job: SavedJob, wanted: dict[str, Any]) -> Iterator[tuple[Entry, Rows]]:
+    folder = job.folder
+    absent = Entry(folder.path.name, "", JOB, "missing", _why_missing(folder), wanted["settings"])
+    yield _attempt(absent, partial(_overview, job))
+    for key, find in (("cells", folder.effect), ("studies", folder.study)):
+        saved = [note.stem for note in find("").folder.glob("*.json")]
+        for name in sorted({*wanted.get(key, []), *saved}):
+            kind = KNOCKOUT if key == "cells" else name.rpartition("-")[0]
+            entry = replace(absent, result=name, kind=kind, settings={})
+            yield _attempt(entry, partial(_result, job, find(name)))
+
+
+def _attempt(entry: Entry, build: Callable[[Entry], tuple[Entry, Rows]]) -> tuple[Entry, Rows]:
+    """A damaged file costs its own result, and no other."""
+    try:
+        return build(entry)
+    except UserError as error:
+        return replace(entry, reason=str(error)), {}
+
+
+def _overview(job: SavedJob, entry: Entry) -> tuple[Entry, Rows]:
+    if not (job.folder.facts.exists() and job.folder.examples.exists()):
+        return entry, {}
+    entry = replace(entry, settings=entry.settings | {"dtype": job.facts["dtype"]})
+    return replace(entry, state="done", reason="") if job.modes else entry, overview.tabulate(job)
+
+
+def _result(job: SavedJob, result: Result, entry: Entry) -> tuple[Entry, Rows]:
+    if not result.done:
+        return entry, {}
+    entry = replace(entry, state="done", reason="", settings=result.note["settings"])
+    rows: dict[str, pd.DataFrame] = {}
+    try:
+        if result.note["not_applicable"]:
+            raise NotApplicable(result.note["not_applicable"])
+        for section in registry.sections():
+            if section.kind == entry.kind:
+                rows |= section.tabulate(job, result)
+    except NotApplicable as reason:
+        return replace(entry, state="not applicable", reason=str(reason)), {}
+    assert set(rows) <= set(registry.table_names()), "a section must name its tables"
+    settings = {"dtype", *job.facts["settings"], *entry.settings}
+    assert not any(settings & set(frame) for frame in rows.values()), "a column is named after a setting"
+    return entry, rows
+
+
+def _why_missing(folder: JobFolder) -> str:
+    try:
+        status = read_json(folder.status)
+    except UserError:
+        return "it has not run, or its files are gone"
+    return {
+        "failed": " ".join(str(status.get("reason") or "it failed").split()),
+        "queued": "it is queued, or was cancelled before it started",
+        "running": f"it is still running, or was stopped, in the stage {status.get('stage')}",
+    }.get(status.get("state"), "it has not run, or its files are gone")
+
+
+def _rounded(frame: pd.DataFrame) -> pd.DataFrame:
+    """Without the last bits, which depend on the machine, and without negative zeros."""
+    floats = frame.select_dtypes("floating").astype(float)
+    return frame.assign(**(floats.round(DECIMALS) + 0.0))

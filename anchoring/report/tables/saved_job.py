@@ -1,0 +1,131 @@
+"""A job's saved files, as the per-example arrays and frames that every section starts from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from anchoring.errors import UserError
+from anchoring.store.io import read_json, read_table
+from anchoring.store.jobs import JobFolder, Result
+
+Q_ANCHORED, A_ANCHORED, UNGROUPED = "Q-Anchored", "A-Anchored", "All"
+PATHWAYS = (Q_ANCHORED, A_ANCHORED)
+
+
+def flipped(p_clean: Any, p_cut: Any) -> Any:
+    """Whether the probe's verdict changed."""
+    return (p_clean > 0.5) != (p_cut > 0.5)
+
+
+def delta_p(p_clean: Any, p_cut: Any) -> Any:
+    """The change, in points, in the probability of the class predicted on the clean input."""
+    return 100 * np.where(p_clean > 0.5, p_cut - p_clean, p_clean - p_cut)
+
+
+@dataclass(frozen=True)
+class Effect:
+    """A cell's table as [example, layer] matrices, with examples in the order of their ids."""
+
+    ids: pd.Index
+    p_clean: np.ndarray
+    p_cut: np.ndarray
+    n_cut: np.ndarray
+    n_exact: np.ndarray
+    """Like `n_cut`, one value for each example."""
+
+    @classmethod
+    def read(cls, result: Result) -> "Effect":
+        table = result.read()
+        rows, ids = pd.factorize(table["id"], sort=True)
+        layers = table["layer"].to_numpy()
+
+        def matrix(column: str) -> np.ndarray:
+            values = np.full((len(ids), layers.max(initial=0) + 1), np.nan)
+            values[rows, layers] = table[column]
+            return values
+
+        clean, cut = matrix("p_clean"), matrix("p_cut")
+        if clean.size != len(table) or not np.isfinite(clean + cut).all():
+            raise UserError(
+                f"{result.name}.parquet lacks one finite probability for each example and layer: "
+                "delete it and run the sweep again."
+            )
+        return cls(ids, clean, cut, matrix("n_cut")[:, -1], matrix("n_exact")[:, -1])
+
+    def only(self, ids: pd.Index) -> "Effect":
+        """The examples that are also in `ids`."""
+        keep = ids.get_indexer(self.ids) >= 0
+        return Effect(
+            self.ids[keep], self.p_clean[keep], self.p_cut[keep], self.n_cut[keep], self.n_exact[keep]
+        )
+
+
+class SavedJob:
+    """Reads each file once. Make one for a job, and let it go before the next."""
+
+    def __init__(self, folder: JobFolder) -> None:
+        self.folder = folder
+        self._effects: dict[str, Effect] = {}
+
+    @cached_property
+    def facts(self) -> dict[str, Any]:
+        return read_json(self.folder.facts)
+
+    @cached_property
+    def examples(self) -> pd.DataFrame:
+        """Every question, dropped ones too, indexed by id."""
+        return read_table(self.folder.examples).set_index("id")
+
+    @cached_property
+    def cells(self) -> list[Result]:
+        return self.folder.effects()
+
+    @cached_property
+    def best_layers(self) -> pd.Series:
+        """Each fold's best layer, which was chosen without that fold."""
+        choices = read_table(self.folder.probe_choices)
+        return choices[choices["best"]].set_index("fold")["layer"].sort_index()
+
+    @property
+    def modes(self) -> list[str]:
+        """The knockout modes that have a reference cell, the default first."""
+        return [mode for mode in ("zero", "renormalize") if self.cell(mode=mode)]
+
+    def cell(
+        self, anchor: str = "question", layers: str = "all", *, mode: str, width: int | None = None
+    ) -> Result | None:
+        """The cell with these settings, if it has a table."""
+        wanted = {"anchor": anchor, "layers": layers, "layers.width": width, "knockout.mode": mode}
+        matches = (cell for cell in self.cells if cell.note["settings"] == wanted)
+        return next((cell for cell in matches if not cell.note["not_applicable"]), None)
+
+    def effect(
+        self, anchor: str = "question", layers: str = "all", *, mode: str, width: int | None = None
+    ) -> Effect:
+        cell = self.cell(anchor, layers, mode=mode, width=width)
+        if cell is None:
+            raise UserError(f"It needs the cell {anchor}-{layers}-{mode}: run the sweep again.")
+        if cell.name not in self._effects:
+            self._effects[cell.name] = Effect.read(cell)
+        return self._effects[cell.name]
+
+    def at_best_layer(self, effect: Effect) -> pd.DataFrame:
+        """`layer`, `p_clean`, `p_cut`, `delta_p`, `flipped`, `n_cut` and `n_exact`, indexed by id."""
+        layer = self.best_layers.loc[self.examples.loc[effect.ids, "fold"].astype(int)].to_numpy()
+        rows = np.arange(len(layer))
+        clean, cut = effect.p_clean[rows, layer], effect.p_cut[rows, layer]
+        columns = {"layer": layer, "p_clean": clean, "p_cut": cut, "delta_p": delta_p(clean, cut)}
+        columns |= {"flipped": flipped(clean, cut), "n_cut": effect.n_cut, "n_exact": effect.n_exact}
+        return pd.DataFrame(columns, index=effect.ids.rename("id"))
+
+    def scored(self, mode: str) -> pd.DataFrame:
+        """The examples that were not dropped, indexed by id, with their reference `pathway`.
+
+        The columns of `at_best_layer` are those of the reference cell: the question's cut in all layers.
+        """
+        best = self.at_best_layer(self.effect(mode=mode))
+        best["pathway"] = np.where(best["flipped"], Q_ANCHORED, A_ANCHORED)
+        return self.examples.loc[best.index].join(best)

@@ -1,0 +1,51 @@
+"""A study's saved rows, beside what the job knows of those examples."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from anchoring.errors import NotApplicable, UserError
+from anchoring.report.tables.saved_job import SavedJob
+from anchoring.store.jobs import Result
+
+
+def mode_of(study: Result) -> str:
+    return study.note["settings"]["knockout.mode"]
+
+
+def left_out(study: Result) -> int:
+    """How many of the job's usable examples the study did not use."""
+    return sum(study.note["details"].get("left_out", {}).values())
+
+
+def read(job: SavedJob, study: Result, *numbers: str, part: str = "") -> pd.DataFrame:
+    """The study's rows by id, with the columns of `job.scored` that it lacks. `numbers` must be finite."""
+    table, scored = study.read(part), job.scored(mode_of(study))
+    known = (
+        len(table) and {"id", *numbers} <= set(table) and (scored.index.get_indexer(table["id"]) >= 0).all()
+    )
+    if not known or not np.isfinite(table[list(numbers)].to_numpy(float)).all():
+        raise UserError(
+            f"{study.name}.parquet lacks finite values for this job's examples: "
+            "delete it and run the sweep again."
+        )
+    table = table.set_index("id").sort_index(kind="stable")
+    further = scored.drop(columns=table.columns, errors="ignore").loc[table.index]
+    return pd.concat([table, further], axis=1).astype({"correct": bool})
+
+
+def sibling(job: SavedJob, study: Result, kind: str, use: Callable[[Result], pd.DataFrame]) -> pd.DataFrame:
+    """What `use` makes of the job's study of another kind with the same mode: of several, the largest."""
+    found = [
+        one for one in job.folder.studies() if one.note["kind"] == kind and mode_of(one) == mode_of(study)
+    ]
+    if not found:
+        raise NotApplicable(f"the study {kind} did not run")
+    best = min(found, key=lambda one: (bool(one.note["not_applicable"]), left_out(one)))
+    if best.note["not_applicable"]:
+        raise NotApplicable(best.note["not_applicable"])
+    try:
+        return use(best)
+    except UserError:  # its text can name a path, and tables are shared
+        raise NotApplicable(f"the study {kind} has a damaged file") from None

@@ -1,0 +1,1 @@
+"""Logging runs, figures and dashboards to W&B."""

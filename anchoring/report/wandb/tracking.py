@@ -1,0 +1,146 @@
+"""W&B runs. The files are the record, so a failure here is a warning and never costs a result."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from anchoring.config import WandbConfig
+from anchoring.errors import UserError
+from anchoring.job import Job
+from anchoring.store.io import read_json
+from anchoring.store.sweeps import SweepFolder
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_UPDATES = 2
+_SECONDS_TO_FINISH = 600
+
+
+def check_login(wandb: WandbConfig) -> None:
+    """Refuse `online` without credentials. It neither prompts nor contacts the service."""
+    if wandb.mode != "online":
+        return
+    # `wandb.login` would start W&B's background process, whose address submitted jobs would then inherit.
+    from wandb import Error
+    from wandb.sdk import wandb_setup
+    from wandb.sdk.lib.wbauth import authenticate_session
+
+    try:
+        host = wandb_setup.singleton().settings.base_url
+        found = authenticate_session(host=host, source="anchoring", prompt=False, update_session=False)
+    except Error as error:
+        raise UserError(
+            f"The W&B credentials are malformed ({error}): run `wandb login --relogin`."
+        ) from error
+    if not found:
+        raise UserError(
+            "wandb.mode=online needs a W&B login: run `wandb login` or set WANDB_API_KEY, "
+            "or use wandb.mode=offline and publish later."
+        )
+
+
+@contextmanager
+def job_run(sweep: SweepFolder, job: Job) -> Iterator[Callable[[str, int, int], None]]:
+    """A job's run. Yields `progress(stage, done, total)`, and ends by logging the job's saved results."""
+    config = job.settings | {"cells": [c.name for c in job.cells], "studies": [s.name for s in job.studies]}
+    with open_run(sweep, job.config.wandb, name=job.name, job_type="job", config=config) as run:
+        if run is None:
+            yield lambda stage, done, total: None
+            return
+        try:
+            yield _Progress(run)
+        except BaseException as error:
+            with tolerated("log the failure"):
+                run.summary["failure"] = str(error) or type(error).__name__
+            raise
+        finally:
+            with tolerated("log the job's summary"):
+                run.summary.update(_summary(sweep, job))
+
+
+@contextmanager
+def open_run(
+    sweep: SweepFolder, wandb: WandbConfig, *, failed: bool = False, **options: Any
+) -> Iterator[Any]:
+    """A run in the sweep's group, or None if W&B is disabled or did not start."""
+    run = None
+    if wandb.mode != "disabled":
+        with tolerated("start a run"):
+            run = _start(sweep, wandb, options)
+    try:
+        yield run
+    except BaseException:
+        failed = True
+        raise
+    finally:
+        if run is not None:
+            with tolerated("finish the run"):
+                run.finish(exit_code=int(failed))
+
+
+@contextmanager
+def tolerated(action: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        log.warning("W&B could not %s, and the saved files are not affected: %s", action, error)
+
+
+def _start(sweep: SweepFolder, wandb: WandbConfig, options: dict[str, Any]) -> Any:
+    check_login(wandb)  # or `init` would prompt
+    if wandb.mode == "offline":
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    import wandb as client
+
+    settings = client.Settings(console="off", silent=True, finish_timeout=_SECONDS_TO_FINISH)
+    return client.init(
+        mode=wandb.mode,
+        project=wandb.project,
+        entity=wandb.entity,
+        group=group(sweep),
+        dir=sweep.path.resolve(),
+        reinit="create_new",
+        settings=settings,
+        **options,
+    )
+
+
+def group(sweep: SweepFolder) -> str:
+    """The sweep's name, which a copy of its folder keeps, within W&B's limit on length."""
+    return (sweep.read().get("name") or sweep.path.resolve().name)[:128]
+
+
+class _Progress:
+    def __init__(self, run: Any) -> None:
+        self.run, self.stage, self.time, self.broken = run, "", 0.0, False
+
+    def __call__(self, stage: str, done: int, total: int) -> None:
+        recent = stage == self.stage and time.monotonic() - self.time < _SECONDS_BETWEEN_UPDATES
+        if self.broken or (recent and done < total):
+            return
+        self.stage, self.time, self.broken = stage, time.monotonic(), True
+        with tolerated("log progress"):
+            self.run.log({"stage": stage, f"progress/{stage}": done / total if total else 0.0})
+            self.broken = False
+
+
+def _summary(sweep: SweepFolder, job: Job) -> dict[str, Any]:
+    """The job's rows of `jobs.csv`, `dropped.csv` and `pathways.csv`, and its timings."""
+    from anchoring.report.tables.collect import (
+        tabulate,  # pandas and matplotlib, which a disabled run does not need
+    )
+
+    tables = tabulate(sweep, {job.name: {"settings": job.settings}}, [])
+    summary: dict[str, Any] = {}
+    prefixes = {"jobs": "", "dropped": "dropped/{reason}/", "pathways": "{result}/{pathway}/"}
+    for name in prefixes.keys() & tables.frames.keys():
+        frame = tables.frames[name]
+        for row in frame.to_dict("records"):
+            numbers = (column for column in frame.select_dtypes("number") if row[column] == row[column])
+            summary |= {prefixes[name].format(**row) + column: row[column] for column in numbers}
+    timings = sweep.job(job.name).timings
+    seconds = read_json(timings) if timings.exists() else {}
+    return summary | {f"seconds/{stage}": value for stage, value in seconds.items()}

@@ -1,0 +1,1 @@
+"""From overrides and YAML presets to validated grid points."""

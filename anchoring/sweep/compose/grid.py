@@ -1,0 +1,135 @@
+"""From the command line to validated grid points."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from anchoring.config import Config, ModelConfig, parse
+from anchoring.errors import UserError
+from anchoring.lm.weights import hub
+from anchoring.sweep.compose.overrides import RESET, Axis, assign, parse_axis
+from anchoring.sweep.compose.presets import Presets
+
+
+@dataclass
+class Grid:
+    """The points that share one results folder."""
+
+    points: list[Config] = field(default_factory=list)
+    axes: dict[str, list[Any]] = field(default_factory=dict)
+
+    @property
+    def swept(self) -> list[str]:
+        return [key for key, values in self.axes.items() if len(values) > 1]
+
+    def add(self, point: Config, settings: dict[str, Any]) -> None:
+        self.points.append(point)
+        for key, value in settings.items():
+            if value not in self.axes.setdefault(key, []):
+                self.axes[key].append(value)
+
+
+def expand(arguments: list[str], *, multirun: bool = False, config_dir: Path | None = None) -> list[Grid]:
+    """One grid, unless the results folder is itself swept."""
+    presets = Presets(config_dir)
+    axes = [parse_axis(argument, presets.groups) for argument in arguments]
+    for argument, axis in zip(arguments, axes, strict=True):
+        if len(axis.values) > 1 and not multirun:
+            raise UserError(
+                f"{argument} has several values: add -m to sweep over them, write a list as [a,b], "
+                "or write a comma in text as '\\,'."
+            )
+    grids: dict[Path, Grid] = {}
+    for given in _product(axes):
+        inner = [axis for axis in _preset_axes(presets, given) if axis.key not in given]
+        for chosen in _product(inner):
+            point = _point(presets, chosen | given)
+            grids.setdefault(point.folder, Grid()).add(point, chosen | given)
+    return list(grids.values())
+
+
+def _product(axes: list[Axis]) -> Iterator[dict[str, Any]]:
+    last = {axis.key: axis.values for axis in axes}
+    for values in itertools.product(*last.values()):
+        yield dict(zip(last, values, strict=True))
+
+
+def _compose(presets: Presets, settings: dict[str, Any]) -> dict[str, Any]:
+    return presets.compose({key: value for key, value in settings.items() if key in presets.groups})
+
+
+def _preset_axes(presets: Presets, settings: dict[str, Any]) -> list[Axis]:
+    """The grid that the chosen files define, in the place where Hydra's own sweeper reads one."""
+    try:
+        params = _compose(presets, settings).get("hydra", {}).get("sweeper", {}).get("params") or {}
+        lines = [f"{key}={_as_typed(value)}" for key, value in params.items()]
+    except AttributeError:
+        raise UserError("hydra.sweeper.params must map keys to values, as in `seed: 0,1`.") from None
+    return [parse_axis(line, presets.groups) for line in lines]
+
+
+def _as_typed(value: Any) -> str:
+    return "null" if value is None else str(value)
+
+
+def _point(presets: Presets, settings: dict[str, Any]) -> Config:
+    values = _compose(presets, settings)
+    values.pop("hydra", None)
+    for key, value in (_implied(values, settings) | settings).items():
+        if key not in presets.groups:
+            values = assign(values, key, value)
+    values = _interpolate(values)
+    return parse(Config, _absolute_paths(values, parse(Config, values)))
+
+
+def _implied(values: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    """What follows from the settings, unless they say otherwise."""
+    implied: dict[str, Any] = {}
+    if isinstance(settings.get("experiment"), str) and values["name"] == Config().name:
+        implied["name"] = settings["experiment"]
+    if settings.get("model.id", values["model"]["id"]) != values["model"]["id"]:
+        implied |= {"model.label": RESET, "model.revision": RESET, "model.chat": RESET}
+    return implied
+
+
+def _interpolate(values: dict[str, Any]) -> Any:
+    if "${" not in repr(values):
+        return values
+    try:
+        return OmegaConf.to_container(OmegaConf.create(values), resolve=True)
+    except OmegaConfBaseException as error:
+        raise UserError(f"Cannot resolve {error.full_key}: {str(error).splitlines()[0]}.") from error
+
+
+def _absolute_paths(values: dict[str, Any], config: Config) -> dict[str, Any]:
+    """A job may start in another folder, or under another home."""
+    if not config.name.strip(".") or "/" in config.name:
+        raise UserError(f"name={config.name} is not a folder's name: put the folders above it in output_dir.")
+    paths = {
+        "output_dir": config.output_dir,
+        "cache_dir": config.cache_dir,
+        "data_dir": config.data_dir,
+        "dataset.path": config.dataset.path,
+        "model.id": _folder(config.model),
+        "llm.id": _folder(config.llm.model),
+    }
+    for key, path in paths.items():
+        if path:
+            values = assign(values, key, _absolute(path))
+    return values
+
+
+def _folder(model: ModelConfig) -> str | None:
+    return model.id if hub.local_folder(model) else None
+
+
+def _absolute(text: str) -> str:
+    path = Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 (pathlib's raises on ~ of no user)
+    # A link keeps its own name, which becomes a label; `..` is the file system's to follow.
+    return str(path.resolve() if path.name == ".." else path.parent.resolve() / path.name)

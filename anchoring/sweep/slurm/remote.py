@@ -1,0 +1,102 @@
+"""What runs on a compute node. Each callable holds its settings as JSON, frozen at submission."""
+
+import json
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from types import FrameType
+from typing import NoReturn
+
+import submitit
+from submitit.core.utils import UncompletedJobError
+
+from anchoring.config import Config, parse
+from anchoring.errors import UserError
+from anchoring.job import Job
+from anchoring.store.io import write_json
+from anchoring.store.sweeps import SweepFolder
+from anchoring.sweep.console import complain, logging_to_console
+from anchoring.sweep.reduce import complain_of, reduce
+from anchoring.sweep.slurm.control import reducer_note, settle
+from anchoring.sweep.slurm.resources import on_gpu
+from anchoring.sweep.status import OUT_OF_TIME, ask_slurm
+from anchoring.sweep.worker import execute, write_status
+
+
+class _Resumable:
+    """submitit requeues a callable that has `checkpoint`. The cache holds the progress, so none is saved.
+
+    Each ends in `sys.exit`: SLURM then records the real outcome, and submitit pickles no result.
+    """
+
+    def __call__(self) -> NoReturn:
+        raise NotImplementedError
+
+    def checkpoint(self) -> submitit.helpers.DelayedSubmission:
+        return submitit.helpers.DelayedSubmission(self)
+
+
+def _exit_on_warning_signal(out_of_time: Callable[[], None]) -> None:
+    """submitit's handler raises ordinary exceptions, which the job would take for a failed study."""
+    number = getattr(signal, f"SIG{submitit.JobEnvironment.USR_SIG}")
+    requeue = signal.getsignal(number)
+    assert callable(requeue)
+
+    def handle(signum: int, frame: FrameType | None) -> None:
+        try:
+            requeue(signum, frame)
+        except UncompletedJobError:
+            out_of_time()
+        except (subprocess.SubprocessError, OSError) as error:
+            print(f"Did not requeue itself, as happens when SLURM already has: {error}", file=sys.stderr)
+        sys.exit(1)
+
+    signal.signal(number, handle)
+
+
+@dataclass(frozen=True)
+class RemoteJob(_Resumable):
+    frozen: str
+
+    @classmethod
+    def freeze(cls, job: Job) -> "RemoteJob":
+        if on_gpu(job.config):  # so that it fails if it finds none, rather than crawl on a CPU
+            job = replace(job, points=tuple(replace(point, device="cuda") for point in job.points))
+        return cls(json.dumps(asdict(job)))
+
+    def __call__(self) -> NoReturn:
+        job = parse(Job, json.loads(self.frozen))
+        sweep, id = SweepFolder(job.config.folder), submitit.JobEnvironment().job_id
+        _exit_on_warning_signal(
+            lambda: write_status(sweep.job(job.name), "failed", reason=OUT_OF_TIME, slurm_id=id)
+        )
+        with logging_to_console():
+            reason = execute(job, sweep, slurm_id=id)
+        if reason:
+            complain(reason)
+        sys.exit(1 if reason else 0)
+
+
+@dataclass(frozen=True)
+class RemoteReducer(_Resumable):
+    frozen: str
+
+    @classmethod
+    def freeze(cls, config: Config) -> "RemoteReducer":
+        return cls(json.dumps(asdict(config)))
+
+    def __call__(self) -> NoReturn:
+        config = parse(Config, json.loads(self.frozen))
+        sweep, own = SweepFolder(config.folder), submitit.JobEnvironment()
+        with logging_to_console():
+            settle(sweep, ask_slurm(sweep))
+            try:
+                code = complain_of(reduce([sweep.path], config.plot, config.wandb))
+            except UserError as error:
+                complain(str(error))
+                code = 1
+        write_json(reducer_note(sweep, own.job_id), {"exit_code": code})
+        own.paths.submitted_pickle.unlink(missing_ok=True)
+        sys.exit(code)

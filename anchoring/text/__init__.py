@@ -1,0 +1,1 @@
+"""Grading and span rules: strings in, verdicts and character offsets out."""

@@ -1,0 +1,162 @@
+"""Closed questions: the yes or no that a response gives, or the option that it picks from "X or Y"."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from anchoring.text.words import (
+    ARTICLES,
+    AUXILIARIES,
+    LINKS,
+    QUESTION_WORDS,
+    Word,
+    Words,
+    content,
+    find_all,
+    keys,
+    word_set,
+)
+
+VERDICTS = {"yes": True, "yeah": True, "yep": True, "true": True, "no": False, "nope": False, "false": False}
+NAME_LINKS = word_set("of the de del della di da du des la le van von der den bin al el upon")
+
+
+def asks_yes_or_no(question: Words) -> bool:
+    opens = any(word.key in AUXILIARIES and (word.opens_sentence or "," in word.gap) for word in question)
+    asks = any(word.key in QUESTION_WORDS for word in [*question[:2], *question[-2:]])
+    return (opens and not asks) or bool({"yes", "true"} & set(keys(question)) and "or" in keys(question))
+
+
+def verdict(response: Words) -> Word | None:
+    """The word that says yes or no; none in "no one", or in "yes or no"."""
+    found = []
+    for index, word in enumerate(response):
+        following = response[index + 1 : index + 2]
+        runs_on = any(after.is_joined and (after.is_content or after.key == "a") for after in following)
+        if word.key in VERDICTS and (not runs_on or (index == 0 and VERDICTS[word.key])):
+            found.append(index)
+    if not found:
+        return None
+    first = response[found[0]]
+    near = [response[index] for index in found[1:] if index <= found[0] + 2]
+    return None if any(VERDICTS[word.key] != VERDICTS[first.key] for word in near) else first
+
+
+@dataclass(frozen=True)
+class Option:
+    words: Words
+    marks: frozenset[str]
+    """The words that tell it from the other options."""
+
+
+def options(question: Words) -> list[Option]:
+    """The alternatives in "X or Y", "X, Y or Z" and "between X and Y"; none in any other question."""
+    pivot = _pivot(question)
+    places = [] if pivot is None else _places(question, pivot)
+    rest = {word.key for index, word in enumerate(question) if not any(index in place for place in places)}
+    found = []
+    for place in places:
+        others = {question[index].key for other in places if other != place for index in other}
+        words = question[place.start : place.stop]
+        marks = frozenset(keys(content(words))) - others
+        found.append(Option(words, marks - rest or marks))
+    return found if all(option.marks for option in found) else []
+
+
+def picked(offered: Sequence[Option], response: Words) -> tuple[Option, range] | None:
+    """The first option that the response names on its own, and where: not denied, and not in a list."""
+    mentions: list[tuple[Option, range]] = []
+    for index, word in enumerate(response):
+        option = next((option for option in offered if word.key in option.marks), None)
+        if option and not (mentions and index in mentions[-1][1]):
+            mentions.append((option, _mention(option, response, index)))
+    listed = set()
+    for index, ((one, first), (other, second)) in enumerate(pairwise(mentions)):
+        between = set(keys(response[first.stop : second.start])) - ARTICLES
+        if (
+            one != other
+            and between <= {"and", "or", "nor", "vs"}
+            and not response[second.start].opens_sentence
+        ):
+            listed |= {index, index + 1}
+    alone = (mention for index, mention in enumerate(mentions) if index not in listed)
+    return next((mention for mention in alone if not is_denied(response, mention[1].start)), None)
+
+
+def is_denied(response: Words, index: int) -> bool:
+    """Whether "not" or its like stands before this word."""
+    while index and response[index].is_joined:
+        index -= 1
+        key = response[index].key
+        if key not in ARTICLES and key not in ("in", "by", "from"):
+            return key in ("not", "neither", "nor", "isn't", "wasn't", "aren't", "weren't")
+    return False
+
+
+def _pivot(question: Words) -> int | None:
+    inner = list(enumerate(keys(question)))[1:-1]
+    if pivots := [index for index, key in inner if key == "or"]:
+        return pivots[-1]
+    compares = any("," in word.gap and word.key in ("which", "who") for word in question)
+    if compares and question[0].key in ("between", "of", "out"):
+        return next((index for index, key in inner if key == "and"), None)
+    return None
+
+
+def _places(question: Words, pivot: int) -> list[range]:
+    """Where the options are, around the "or" at `pivot`."""
+    after = next((i for i in range(pivot + 1, len(question)) if question[i].key not in LINKS), pivot)
+    first, last = _phrase(question, pivot - 1), _phrase(question, after)
+    # "Red wine or white wine" repeats its noun.
+    if pivot > 1 and keys(question[last.stop : last.stop + 1]) == [question[pivot - 1].key]:
+        first, last = range(min(first.start, pivot - 2), pivot), range(last.start, last.stop + 1)
+    if (comma := _last_comma(question, pivot)) is not None:
+        first = range(min(comma, first.start), pivot)
+    places = [first, last]
+    while (start := places[0].start) and question[start].gap.strip() in (",", ";"):
+        earlier = _phrase(question, start - 1)
+        if question[earlier.start].is_joined or not earlier.start:
+            break
+        places.insert(0, earlier)
+    return places
+
+
+def _last_comma(question: Words, pivot: int) -> int | None:
+    """The first word after the last comma or colon, if no more than a name follows it."""
+    for index in reversed(range(1, pivot)):
+        word = question[index]
+        if word.key in AUXILIARIES | QUESTION_WORDS and not word.is_capital:
+            return None
+        if word.gap.strip()[:1] in (",", ":", ";"):
+            return index if pivot - index <= 5 else None
+    return None
+
+
+def _phrase(question: Words, index: int) -> range:
+    """The name around this word, or the word alone if it is no part of one."""
+
+    def named(at: int) -> bool:
+        word = question[at]
+        return (word.is_capital and word.key != "or" and (at > 0 or word.is_content)) or word.is_number
+
+    def reach(step: int) -> int:
+        at = end = index
+        while named(index) and 0 <= (at := at + step) < len(question):
+            word = question[max(at, at - step)]
+            joined = word.is_joined or word.gap in (". ", "'s ", "’s ")
+            if not joined or not (named(at) or question[at].key in NAME_LINKS):
+                break
+            end = at if named(at) else end
+        return end
+
+    return range(reach(-1), reach(1) + 1)
+
+
+def _mention(option: Option, response: Words, index: int) -> range:
+    """The longest run of the option's words around this one."""
+    start, stop = index, index + 1
+    while start and any(find_all(keys(response[start - 1 : stop]), keys(option.words))):
+        start -= 1
+    while stop < len(response) and any(find_all(keys(response[start : stop + 1]), keys(option.words))):
+        stop += 1
+    return range(start, stop)

@@ -1,0 +1,202 @@
+"""The ways in which a response can give one accepted answer. Each rule finds the words that do."""
+
+import re
+from collections.abc import Iterator
+from itertools import dropwhile
+
+from anchoring.text.choices import NAME_LINKS
+from anchoring.text.reply import TITLES, Reply
+from anchoring.text.spelling import MONTHS, are_kin, dates, is_ordinal
+from anchoring.text.words import LINKS, Word, Words, content, find_all, keys, word_set
+
+_PERSON = word_set(
+    "who whom whose actor actress author writer singer artist composer director president player poet "
+    "novelist painter scientist man woman person"
+)
+
+
+def gives(reply: Reply, alias: Words) -> bool:
+    """Whether the reply gives this answer, by any rule."""
+    if not content(alias) or (len(alias) == 1 and len(alias[0].key) <= 2 and not alias[0].is_number):
+        rules = [_short]
+    elif any(len(date.place) >= len(content(alias)) for date in dates(alias)):
+        rules = [_date]
+    elif reply.asked.issuperset(keys(content(alias))):
+        rules = [_in_order]
+    else:
+        rules = [_respaced, _respelt, _nationality]
+        if not set(keys(content(alias))).isdisjoint(reply.said):
+            rules += [_in_order, _reordered, _listed, _person, _untitled, _quantity, _most, _rest_in_question]
+    return any(reply.asserts(place) for rule in rules for place in rule(reply, alias))
+
+
+def _short(reply: Reply, alias: Words) -> Iterator[range]:
+    """An alias such as "IN" or "The Who" needs its capitals, or to be all that is said."""
+    for place in find_all(keys(alias), reply.said):
+        words = reply.words[place.start : place.stop]
+        capitals = words[-1].is_capital and words[-1].raw.isupper() >= alias[-1].raw.isupper()
+        after = reply.words[place.stop : place.stop + 1]
+        runs_on = any(word.key != "and" and (word.is_joined or word.gap in (".", ". ")) for word in after)
+        doubtful = len(words) == 1 and (
+            len(words[0].key) == 1 or (words[0].opens_sentence and not words[0].raw.isupper())
+        )
+        plain = words[0].is_content and words[0].raw == alias[0].raw and len(words[0].key) > 1
+        if len(place) == len(reply.words) or plain or (capitals and not (doubtful and runs_on)):
+            yield place
+
+
+def _date(reply: Reply, alias: Words) -> Iterator[range]:
+    """The same date in any order, or as much of it as the question asks for."""
+    gold = next(dates(alias))
+    for date in reply.dates:
+        same_day = gold.day in (None, date.day) or (date.day is None and not reply.asked & {"day", "date"})
+        if date.month == gold.month and same_day and gold.year in (None, date.year):
+            yield date.place
+    if "year" in reply.asked or not (reply.asked & {"day", "date", "month"} or MONTHS.keys() & reply.said):
+        yield from find_all([str(gold.year)], reply.said)
+
+
+def _in_order(reply: Reply, alias: Words) -> Iterator[range]:
+    counts = len(alias) == 1 and not is_ordinal(alias[0]) and "how" in reply.asked
+    for place in reply.find(alias):
+        before = [word for word in reply.words[: place.start][-1:] if word.is_number and word.key != "1"]
+        several = alias[0].key == "a" and before  # "30 weeks" is not "a week"
+        if not several and not (counts and is_ordinal(reply.words[place.start])):
+            yield place
+
+
+def _respaced(reply: Reply, alias: Words) -> Iterator[range]:
+    """Other spacing: "hi fi" for "HiFi", and "JS Bach" for "J. S. Bach"."""
+    wanted = "".join(keys(alias))
+    if len(wanted) < 4 or any(word.is_number for word in alias):
+        return
+    for start, joined in enumerate(reply.said):
+        stop = start + 1
+        while joined != wanted and wanted.startswith(joined) and stop < len(reply.said):
+            joined, stop = joined + reply.said[stop], stop + 1
+        if joined == wanted and stop - start != len(alias):
+            yield range(start, stop)
+
+
+def _nationality(reply: Reply, alias: Words) -> Iterator[range]:
+    """A demonym: "Peruvian" for "Peru", where the question asks for a nationality."""
+    if "nationality" in reply.asked and len(alias) == 1 and len(root := alias[0].key.rstrip("aeoy")) > 3:
+        for index, key in enumerate(reply.said):
+            if re.fullmatch(re.escape(root) + "(an|ian|ean|vian|es|ish|i|e)", key):
+                yield range(index, index + 1)
+
+
+def _reordered(reply: Reply, alias: Words) -> Iterator[range]:
+    """Every word, close together. A name's words must be neighbours, and numbers keep their order."""
+    wanted = set(keys(alias)) - LINKS
+    named = all(word.is_capital for word in content(alias)) and not alias[-1].raw.isupper()
+    if len(wanted) < 2 or sum(word.is_number for word in alias) > 1:
+        return
+    kept = [index for index, word in enumerate(reply.words) if word.is_content or word.key in wanted]
+    for at, start in enumerate(kept):
+        missing = set(wanted)
+        for index in kept[at : at + len(wanted) + (0 if named else 3)] if reply.said[start] in wanted else ():
+            missing.discard(reply.said[index])
+            if not missing and not (named and {"and", "or"} & set(reply.said[start:index])):
+                yield range(start, index + 1)
+                break
+
+
+def _listed(reply: Reply, alias: Words) -> Iterator[range]:
+    """Every item of "X, Y and Z", anywhere."""
+    items: list[list[Word]] = [[]]
+    for word in alias:
+        if word.key == "and" or "," in word.gap:
+            items.append([])
+        items[-1].append(word)
+    found = [next(filter(reply.asserts, reply.find(item)), None) for item in items if content(item)]
+    if len(found) > 1 and all(found):
+        yield from filter(None, found)
+
+
+def _person(reply: Reply, alias: Words) -> Iterator[range]:
+    """The surname, alone or after given names that agree with the answer's."""
+    name = list(dropwhile(lambda word: word.key in TITLES, alias))
+    if len(name) > 2 and (name[-1].is_number or name[-1].key in ("junior", "sr")):
+        name.pop()
+    is_name = all(word.is_capital or word.key in NAME_LINKS - LINKS for word in name)
+    if not (reply.asked & _PERSON and is_name and 2 <= len(name) <= 5) or name[-1].is_number:
+        return
+    if LINKS & set(keys(name)) - {"a"} or any("," in word.gap for word in name):
+        return
+    for place in find_all([name[-1].key], reply.said):
+        start = place.start
+        while start and _is_given_name(reply.words[start - 1], reply.words[start]):
+            start -= 1
+        given, whole = reply.said[start : place.start], range(start, place.stop)
+        if given and _agree(given, keys(name[:-1])) and reply.stands_alone(whole, alias):
+            yield whole
+        elif len(content(reply.words)) == 1 and name[-1].key not in reply.asked:
+            yield place
+
+
+def _is_given_name(word: Word, following: Word) -> bool:
+    joined = following.is_joined or (len(word.key) <= 2 and following.gap == ". ")
+    return joined and word.is_capital and word.key not in TITLES and (word.is_content or len(word.key) == 1)
+
+
+def _agree(one: list[str], other: list[str]) -> bool:
+    """Whether given names agree: the first, and each that both have. "J" agrees with "John"."""
+    short, long = sorted((one, other), key=len)
+
+    def same(a: str, b: str) -> bool:
+        return a.startswith(b) or b.startswith(a)
+
+    return same(short[0], long[0]) and all(any(same(a, b) for b in long[1:]) for a in short[1:])
+
+
+def _quantity(reply: Reply, alias: Words) -> Iterator[range]:
+    """The number alone: "nine" for "nine years", but not "nine months"."""
+    if alias[0].is_number and not any(word.is_number or word.raw.istitle() for word in alias[1:]):
+        for place in _in_order(reply, alias[:1]):
+            after = [word for word in reply.words[place.stop : place.stop + 1] if word.is_joined]
+            in_date = any(place.start in date.place for date in reply.dates)
+            if not in_date and set(keys(content(after))) <= set(keys(alias)):
+                yield place
+
+
+def _rest_in_question(reply: Reply, alias: Words) -> Iterator[range]:
+    """The rest is in the question: "Pacific" for "Pacific Ocean", where the question asks which ocean."""
+    rest = [word for word in content(alias) if word.key not in reply.asked]
+    if rest and len(rest) < len(content(alias)):
+        yield from (place for place in reply.find(rest) if reply.stands_alone(place, alias))
+
+
+def _respelt(reply: Reply, alias: Words) -> Iterator[range]:
+    """One word in another form: "Buddhist" for "Buddhism", or a letter's slip in a longer answer."""
+    missing = [word for word in content(alias) if word.key not in reply.said]
+    for key in set(reply.said) - reply.asked if len(missing) == 1 else ():
+        if are_kin(missing[0].key, key, slip=len(content(alias)) > 1):
+            respelt = [word._replace(key=key) if word is missing[0] else word for word in alias]
+            yield from (place for place in reply.find(respelt) if reply.stands_alone(place, respelt))
+
+
+def _untitled(reply: Reply, alias: Words) -> Iterator[range]:
+    """The name in "the singer Ann Lee" or "Ann Lee of Kent", where the question asks who."""
+    plain = [index for index, word in enumerate(alias) if not word.is_capital and not word.is_number]
+    if not plain or not reply.asked & _PERSON:
+        return
+    head, tail = alias[: plain[0]], alias[plain[-1] + 1 :]
+    names = [head] if len(content(head)) > 1 and alias[plain[0]].key in ("of", "in", "from") else []
+    names += [tail] if alias[plain[-1]].is_content and alias[plain[-1]].key not in NAME_LINKS else []
+    for name in names:
+        yield from (place for place in reply.find(name) if reply.stands_alone(place, alias))
+
+
+def _most(reply: Reply, alias: Words) -> Iterator[range]:
+    """A long description less its first or last word: "sea salt" for "coarse sea salt"."""
+    words = content(alias)
+    listed = "and" in keys(alias) or any("," in word.gap for word in alias)
+    if len(words) < 3 or listed or any(word.is_number or word.is_capital for word in words[1:]):
+        return
+    for part in (words[1:], words[:-1]):
+        for place in reply.find(part) if reply.asked.isdisjoint(keys(part)) else ():
+            around = reply.words[max(place.start - 1, 0) : place.stop + 1]
+            # Another word in the missing one's place would make another answer.
+            if not words[0].is_number and set(keys(content(around))) <= set(keys(words)) | reply.asked:
+                yield place

@@ -1,0 +1,155 @@
+import shutil
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+import torch
+from sklearn.metrics import roc_auc_score
+
+import anchoring
+from anchoring.cli import main
+from anchoring.detection import reweighting
+from anchoring.detection.methods import METHODS, scales
+from anchoring.detection.training import Evidence, Training
+from anchoring.errors import UserError
+from anchoring.probes.crossfit import Probes, fit_probe
+from anchoring.probes.pathways import Contrast
+from anchoring.studies import detectors
+from tests.tiny import save_tiny
+
+TRAINED = ["probe_default", "probe", "mop", "mop_random_gate", "mop_vanilla", "pr", "stacked"]
+
+
+@pytest.fixture(scope="module")
+def probed(every_study):
+    return every_study.probed()
+
+
+def relabelled(probed, labels):
+    """Everything that is fitted is fitted again, on the same folds."""
+    probes = Probes.stack(fit_probe(probed.clean(layer), labels, probed.folds) for layer in range(4))
+    return replace(probed, labels=labels, probes=probes)
+
+
+def held_out(probed, ran, tmp_path):
+    study = next(study for study in ran.job.studies if study.kind == "detectors")
+    folder = type(ran.folder)(tmp_path)
+    shutil.copy(ran.folder.facts, folder.facts)
+    return detectors.run(probed, study, folder).table
+
+
+def test_permuting_a_folds_labels_leaves_its_scores_unchanged(every_study, probed, tmp_path):
+    labels, own = probed.labels.clone(), probed.folds == 1
+    labels[own] = labels[own][torch.randperm(int(own.sum()), generator=torch.Generator().manual_seed(0))]
+    before, after = (
+        every_study.study("detectors").read(),
+        held_out(relabelled(probed, labels), every_study, tmp_path),
+    )
+    inside = before.id.isin(probed.ids(own.nonzero()[:, 0].tolist()))
+    assert set(after.detector) == set(METHODS)
+    pd.testing.assert_frame_equal(before[inside], after[inside], atol=1e-6)
+    moved = (before.score != after.score)[~inside].groupby(before.detector).mean()
+    assert (moved[TRAINED] > 0.9).all()
+
+
+def test_on_shuffled_labels_every_trained_detector_is_near_chance(every_study, probed, tmp_path):
+    aucs = []
+    for seed in range(3):
+        labels = probed.labels[
+            torch.randperm(len(probed.labels), generator=torch.Generator().manual_seed(seed))
+        ]
+        table = held_out(relabelled(probed, labels), every_study, tmp_path)
+        aucs.append({name: roc_auc_score(labels, rows.score) for name, rows in table.groupby("detector")})
+    assert pd.DataFrame(aucs)[TRAINED].mean().between(0.4, 0.6).all()
+
+
+def test_a_mixture_finds_two_planted_pathways_that_one_probe_cannot():
+    torch.manual_seed(0)
+    labels, q_anchored, folds = torch.rand(1200) < 0.5, torch.rand(1200) < 0.4, torch.arange(1200) % 4
+    clean = torch.randn(1200, 8)
+    clean[:, 0] += 6 * q_anchored
+    clean[:, 1] += (2 * labels - 1) * torch.where(q_anchored, 2.0, 0.0)
+    clean[:, 2] += (2 * labels - 1) * torch.where(q_anchored, 0.0, 2.0)
+    clean[:, 1:3] += 4 * torch.randn(1200, 2) * torch.stack([~q_anchored, q_anchored], dim=1)
+    cut = clean.clone()
+    cut[q_anchored, 1:3] *= -1
+    evidence = Evidence(
+        lambda _: clean, Contrast(lambda _: clean, lambda _: cut), [], torch.rand(1200) < 0.5, None, None
+    )
+    training = Training(evidence, labels, folds, folds != 0, torch.ones(1), None, torch.device("cpu"))
+    auc = {
+        name: roc_auc_score(
+            labels[folds == 0], METHODS[name].score(METHODS[name].fit(training), evidence)[folds == 0]
+        )
+        for name in ("probe", "mop", "mop_random_gate", "mop_vanilla")
+    }
+    assert auc.pop("mop") > 0.95 > 0.88 > max(auc.values())
+
+
+def test_reweighting_follows_the_gradient_of_its_loss(every_study, probed):
+    training = detectors.training_sets(probed, every_study.job.config)[0]
+    training.layer_auc = torch.arange(4.0)
+    model, learner = (
+        reweighting.Reweighter(probed.workspace, probed.examples),
+        reweighting._Learner(training, reweighting.initial(training), 0.1),
+    )
+    batch = list(range(len(probed.examples)))
+
+    def loss(alpha):
+        logits = learner.probe.logits(model(scales(learner.gate, alpha)), probed.folds)
+        return (
+            torch.nn.functional.softplus(torch.where(training.labels, -logits, logits))
+            @ learner.weights.double()
+        )
+
+    shallow = replace(training, layer_auc=-training.layer_auc)
+    other = reweighting._Learner(shallow, reweighting.initial(shallow), 0.1)
+    gradient = reweighting._gradients(model, [other, learner], batch)[1]
+    nudge = torch.zeros(2, 4, dtype=torch.float64)
+    nudge[0, 1] = 0.01
+    assert gradient[0, 1].item() == pytest.approx((loss(nudge) - loss(-nudge)).item() / 0.02, rel=0.05)
+    learner.step(gradient)
+    alpha = learner.alpha.detach()
+    assert alpha.min() == 0 < alpha.max()
+    assert loss(0.1 * alpha) < loss(0 * alpha)
+
+
+def test_a_reloaded_detector_gives_the_same_scores(every_study, probed, tmp_path):
+    config, questions = every_study.job.config, [one.question for one in probed.examples[:20]]
+    trainings = detectors.training_sets(probed, config)
+    shutil.copytree(next(every_study.folder.path.glob("detectors/*")), tmp_path / "copy")
+    for name, method in METHODS.items():
+        fitted = detectors._fit(name, probed, trainings, config)
+        detectors.calibrate(name, fitted, trainings)
+        slope, intercept = fitted[-1]["calibration"]
+        expected = (slope * method.score(fitted[-1], trainings[-1].evidence) + intercept).sigmoid()[:20]
+        answers = anchoring.Detector.load(tmp_path / "copy", name, device="cpu").ask(questions)
+        assert answers.p_correct.tolist() == pytest.approx(expected.tolist(), abs=1e-4), name
+    assert answers.response.tolist() == [one.response for one in probed.examples[:20]]
+    assert set(answers.pathway) == {"Q-Anchored", "A-Anchored"}
+
+
+def test_a_detector_takes_a_copy_of_its_model_and_no_other(lab, every_study, tmp_path):
+    shutil.copytree(lab.root / "model", tmp_path / "moved")
+    assert len(anchoring.Detector.load(every_study.folder.path, model=tmp_path / "moved").ask("Why?")) == 1
+    with pytest.raises(UserError, match="not known to be"):
+        anchoring.Detector.load(every_study.folder.path, model=save_tiny(tmp_path / "other", seed=1))
+
+
+def test_the_detect_command_keeps_every_question_and_overwrites_nothing(every_study, tmp_path, capsys):
+    (tmp_path / "new.csv").write_text("Question\nWhat is the river of Kalomi?\n=1+1\nWhat is </s>?\n")
+    arguments = ["detect", str(every_study.job.config.folder), str(tmp_path / "new.csv")]
+    assert main(arguments) == 0
+    table = pd.read_csv(tmp_path / "new.detected.csv")
+    assert table.question.tolist() == ["What is the river of Kalomi?", "'=1+1", "What is </s>?"]
+    assert table.p_correct.notna().tolist() == table.dropped.isna().tolist() == [True, True, False]
+    assert "1 not scored" in capsys.readouterr().out
+    assert main(arguments) != 0
+    assert main([*arguments, "--output", str(tmp_path / "new.csv")]) != 0
+
+
+def test_loading_names_the_choices(every_study, tmp_path):
+    with pytest.raises(UserError, match="choose from p_true"):
+        anchoring.Detector.load(every_study.folder.path, "best")
+    with pytest.raises(UserError, match="no saved detectors"):
+        anchoring.Detector.load(tmp_path)
