@@ -44,7 +44,7 @@ def find_site(model: PreTrainedModel, layer: nn.Module, site: Site) -> nn.Module
 
 
 def context_length(config: PreTrainedConfig) -> int | None:
-    """Past this length, positions run out or are rescaled, or attention is chunked."""
+    """The longest sequence to run. Beyond it the model lacks positions, rescales them or chunks attention."""
     config = config.get_text_config()
     limits = [getattr(config, name, None) for name in ("max_position_embeddings", "attention_chunk_size")]
     rope = getattr(config, "rope_parameters", None) or {}

@@ -3,6 +3,8 @@
 import ctypes
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def use_allotted_cpus() -> None:
-    """Two processes that each take every core are many times slower than two that share."""
+    """Limit torch's threads to the cores that this process was given. More would slow it many times over."""
     limits = [torch.get_num_threads()]
     if hasattr(os, "sched_getaffinity"):
         limits.append(len(os.sched_getaffinity(0)))
@@ -22,8 +24,19 @@ def use_allotted_cpus() -> None:
     torch.set_num_threads(min(limits))
 
 
+@contextmanager
+def allotted_cpus() -> Iterator[None]:
+    """As `use_allotted_cpus`, and the caller's thread count comes back at the end."""
+    before = torch.get_num_threads()
+    try:
+        use_allotted_cpus()
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def reuse_freed_memory() -> None:
-    """Else glibc hands each large tensor back to the kernel, and every layer pays to fault it in again."""
+    """Make glibc keep freed memory. By default it returns large tensors to the kernel, which is slow."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
@@ -31,7 +44,7 @@ def reuse_freed_memory() -> None:
 
 
 def prefers_onednn() -> bool:
-    """torch multiplies float32 matrices with MKL, which leaves AVX-512 unused on AMD's processors."""
+    """Whether this is an AMD processor with AVX-512, which torch's default library, MKL, leaves unused."""
     cpuinfo = Path("/proc/cpuinfo")
     return (
         torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -43,7 +56,7 @@ def prefers_onednn() -> bool:
 
 def use_onednn(model: nn.Module) -> None:
     """Send a frozen float32 model's linear layers through oneDNN."""
-    # It keeps a kernel of about 0.6 MB for each shape that it meets, and by default up to 1,024 of them.
+    # oneDNN caches a kernel of about 0.6 MB for each input shape, and by default up to 1,024 of them.
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(name, "128")
     for module in model.modules():

@@ -13,7 +13,10 @@ from anchoring.lm.past import Past
 
 
 def verified_decoder(model: PreTrainedModel, batch_tokens: int | None = None) -> Decoder:
-    """Take `model` over, once a packed pass has been seen to give the logits of its own attention."""
+    """Switch `model` to the packed attention, and check that it still gives the logits of its own.
+
+    This changes the model. A user's model goes through `LoadedModel.borrowed`, which undoes that.
+    """
     model.eval().requires_grad_(False).set_attn_implementation("eager")
     vocabulary = model.config.get_text_config().vocab_size
     ids = torch.randint(vocabulary // 8, vocabulary // 2, (3, 10), generator=torch.Generator().manual_seed(0))
@@ -39,6 +42,7 @@ def verified_decoder(model: PreTrainedModel, batch_tokens: int | None = None) ->
         raise unsupported(model, "its layers mix tokens in a way other than plain causal attention")
 
     window = getattr(model.config.get_text_config(), "sliding_window", None)
-    if window and not any(seen for _, seen in state.attended):  # it would come only in the model's mask
+    if window and not any(seen for _, seen in state.attended):  # the model sets its window only in a mask,
+        # which the packed attention does not read, so longer sequences are refused.
         decoder.context = min(decoder.context or window, window)
     return decoder

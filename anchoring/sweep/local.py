@@ -1,6 +1,7 @@
 """A sweep in this process, a job at a time."""
 
 import logging
+from collections.abc import Callable
 
 from anchoring.sweep.checks import shared_problems
 from anchoring.sweep.console import complain
@@ -12,13 +13,13 @@ from anchoring.sweep.worker import execute, this_process, write_status
 log = logging.getLogger(__name__)
 
 
-def run_locally(plan: Plan) -> int:
-    """Run every job that passed its checks, whatever becomes of the others. Returns the exit code."""
+def run_locally(plan: Plan, on_problem: Callable[[str], None] = complain) -> int:
+    """Run every job that passed its checks, even if others fail. Returns the exit code."""
     sweep, blocking = plan.sweep, shared_problems(plan)
     sound = [task for task in plan.tasks if not task.problems]
     if blocking or not sound:
         for problem in blocking + plan.problems:
-            complain(problem)
+            on_problem(problem)
         return 1
     for problem in plan.problems:
         log.warning("Some jobs will not run. %s", problem)
@@ -39,5 +40,5 @@ def run_locally(plan: Plan) -> int:
             reduce([sweep.path], plan.config.plot, plan.config.wandb)
     finally:
         for problem in plan.problems + failures:
-            complain(problem)
+            on_problem(problem)
     return 1 if plan.problems or failures else 0

@@ -25,18 +25,18 @@ _STATUS_EVERY_S = 2
 
 
 def write_status(folder: JobFolder, state: str, **details: Any) -> None:
-    """A status that cannot be written, as on a full disk, must not hide the fault or stop the job."""
+    """Write the job's status file. A failure, as on a full disk, is ignored: it would hide the cause."""
     with suppress(UserError):
         write_json(folder.status, {"state": state, **details})
 
 
 def this_process() -> dict[str, Any]:
-    """What lets `status` tell a local job that is alive from one that was killed."""
+    """The host and process id, by which `anchoring status` tells a live local job from a killed one."""
     return {"host": socket.gethostname(), "pid": os.getpid()}
 
 
 def execute(job: Job, sweep: SweepFolder, *, slurm_id: str | None = None) -> str | None:
-    """Do what the job still lacks. Returns why it failed, or None."""
+    """Run the job's unfinished parts. Returns why it failed, or None."""
     folder = sweep.job(job.name)
     owner = {"slurm_id": slurm_id} if slurm_id else this_process()
     reason = None
@@ -100,7 +100,7 @@ class _JobLog(logging.FileHandler):
 
 
 def _free_memory() -> None:
-    """Hooks tie a model into reference cycles, and the next job needs the room."""
+    """Free the job's model for the next job. Hooks put it in reference cycles, which need the collector."""
     gc.collect()
     torch = sys.modules.get("torch")
     if torch and torch.cuda.is_initialized():

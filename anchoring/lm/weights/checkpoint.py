@@ -19,7 +19,8 @@ from anchoring.lm import cpu
 from anchoring.lm.architecture import context_length
 from anchoring.lm.decoder import Decoder
 from anchoring.lm.verification import verified_decoder
-from anchoring.lm.weights import hub
+from anchoring.lm.weights import hub, loans
+from anchoring.lm.weights.loaded import LoadedModel, end_tokens
 from anchoring.lm.weights.memory import working_bytes
 from anchoring.lm.weights.sharding import plan_device_map
 
@@ -52,6 +53,8 @@ def adopt(model: Any, batch_tokens: int | None = None) -> Decoder:
 
 @dataclass
 class Checkpoint:
+    """A model from the hub or a folder, or the borrowed one that `model.id` names (see `loans`)."""
+
     model: ModelConfig
     commit: str
     device: torch.device
@@ -66,7 +69,7 @@ class Checkpoint:
 
     @property
     def identity(self) -> tuple[str, str]:
-        """All that a cache key needs of the model."""
+        """What stands for the model in a cache key."""
         return self.commit, self.dtype
 
     @cached_property
@@ -75,7 +78,7 @@ class Checkpoint:
 
     @cached_property
     def config(self) -> PreTrainedConfig:
-        return self._load(AutoConfig)
+        return self._borrowed.model.config if self._borrowed else self._load(AutoConfig)
 
     @property
     def depth(self) -> int:
@@ -91,24 +94,25 @@ class Checkpoint:
 
     @cached_property
     def tokenizer(self) -> Any:
-        tokenizer = self._load(AutoTokenizer)
+        tokenizer = self._borrowed.tokenizer if self._borrowed else self._load(AutoTokenizer)
         if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
             raise UserError(f"{self.model.id} has no tokenizer that gives offsets: add its tokenizer.json.")
         return tokenizer
 
     @cached_property
     def end_tokens(self) -> frozenset[int]:
-        """The only part of a checkpoint's generation settings that is used."""
+        """The tokens that end a response. The checkpoint's other generation settings are ignored."""
+        if self._borrowed:
+            return self._borrowed.end_tokens
         has_own = (self.folder / "generation_config.json").exists()
         settings = self._load(GenerationConfig) if has_own else self.config.get_text_config()
-        ends = getattr(settings, "eos_token_id", None)
-        return frozenset([*(ends if isinstance(ends, list) else [ends]), self.tokenizer.eos_token_id]) - {
-            None
-        }
+        return end_tokens(settings, self.tokenizer)
 
     @cached_property
     def decoder(self) -> Decoder:
         with self.loading():
+            if self._borrowed:
+                return adopt(self._borrowed.model, self.batch_tokens)
             model, report = self._load(
                 AutoModelForCausalLM, dtype=self.dtype, output_loading_info=True, **self._placement()
             )
@@ -123,6 +127,10 @@ class Checkpoint:
         if self.__dict__.pop("decoder", None):
             gc.collect()
             torch.cuda.empty_cache()
+
+    @property
+    def _borrowed(self) -> LoadedModel | None:
+        return loans.find(self.model)[0] if loans.is_loaded(self.model) else None
 
     def _placement(self) -> dict[str, Any]:
         if self.device.type == "cpu":
@@ -146,8 +154,8 @@ class Checkpoint:
     def _load(self, kind: Any, **options: Any) -> Any:
         if kind is not GenerationConfig:
             options["trust_remote_code"] = False
-        folder = self.folder
-        transformers.logging.disable_progress_bar()  # it would be drawn inside a stage's
+        folder, had_bars = self.folder, transformers.logging.is_progress_bar_enabled()
+        transformers.logging.disable_progress_bar()  # it would be drawn inside the stage's own bar
         try:
             return kind.from_pretrained(folder, **options)
         except torch.OutOfMemoryError:
@@ -158,3 +166,6 @@ class Checkpoint:
                 f"Cannot load {self.model.id} ({reason}): model.id must be a causal language model that "
                 "transformers supports, with its tokenizer and safetensors weights."
             ) from error
+        finally:
+            if had_bars:
+                transformers.logging.enable_progress_bar()

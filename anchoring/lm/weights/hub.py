@@ -10,20 +10,27 @@ from typing import Any
 
 from anchoring.config import ModelConfig
 from anchoring.errors import UserError
-from anchoring.lm.weights import model_files
+from anchoring.lm.weights import loans, model_files
 
 log = logging.getLogger(__name__)
 
 
 def local_folder(model: ModelConfig) -> Path | None:
-    """The folder that `model.id` names, whether or not it exists; None for a hub id."""
+    """The folder that `model.id` names, whether or not it exists; None for any other id."""
     path = Path(os.path.expanduser(model.id))  # noqa: PTH111 (pathlib's raises on ~ of no user)
     looks_like_path = model.id.startswith(("/", ".", "~")) or model.id.count("/") > 1
     return path if looks_like_path or path.is_dir() else None
 
 
+def is_remote(model: ModelConfig) -> bool:
+    """Whether the model comes from the hub, and is neither a folder nor already loaded."""
+    return not loans.is_loaded(model) and not local_folder(model)
+
+
 def resolve_commit(model: ModelConfig) -> str:
-    """The hub commit that `model.revision` names now, or a fingerprint of the model's folder."""
+    """The hub commit that `model.revision` names now, or a fingerprint of a folder or a loaded model."""
+    if loans.is_loaded(model):
+        return loans.find(model)[1]
     if folder := local_folder(model):
         return _fingerprint(model, folder)
     from huggingface_hub import errors, hf_hub_download
@@ -44,6 +51,8 @@ def resolve_commit(model: ModelConfig) -> str:
 
 def read_config(model: ModelConfig, commit: str) -> dict[str, Any]:
     """The checkpoint's config.json. Fails unless the weights are at hand or the hub would give them."""
+    if loans.is_loaded(model):
+        return loans.find(model)[0].model.config.to_dict()
     if folder := on_disk(model, commit):
         return model_files.read_config(folder)
     from huggingface_hub import hf_hub_download
@@ -55,6 +64,8 @@ def read_config(model: ModelConfig, commit: str) -> dict[str, Any]:
 
 def on_disk(model: ModelConfig, commit: str) -> Path | None:
     """The model's folder, if loading it needs no network."""
+    if loans.is_loaded(model):
+        return None
     folder = local_folder(model) or _snapshot(model, commit)
     return folder if folder and not model_files.lacks(folder) else None
 
@@ -107,7 +118,7 @@ def _fingerprint(model: ModelConfig, folder: Path) -> str:
 
 
 def _ask_hub(model: ModelConfig, revision: str | None) -> None:
-    """One request that fails at once. A download retries for a long time, and hides a refusal."""
+    """Check access with one quick request. A download would retry for a long time, and hide a refusal."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
     get_hf_file_metadata(hf_hub_url(model.id, "config.json", revision=revision))

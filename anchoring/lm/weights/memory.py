@@ -23,7 +23,7 @@ def depth_and_width(shape: dict[str, Any]) -> tuple[int, int]:
 
 
 def weight_bytes(shape: dict[str, Any], dtype: str) -> int:
-    """Exact but for norms and biases on Llama's plan; an estimate for others."""
+    """Counts the matrices of a Llama-style decoder, without norms and biases; an estimate for others."""
     shape = shape.get("text_config", shape)
     depth, width = depth_and_width(shape)
     queries, keys, inner = _inner_widths(shape)
@@ -48,7 +48,10 @@ def working_bytes(
 
 
 def cache_bytes(shape: dict[str, Any], dtype: str, examples: int, *, studies: bool) -> int:
-    """The clean activations, and for further studies the cut ones, with their uncut lane below float32."""
+    """The disk space of the cached activations.
+
+    Further studies also cache the activations under the cut, and below float32 an uncut copy to compare with.
+    """
     depth, width = depth_and_width(shape)
     copies = 1 if not studies else 2 if dtype == "float32" else 3
     return examples * depth * width * _size(dtype) * copies

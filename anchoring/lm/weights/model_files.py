@@ -39,7 +39,7 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 
 def weight_names(folder: Path, available: list[str]) -> list[str]:
-    """The one set of weights that transformers would pick among `available`. `folder` has any index."""
+    """The weight files that transformers would pick among `available`. An index is read from `folder`."""
     named = read_config(folder).get("transformers_weights")
     entry = next((name for name in ([named] if named else WEIGHTS) if name in available), None)
     if entry is None:

@@ -1,0 +1,73 @@
+"""The model behind saved probes: the one they were fitted on, or one that the user gives instead."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from anchoring.config import Device, ModelConfig
+from anchoring.errors import UserError
+from anchoring.lm import cpu
+from anchoring.lm.weights import hub, loans
+from anchoring.lm.weights.checkpoint import Checkpoint, resolve_device
+from anchoring.lm.weights.loaded import LoadedModel, require_model
+
+
+class ModelSource:
+    """Gives a `Checkpoint` for the length of each call.
+
+    Args:
+        saved: The model that the probes were fitted on, with the dtype that it ran in.
+        commit: Its saved commit or fingerprint.
+        model: None for that model, a hub id or folder, or a loaded model.
+        tokenizer: A loaded model's tokenizer; by default the saved model's.
+    """
+
+    def __init__(
+        self, saved: ModelConfig, commit: str, device: Device, model: Any = None, tokenizer: Any = None
+    ) -> None:
+        self._loaded: LoadedModel | None = None
+        self._checkpoint = Checkpoint(saved, commit, resolve_device(device), saved.dtype)
+        self.is_same: bool | None = True
+        """Whether this is the saved model. None if just one of the two is a loaded model."""
+        self.name = saved.id
+        if model is None or isinstance(model, str | Path):
+            if tokenizer is not None:
+                raise UserError("tokenizer= goes with a loaded model: pass model= too, or leave it out.")
+            self._use_files(str(model or saved.id))
+        else:
+            self._use_loaded(model, tokenizer)
+
+    @contextmanager
+    def open(self) -> Iterator[Checkpoint]:
+        """Do not keep the checkpoint: a loaded model is given back at the end, with torch's thread count."""
+        with cpu.allotted_cpus():
+            if self._loaded is None:
+                yield self._checkpoint
+                return
+            # No result outlives the call, so a random name serves, and the weights are not hashed again.
+            name = uuid4().hex
+            with self._loaded.borrowed(name) as model:
+                model = replace(model, chat=self._checkpoint.model.chat)
+                yield replace(self._checkpoint, model=model, commit=name, dtype=model.dtype)
+
+    def _use_files(self, id: str) -> None:
+        saved, commit = self._checkpoint.model, self._checkpoint.commit
+        given = saved if id == saved.id else replace(saved, id=id, revision=None)
+        # The hub's main branch may move on, so the saved hub id always loads at the saved commit.
+        if given.id != saved.id or not hub.is_remote(saved):
+            found = hub.resolve_commit(given)
+            self.is_same = None if loans.is_loaded(saved) else found == commit
+            self._checkpoint = replace(self._checkpoint, model=given, commit=found)
+        self.name = id
+
+    def _use_loaded(self, model: Any, tokenizer: Any) -> None:
+        require_model(model)
+        was_loaded = loans.is_loaded(self._checkpoint.model)
+        if tokenizer is None and not was_loaded:
+            tokenizer = self._checkpoint.tokenizer
+        self._loaded = LoadedModel(model, tokenizer)
+        self.is_same = self._loaded.fingerprint() == self._checkpoint.commit if was_loaded else None
+        self.name = f"the loaded {self._loaded.label}"
