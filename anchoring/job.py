@@ -8,11 +8,14 @@ one that was made with others.
 import hashlib
 import json
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from anchoring.config import Anchor, Config, LayersConfig, Mode, flatten
+from anchoring import plugins
+from anchoring.config import Config, LayersConfig, Mode, flatten
 from anchoring.config.base import section
+from anchoring.errors import UserError
 
 METHOD_VERSION = 1
 """Raise this with any change to the code that alters results: reruns then make new jobs beside the old."""
@@ -29,18 +32,20 @@ def _slug(*parts: str) -> str:
 
 @dataclass(frozen=True)
 class Cell:
-    anchor: Anchor = "question"
+    """One knockout: which tokens are cut, in which layers, and how."""
+
+    anchor: str = "question"
     layers: LayersConfig = field(default_factory=LayersConfig)
     mode: Mode = "zero"
 
     @property
     def name(self) -> str:
-        return _slug(self.anchor, f"{self.layers.label}{self.layers.window or ''}", self.mode)
+        return _slug(self.settings["anchor"], f"{self.layers.label}{self.layers.window or ''}", self.mode)
 
     @property
     def settings(self) -> dict[str, Any]:
         return {
-            "anchor": self.anchor,
+            "anchor": plugins.find_anchor(self.anchor).saved_name,
             "layers": self.layers.label,
             "layers.width": self.layers.window,
             "knockout.mode": self.mode,
@@ -48,11 +53,17 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Study:
+class StudyRequest:
     """A study other than the knockout, with the grid point that asked for it."""
 
     kind: str
+    """The study's registered name."""
     config: Config
+
+    @property
+    def options(self) -> Any:
+        """The study's own settings, as an instance of the dataclass that it registered."""
+        return plugins.find_study(self.kind).settings_in(self.config)
 
     @property
     def name(self) -> str:
@@ -60,11 +71,9 @@ class Study:
 
     @property
     def settings(self) -> dict[str, Any]:
-        keys, names = [self.kind], {}
-        if self.kind == "detectors":
-            keys = ["detection", *(["pr"] if "pr" in self.config.detectors else [])]
-            names = {"detectors": sorted(set(self.config.detectors))}
-        return flatten({key: asdict(getattr(self.config, key)) for key in ("knockout", *keys)}) | names
+        """All that tells this result from the job's others, under dotted keys."""
+        identity = plugins.find_study(self.kind).identity(self.config)
+        return {"knockout.mode": self.config.knockout.mode} | identity
 
 
 @section
@@ -117,29 +126,43 @@ class Job:
 
     @property
     def cells(self) -> list[Cell]:
-        """The cells asked for, after those that define their pathways and the audit's control."""
+        """The cells asked for, those that define their pathways, and those that the studies need."""
         cells = []
         for point in self.points:
             mode = point.knockout.mode
             cells.append(Cell(mode=mode))
-            if "knockout" in point.studies:
-                cells += [Cell("question", point.layers, mode), Cell(point.anchor.name, point.layers, mode)]
-            if "audit" in point.studies:
-                cells.append(Cell("random", mode=mode))
+            for study in _with_prerequisites(point.studies, point):
+                if study.per_cell:
+                    cells += [Cell(anchor, point.layers, mode) for anchor in ("question", point.anchor.name)]
+                cells += [Cell(anchor, mode=mode) for anchor in study.needs_in(point).anchors]
         return list({cell.name: cell for cell in cells}.values())
 
     @property
-    def studies(self) -> list[Study]:
-        studies = []
-        for point in self.points:
-            # The audit sets the self-awareness AUC beside that of the clean probability.
-            kinds = [*(["awareness"] if "audit" in point.studies else []), *point.studies]
-            studies += [Study(kind, point) for kind in kinds if kind != "knockout"]
-        return list({study.name: study for study in studies}.values())
+    def studies(self) -> list[StudyRequest]:
+        """In the order in which they run: each after those that it needs."""
+        requests = [
+            StudyRequest(study.name, point)
+            for point in self.points
+            for study in _with_prerequisites(point.studies, point)
+            if not study.per_cell
+        ]
+        return list({request.name: request for request in requests}.values())
 
     @property
-    def needs_gradients(self) -> bool:
-        return any(
-            "saliency" in point.studies or ("detectors" in point.studies and "pr" in point.detectors)
-            for point in self.points
-        )
+    def needs(self) -> plugins.Needs:
+        """What any of its studies needs."""
+        needs = plugins.Needs()
+        for request in self.studies:
+            needs |= plugins.find_study(request.kind).needs_in(request.config)
+        return needs
+
+
+def _with_prerequisites(
+    names: Sequence[str], point: Config, waiting: tuple[str, ...] = ()
+) -> Iterator[plugins.Study]:
+    for name in names:
+        if name in waiting:
+            raise UserError(f"The studies {' and '.join(waiting)} need each other: remove one of the needs.")
+        study = plugins.find_study(name)
+        yield from _with_prerequisites(study.needs_in(point).studies, point, (*waiting, name))
+        yield study

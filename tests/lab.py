@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
 
 import pandas as pd
 
-from anchoring.config.method import StudyName
+from anchoring import plugins
 from anchoring.data.sources import fingerprint
 from anchoring.job import Job
 from anchoring.lm.weights.hub import resolve_commit
@@ -15,7 +14,12 @@ from anchoring.pipeline.runner import open_workspace, run_job
 from anchoring.store.jobs import JobFolder
 from anchoring.sweep.compose.grid import expand
 
-EVERY_STUDY = (f"studies=[{','.join(get_args(StudyName))}]", "audit.seeds=1", "pr.epochs=1", "probe.folds=3")
+EVERY_STUDY = (
+    f"studies=[{','.join(study.name for study in plugins.studies() if study.builtin)}]",
+    "audit.seeds=1",
+    "pr.epochs=1",
+    "probe.folds=3",
+)
 
 
 @dataclass

@@ -3,13 +3,12 @@
 from anchoring.config.base import flatten, parse
 from anchoring.config.dataset import Columns, DatasetConfig
 from anchoring.config.launcher import LauncherConfig
-from anchoring.config.method import Anchor, LayersConfig, Mode, ProbeConfig, Site, Token
+from anchoring.config.method import LayersConfig, Mode, ProbeConfig, Site, Token
 from anchoring.config.model import ModelConfig, PromptConfig
 from anchoring.config.run import Config, Device
 from anchoring.config.views import PlotConfig, WandbConfig
 
 __all__ = [
-    "Anchor",
     "Columns",
     "Config",
     "DatasetConfig",

@@ -17,13 +17,15 @@ def section(cls: type[T]) -> type[T]:
     return cast(type[T], pydantic.dataclasses.dataclass(frozen=True, config=_RULES)(cls))
 
 
-def parse(cls: type[T], values: Any) -> T:
-    """Build a section from plain values, or say in one sentence which key is wrong."""
+def parse(cls: type[T], values: Any, prefix: str = "") -> T:
+    """Build a section from plain values, or say in one sentence which key, under `prefix`, is wrong."""
     try:
         return pydantic.TypeAdapter(cls).validate_python(values)
     except pydantic.ValidationError as error:
         first = error.errors()[0]
-        key = ".".join(part for part in first["loc"] if isinstance(part, str) and part.isidentifier())
+        key = ".".join(
+            part for part in (prefix, *first["loc"]) if isinstance(part, str) and part.isidentifier()
+        )
         if first["type"] == "value_error":
             raise UserError(str(first["ctx"]["error"])) from None
         if first["type"] == "unexpected_keyword_argument":

@@ -1,4 +1,4 @@
-"""The probe, the cut and the further studies."""
+"""The probe and the cut."""
 
 from typing import Annotated, Literal
 
@@ -7,25 +7,9 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from anchoring.config.base import section
 from anchoring.errors import UserError
 
-Anchor = Literal["question", "answer", "random", "subject", "property", "whole_question"]
 Mode = Literal["zero", "renormalize"]
 Site = Literal["mlp", "attention", "residual"]
 Token = Literal["last_answer", "before_answer", "final"]
-StudyName = Literal[
-    "knockout", "patching", "answer_only", "saliency", "boundary", "awareness", "audit", "detectors"
-]
-DetectorName = Literal[
-    "p_true",
-    "logits_mean",
-    "logits_min",
-    "probe_default",
-    "probe",
-    "mop",
-    "mop_random_gate",
-    "mop_vanilla",
-    "pr",
-    "stacked",
-]
 
 _THIRDS = ("early", "middle", "late")
 
@@ -46,7 +30,8 @@ class ProbeConfig:
 
 @section
 class AnchorConfig:
-    name: Anchor = "question"
+    name: str = "question"
+    """A registered anchor, or the module that registers one."""
 
 
 @section
@@ -100,24 +85,3 @@ class LayersConfig:
                 f"choose 0 <= layers.start < layers.stop <= {depth}."
             )
         return layers
-
-
-@section
-class StudyConfig:
-    limit: PositiveInt | None = None
-    """The most examples that the study uses; all of the job's when null."""
-
-
-@section
-class AuditConfig(StudyConfig):
-    seeds: PositiveInt = 3
-    """How many further probe seeds test the stability of each example's pathway."""
-
-
-@section
-class ReweightingConfig(StudyConfig):
-    """Training of the `pr` detector. Its `limit` bounds the examples it trains on; it scores them all."""
-
-    epochs: PositiveInt = 3
-    lr: PositiveFloat = 0.05
-    """Adam's step size for the α."""

@@ -2,28 +2,23 @@
 
 from dataclasses import field
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal
 
 from pydantic import NonNegativeInt, PositiveInt
 
 from anchoring.config.base import section
 from anchoring.config.dataset import DatasetConfig
 from anchoring.config.launcher import LauncherConfig
-from anchoring.config.method import (
-    AnchorConfig,
-    AuditConfig,
-    DetectorName,
-    KnockoutConfig,
-    LayersConfig,
-    ProbeConfig,
-    ReweightingConfig,
-    StudyConfig,
-    StudyName,
-)
+from anchoring.config.method import AnchorConfig, KnockoutConfig, LayersConfig, ProbeConfig
 from anchoring.config.model import DType, ModelConfig, PromptConfig
 from anchoring.config.views import PlotConfig, WandbConfig
 
 Device = Literal["auto", "cpu", "cuda"]
+
+_DEFAULT_DETECTORS = (
+    *("p_true", "logits_mean", "logits_min", "probe_default", "probe"),
+    *("mop", "mop_random_gate", "mop_vanilla", "pr", "stacked"),
+)
 
 
 @section
@@ -68,17 +63,14 @@ class Config:
     layers: LayersConfig = field(default_factory=LayersConfig)
     knockout: KnockoutConfig = field(default_factory=KnockoutConfig)
 
-    studies: tuple[StudyName, ...] = ("knockout",)
-    detectors: tuple[DetectorName, ...] = get_args(DetectorName)
-    patching: StudyConfig = field(default_factory=lambda: StudyConfig(limit=1000))
-    answer_only: StudyConfig = field(default_factory=StudyConfig)
-    saliency: StudyConfig = field(default_factory=lambda: StudyConfig(limit=500))
-    boundary: StudyConfig = field(default_factory=StudyConfig)
-    awareness: StudyConfig = field(default_factory=StudyConfig)
-    audit: AuditConfig = field(default_factory=AuditConfig)
-    detection: StudyConfig = field(default_factory=StudyConfig)
-    """Settings of the `detectors` study, whose own name is the list of detectors."""
-    pr: ReweightingConfig = field(default_factory=lambda: ReweightingConfig(limit=2000))
+    studies: tuple[str, ...] = ("knockout",)
+    """Registered studies, or the modules that register them."""
+    detectors: tuple[str, ...] = _DEFAULT_DETECTORS
+    """What the `detectors` study compares: registered detectors, or the modules that register them."""
+    plugins: tuple[str, ...] = ()
+    """Modules to import first, so that what they register can be chosen by its own name."""
+    plugin_settings: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The studies' and detectors' own keys, by prefix. Users write them at the top level: `patching.limit`."""
 
     plot: PlotConfig = field(default_factory=PlotConfig)
     launcher: LauncherConfig = field(default_factory=LauncherConfig)

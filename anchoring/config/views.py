@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from anchoring.config.base import section
-from anchoring.config.method import Anchor
 from anchoring.errors import UserError
 
 Inches = Annotated[float, Field(ge=1, le=50)]
@@ -17,7 +16,7 @@ class PlotConfig:
     """The labels of the models to draw, in this order; all when empty."""
     datasets: tuple[str, ...] = ()
     """The labels of the data sets to draw, in this order; all when empty."""
-    anchors: tuple[Anchor, ...] = ()
+    anchors: tuple[str, ...] = ()
     """The anchors that get a panel in the ΔP figure; all when empty."""
     where: tuple[str, ...] = ()
     """Draw only results with these settings, each as `key:value`, such as `layers:late`."""

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,10 +11,11 @@ from typing import Any
 import pandas as pd
 from safetensors.torch import save
 
+from anchoring import plugins
 from anchoring.config import Config, Device, parse
 from anchoring.data.questions import Question
 from anchoring.detection.evidence import gather
-from anchoring.detection.methods import METHODS
+from anchoring.detection.methods import Method
 from anchoring.detection.training import Parameters, linear
 from anchoring.errors import UserError
 from anchoring.lm import cpu
@@ -52,11 +54,12 @@ def save_detectors(
     card = {
         "format": FORMAT_VERSION,
         "detectors": list(detectors),
+        "versions": {name: plugins.find_detector(name).version for name in detectors},
         "named_subjects": any(example.question.subject for example in examples),
         "revision": facts["settings"]["model.commit"],
         "llm_revision": facts["settings"].get("llm.commit") if config.spans == "llm" else None,
         "config": {"model": model}
-        | {key: values[key] for key in ("prompt", "probe", "knockout", "spans", "llm")},
+        | {key: values[key] for key in ("prompt", "probe", "knockout", "spans", "llm", "plugin_settings")},
     }
     write_json(path / _CARD, card)
 
@@ -68,6 +71,7 @@ class Detector:
         self, name: str, parameters: dict[str, Parameters], config: Config, card: dict[str, Any]
     ) -> None:
         self.name, self.config = name, config
+        self._method = _saved_method(name, config, card)
         self._parameters, self._llm_commit = parameters, card["llm_revision"]
         self._named_subjects = card["named_subjects"] and config.spans == "rules"
         device = resolve_device(config.device)
@@ -93,6 +97,9 @@ class Detector:
         if card["format"] > FORMAT_VERSION:
             raise UserError(f"{folder} was saved by a later release: upgrade anchoring.")
         name = detector or ("stacked" if "stacked" in card["detectors"] else "probe")
+        if name not in card["detectors"]:
+            with suppress(UserError):  # the module of an outside detector stands for it
+                name = plugins.import_named(plugins.DetectorMethod, name)[0].name
         if name not in card["detectors"]:
             raise UserError(
                 f"There is no saved detector {name!r}: choose from {', '.join(card['detectors'])}."
@@ -147,13 +154,29 @@ class Detector:
         contrast = read_contrast(workspace, examples, clean, self.config.knockout.mode)
         own = self._parameters[self.name]
         slope, intercept = own["calibration"]
-        score = METHODS[self.name].score(own, gather(workspace, examples, clean, contrast))
+        score = self._method.score(own, gather(workspace, examples, clean, contrast))
         probe, layer = linear(self._parameters["probe"], "probe"), int(self._parameters["probe"]["layer"])
         q_anchored = contrast.flips(probe, layer)
         return {
             "p_correct": (slope * score + intercept).sigmoid().numpy(),
             "pathway": ["Q-Anchored" if flipped else "A-Anchored" for flipped in q_anchored],
         }
+
+
+def _saved_method(name: str, config: Config, card: dict[str, Any]) -> Method:
+    """An outside detector's code must be loaded already, since a saved folder never causes an import."""
+    known = {detector.name: detector for detector in plugins.detectors()}
+    if name not in known:
+        raise UserError(
+            f"The detector {name} comes from a plug-in: name its module instead, as in --detector my_detector."
+        )
+    fitted_by = card.get("versions", {}).get(name, "")
+    if known[name].version != fitted_by:
+        raise UserError(
+            f"The detector {name} was fitted by version {fitted_by} of its code, and {known[name].module} is "
+            f"now at {known[name].version}: restore that, or run the sweep again."
+        )
+    return known[name].load_method(config)
 
 
 def _find(path: Path, job: str | None) -> Path:

@@ -1,13 +1,10 @@
-"""Hallucination detectors. docs/detectors.md has the formulas.
-
-`fit` gives a detector's parameters. `score` is higher for answers that it trusts: out-of-fold when given the
-training examples' folds, and otherwise from the models fitted on all of them.
-"""
+"""How a detector is fitted and scores, and the built-in ones. docs/detectors.md has the formulas."""
 
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
 from anchoring.detection.training import Evidence, Parameters, Training, linear
+from anchoring.pipeline.probed import ProbedJob
 from anchoring.probes.calibration import fit_calibrated
 from anchoring.probes.tuning import Linear, can_fit, fit_linear
 
@@ -23,14 +21,26 @@ _STACKED_LAYERS = 10
 
 
 class Method(ABC):
+    """A detector's arithmetic. Subclass it, and register an instance in a `DetectorMethod`."""
+
     passes = 0
     """Forward passes for each answer, beyond the generation that gives its clean activations."""
 
     def fit(self, training: Training) -> Parameters:
+        """Learn from the examples `training.among`. The tensors that it returns are saved with the detector."""
         return {}
 
     @abstractmethod
-    def score(self, parameters: Parameters, evidence: Evidence, folds: Tensor | None = None) -> Tensor: ...
+    def score(self, parameters: Parameters, evidence: Evidence, folds: Tensor | None = None) -> Tensor:
+        """One number for each example, higher for answers that it trusts. It is calibrated afterwards.
+
+        For the examples that it was fitted on, `folds` gives each one's fold, and the score should come from
+        a model that did not see that fold. For new questions `folds` is None.
+        """
+
+    def fit_all(self, job: ProbedJob, trainings: list[Training], key: Any) -> list[Parameters]:
+        """`fit` for each training set, cached under `key`. Override it to fit them together."""
+        return job.fitted(key, lambda: [self.fit(training) for training in trainings])
 
 
 class PTrue(Method):
@@ -92,18 +102,6 @@ class Mixture(Method):
         return (gate * q + (1 - gate) * a).logit(eps=1e-12)
 
 
-class Reweighting(Method):
-    """Its parameters are learned through the model, by `detection.reweighting`."""
-
-    passes = 1
-
-    def score(self, parameters: Parameters, evidence: Evidence, folds: Tensor | None = None) -> Tensor:
-        gate = linear(parameters, "gate").logits(evidence.clean(int(parameters["layer"])), folds).sigmoid()
-        return linear(parameters, "probe").logits(
-            evidence.reweighted(scales(gate, parameters["alpha"])), folds
-        )
-
-
 class Stacked(Method):
     passes = 1
 
@@ -136,23 +134,11 @@ class Stacked(Method):
         return torch.cat([clean, cut.mean(dim=1, keepdim=True), confidence, confidence[:, :3].exp()], dim=1)
 
 
-METHODS: dict[str, Method] = {
-    "p_true": PTrue(),
-    "logits_mean": Logits(torch.mean),
-    "logits_min": Logits(torch.min),
-    "probe_default": DefaultProbe(),
-    "probe": TunedProbe(),
-    "mop": Mixture(),
-    "mop_random_gate": Mixture(random_gate=True),
-    "mop_vanilla": Mixture(random_experts=True),
-    "pr": Reweighting(),
-    "stacked": Stacked(),
-}
-
-
-def scales(gate: Tensor, alpha: Tensor) -> Tensor:
-    """E layers: 1 + g·α_Q − (1 − g)·α_A, from `gate` (E) and `alpha` (2, layers)."""
-    return 1 + gate[:, None] * alpha[0] - (1 - gate[:, None]) * alpha[1]
+P_TRUE = PTrue()
+LOGITS_MEAN, LOGITS_MIN = Logits(torch.mean), Logits(torch.min)
+PROBE_DEFAULT, PROBE = DefaultProbe(), TunedProbe()
+MOP, MOP_RANDOM_GATE, MOP_VANILLA = Mixture(), Mixture(random_gate=True), Mixture(random_experts=True)
+STACKED = Stacked()
 
 
 def _fit_expert(features: Tensor, training: Training, among: Tensor) -> Linear:

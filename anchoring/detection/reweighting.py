@@ -2,20 +2,53 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, pad
 
-from anchoring.config.method import ReweightingConfig
-from anchoring.detection.methods import scales
-from anchoring.detection.training import Parameters, Training, linear
+from anchoring.detection.methods import Method
+from anchoring.detection.training import Evidence, Parameters, Training, linear
 from anchoring.lm.edits import Reweight
 from anchoring.pipeline.examples import Example
+from anchoring.pipeline.probed import ProbedJob
 from anchoring.pipeline.workspace import Workspace
+from anchoring.plugins.builtin import ReweightingSettings
 from anchoring.probes.solver import balanced_weights
 
 _STEP_EXAMPLES = 96
+
+
+@dataclass
+class Reweighting(Method):
+    settings: ReweightingSettings
+    passes = 1
+
+    def fit_all(self, job: ProbedJob, trainings: list[Training], key: Any) -> list[Parameters]:
+        """Each epoch is cached, so an interrupted job resumes at the next one."""
+        job.require_answer_is_read()
+        model = trainings[0].evidence.reweighted
+        assert isinstance(model, Reweighter)
+        with job.workspace.timings.stage("pr"):
+            fitted = [initial(training) for training in trainings]
+            for epoch in range(self.settings.epochs):
+                fitted = job.fitted(
+                    [key, epoch], partial(train_epoch, model, trainings, fitted, self.settings, epoch)
+                )
+        return fitted
+
+    def score(self, parameters: Parameters, evidence: Evidence, folds: Tensor | None = None) -> Tensor:
+        gate = linear(parameters, "gate").logits(evidence.clean(int(parameters["layer"])), folds).sigmoid()
+        return linear(parameters, "probe").logits(
+            evidence.reweighted(scales(gate, parameters["alpha"])), folds
+        )
+
+
+def scales(gate: Tensor, alpha: Tensor) -> Tensor:
+    """Examples × layers: 1 + g·α_Q − (1 − g)·α_A, from `gate` (examples) and `alpha` (2 × layers)."""
+    return 1 + gate[:, None] * alpha[0] - (1 - gate[:, None]) * alpha[1]
 
 
 @dataclass
@@ -105,7 +138,7 @@ def train_epoch(
     model: Reweighter,
     trainings: Sequence[Training],
     starts: Sequence[Parameters],
-    config: ReweightingConfig,
+    config: ReweightingSettings,
     epoch: int,
 ) -> list[Parameters]:
     """The α take Adam steps, and then the probe is fitted again on what they give.

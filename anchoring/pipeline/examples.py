@@ -4,10 +4,12 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from anchoring.config import Anchor, Token
+from anchoring.config import Token
 from anchoring.data.questions import Question
+from anchoring.errors import UserError
 from anchoring.lm.layout import Row
 from anchoring.pipeline.answers import Answer
+from anchoring.plugins import find_anchor
 from anchoring.text.grading import is_refusal
 from anchoring.text.spans import QuestionSpans, Span, overlapping
 
@@ -36,10 +38,15 @@ class Example:
         """The question's tokens that are not exact ones."""
         return tuple(at for at in self.whole_question_tokens if at not in self.question_tokens)
 
-    def anchor_tokens(self, anchor: Anchor, seed: int = 0) -> Positions:
-        if anchor == "random":
-            return self.random_others(len(self.question_tokens), seed)
-        return getattr(self, f"{anchor}_tokens")
+    def anchor_tokens(self, anchor: str, seed: int = 0) -> Positions:
+        """The positions that a registered anchor cuts, in order."""
+        found = list(find_anchor(anchor).tokens(self, seed))
+        if wrong := [at for at in found if isinstance(at, bool) or at not in range(len(self.input_ids))]:
+            raise UserError(
+                f"The anchor {anchor} gave {wrong[0]!r} for {self.question.text!r}: it must give positions "
+                f"in example.input_ids, from 0 to {len(self.input_ids) - 1}."
+            )
+        return tuple(sorted(set(map(int, found))))
 
     def random_others(self, count: int, seed: int) -> Positions:
         """`count` of the other tokens, or all there are. The question and `seed` decide the draw."""

@@ -39,7 +39,7 @@ def prepare(workspace: Workspace, job: Job, folder: JobFolder) -> ProbedJob:
     with workspace.timings.stage("probe"):
         if not (folder.probes.exists() and folder.probe_choices.exists()):
             job_files.write_probes(folder, fit_probes(workspace, clean, labels, folds, "probe"))
-    return ProbedJob(workspace, examples, labels, folds, clean, job_files.read_probes(folder))
+    return ProbedJob(workspace, folder, examples, labels, folds, clean, job_files.read_probes(folder))
 
 
 def _require_foundations(folder: JobFolder) -> None:
@@ -54,7 +54,7 @@ def _require_foundations(folder: JobFolder) -> None:
 
 def _make_examples(workspace: Workspace, job: Job, folder: JobFolder) -> None:
     examples, correct, facts = _graded_examples(workspace, job)
-    folder.probe_choices.unlink(missing_ok=True)  # probes of earlier examples must not pass for these ones'
+    folder.probe_choices.unlink(missing_ok=True)  # new examples invalidate any saved probes
     write_json(folder.facts, facts)
     usable = [example.question for example in examples if not example.dropped]
     labels = [right for example, right in zip(examples, correct, strict=True) if not example.dropped]

@@ -1,7 +1,7 @@
 """A job's usable examples with their activations and probes: where every study starts."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -23,6 +23,7 @@ from anchoring.probes.folds import is_learnable
 from anchoring.probes.pathways import Contrast, Layers
 from anchoring.probes.tuning import Parameters
 from anchoring.store.cache import Arrays
+from anchoring.store.jobs import JobFolder
 
 
 @dataclass(frozen=True)
@@ -30,23 +31,37 @@ class Findings:
     """What a cell or a study saves."""
 
     table: pd.DataFrame
+    """Rows about single examples, each with the example's `id`."""
     left_out: dict[str, int] = field(default_factory=dict)
     """Usable examples that it did not use, by reason."""
     details: dict[str, Any] = field(default_factory=dict)
+    """Anything else that JSON can hold."""
     parts: dict[str, pd.DataFrame] = field(default_factory=dict)
+    """Further tables, by name."""
 
 
 @dataclass
 class ProbedJob:
+    """What a study is given. Every per-example list and tensor is in the order of `examples`."""
+
     workspace: Workspace
+    """The model (`workspace.checkpoint.decoder`), the job's config, the cache and progress bars."""
+    folder: JobFolder
     examples: list[Example]
+    """Those that were not dropped, in a seeded random order."""
     labels: Tensor
+    """True for a right answer."""
     folds: Tensor
+    """The fold whose probes score each example; they were fitted without it."""
     clean: Activations
+    """`clean(layer)` gives the unedited activations at the probes' site and token: examples × width."""
     probes: Probes
+    keeps_cut_activations: bool = False
+    """Whether a study will ask for `contrast`, so that the knockout should leave it in the cache."""
 
     @cached_property
     def p_clean(self) -> Tensor:
+        """Examples × layers: P(correct) on the unedited input."""
         return self.held_out(self.clean)
 
     def held_out(self, activations: Layers) -> Tensor:
@@ -90,6 +105,7 @@ class ProbedJob:
         return sets
 
     def contrast(self, mode: Mode) -> Contrast:
+        """The activations without and with the exact question tokens cut in all layers."""
         return read_contrast(self.workspace, self.examples, self.clean, mode)
 
     def first(self, limit: int | None) -> tuple["ProbedJob", dict[str, int]]:
@@ -98,9 +114,15 @@ class ProbedJob:
         labels, folds = self.labels[indices], self.folds[indices]
         if len(folds.unique()) < len(self.folds.unique()) or not is_learnable(labels, folds):
             raise NotApplicable(f"its limit of {limit} leaves too few right or wrong answers to fit on")
-        return ProbedJob(
-            self.workspace, self.examples[:limit], labels, folds, self.clean.first(limit), self.probes
-        ), left_out
+        fewer = replace(
+            self, examples=self.examples[:limit], labels=labels, folds=folds, clean=self.clean.first(limit)
+        )
+        return fewer, left_out
+
+    def require_answer_is_read(self) -> None:
+        """Raise `NotApplicable` for a job whose probes read a token before the answer."""
+        if self.workspace.config.probe.token == "before_answer":
+            raise NotApplicable("with probe.token=before_answer the probe reads nothing of the answer")
 
     def ids(self, indices: Sequence[int]) -> list[str]:
         return [self.examples[index].question.id for index in indices]

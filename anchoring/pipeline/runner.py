@@ -1,11 +1,11 @@
-"""Doing whatever a job still lacks."""
+"""Running a job: its probes, then its cells, then its studies. What is saved already is skipped."""
 
 import logging
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from typing import Any
 
+from anchoring import plugins
 from anchoring.errors import NotApplicable, UserError
 from anchoring.job import Job
 from anchoring.lm import cpu
@@ -47,7 +47,7 @@ def open_workspace(job: Job, folder: JobFolder, progress: Progress) -> Workspace
         device,
         dtype,
         batch_tokens=config.batch_tokens,
-        gradients=job.needs_gradients,
+        gradients=job.needs.gradients,
         scratch=config.cache,
         loading=partial(timings.stage, "load"),
     )
@@ -58,17 +58,22 @@ def _run(workspace: Workspace, job: Job, folder: JobFolder) -> None:
     for cell in job.cells:
         cell.layers.resolve(workspace.checkpoint.depth)
     probed = prepare(workspace, job, folder)
-    keep = any(study.kind in ("awareness", "audit", "detectors") for study in job.studies)
+    probed.keeps_cut_activations = job.needs.cut_activations
+    knockout = plugins.find_study("knockout")
     for cell in job.cells:
-        with workspace.timings.stage("knockout"):
-            run = partial(import_module("anchoring.studies.knockout").run_cell, probed, cell, keep=keep)
-            _save(folder.effect(cell.name), "knockout", cell.settings, run)
+        with workspace.timings.stage(knockout.name):
+            _save(
+                folder.effect(cell.name),
+                knockout.name,
+                cell.settings,
+                partial(knockout.load_run(), probed, cell),
+            )
 
     failures = []
     for study in job.studies:
-        run = partial(import_module(f"anchoring.studies.{study.kind}").run, probed, study, folder)
         try:
             with workspace.timings.stage(study.kind):
+                run = partial(plugins.find_study(study.kind).load_run(), probed, study)
                 _save(folder.study(study.name), study.kind, study.settings, run)
         except Exception as error:
             logger.error(
@@ -88,6 +93,10 @@ def _save(result: Result, kind: str, settings: dict[str, Any], run: Callable[[],
         logger.info("%s is not applicable: %s.", result.name, reason)
         result.save(kind, settings, {}, not_applicable=str(reason))
     else:
+        if not isinstance(found, Findings):
+            raise UserError(
+                f"The study {kind} gave {type(found).__name__}: return Findings(table) from its run."
+            )
         left_out = {reason: count for reason, count in found.left_out.items() if count}
         result.save(
             kind, settings, {"": found.table} | found.parts, details={"left_out": left_out} | found.details

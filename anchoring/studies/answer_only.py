@@ -1,15 +1,13 @@
 """Answer only: take the question out of the prompt, keep the answer, and read the probes again."""
 
-from anchoring.job import Study
+from anchoring.job import StudyRequest
 from anchoring.pipeline.probed import Findings, ProbedJob, first
-from anchoring.store.jobs import JobFolder
-from anchoring.studies.knockout import require_answer_is_read
 from anchoring.studies.patching import substitute
 
 
-def run(probed: ProbedJob, study: Study, folder: JobFolder) -> Findings:
-    require_answer_is_read(probed)
-    indices, left_out = first(range(len(probed.examples)), study.config.answer_only.limit)
+def run(probed: ProbedJob, request: StudyRequest) -> Findings:
+    probed.require_answer_is_read()
+    indices, left_out = first(range(len(probed.examples)), request.options.limit)
     examples = [probed.examples[index] for index in indices]
     rows = [substitute(example, dict.fromkeys(example.whole_question_tokens, ())) for example in examples]
     p_alone = probed.score("answer only", indices, rows)[0]

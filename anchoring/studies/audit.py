@@ -3,17 +3,16 @@
 import numpy as np
 import pandas as pd
 
-from anchoring.job import Study
+from anchoring.job import StudyRequest
 from anchoring.pipeline.probed import Findings, ProbedJob, fit_probes
 from anchoring.probes import shortcuts
 from anchoring.probes.folds import assign_folds
 from anchoring.probes.pathways import Contrast, at_best_layers, refit_on_cut
-from anchoring.store.jobs import JobFolder
 
 
-def run(probed: ProbedJob, study: Study, folder: JobFolder) -> Findings:
-    config = study.config
-    probed, left_out = probed.first(config.audit.limit)
+def run(probed: ProbedJob, request: StudyRequest) -> Findings:
+    config = request.config
+    probed, left_out = probed.first(request.options.limit)
     examples, labels, folds = probed.examples, probed.labels, probed.folds
     contrast, device = probed.contrast(config.knockout.mode), probed.workspace.checkpoint.device
     table = {
@@ -27,7 +26,7 @@ def run(probed: ProbedJob, study: Study, folder: JobFolder) -> Findings:
         else np.nan,
     }
     seeds = [
-        _under_seed(probed, contrast, config.probe.seed + 1 + count) for count in range(config.audit.seeds)
+        _under_seed(probed, contrast, config.probe.seed + 1 + count) for count in range(request.options.seeds)
     ]
     return Findings(pd.DataFrame(table), left_out, parts={"seeds": pd.concat(seeds, ignore_index=True)})
 

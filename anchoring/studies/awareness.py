@@ -2,14 +2,13 @@
 
 import pandas as pd
 
-from anchoring.job import Study
+from anchoring.job import StudyRequest
 from anchoring.pipeline.probed import Findings, ProbedJob
 from anchoring.probes.pathways import predict_pathway
-from anchoring.store.jobs import JobFolder
 
 
-def run(probed: ProbedJob, study: Study, folder: JobFolder) -> Findings:
-    probed, left_out = probed.first(study.config.awareness.limit)
-    contrast, device = probed.contrast(study.config.knockout.mode), probed.workspace.checkpoint.device
+def run(probed: ProbedJob, request: StudyRequest) -> Findings:
+    probed, left_out = probed.first(request.options.limit)
+    contrast, device = probed.contrast(request.config.knockout.mode), probed.workspace.checkpoint.device
     p = predict_pathway(probed.clean, contrast, probed.probes, probed.labels, probed.folds, device)
     return Findings(pd.DataFrame({"id": probed.ids(range(len(p))), "p_q_anchored": p.numpy()}), left_out)

@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import pandas as pd
 
-from anchoring.job import Study
+from anchoring.job import StudyRequest
 from anchoring.pipeline.answers import answer, prompter_for
 from anchoring.pipeline.probed import Findings, ProbedJob, first
-from anchoring.store.jobs import JobFolder
 from anchoring.text.grading import is_refusal
 
 _PERMISSION = 'Answer the question. If you do not know the answer, say "I don\'t know".\n'
@@ -15,9 +14,9 @@ _WORKED = "Q: What is the name of my neighbour's cat?\nA: I don't know\n"
 _ANSWERED = "Q: What language is spoken in Brazil?\nA: Portuguese\n"
 
 
-def run(probed: ProbedJob, study: Study, folder: JobFolder) -> Findings:
-    workspace, prompt = probed.workspace, study.config.prompt
-    indices, left_out = first(range(len(probed.examples)), study.config.boundary.limit)
+def run(probed: ProbedJob, request: StudyRequest) -> Findings:
+    workspace, prompt = probed.workspace, request.config.prompt
+    indices, left_out = first(range(len(probed.examples)), request.options.limit)
     # A model whose only worked example is a refusal would copy it.
     has_examples = "\n" in prompt.template.partition("{question}")[0]
     template = _PERMISSION + _WORKED + ("" if has_examples else _ANSWERED) + prompt.template

@@ -6,23 +6,22 @@ from anchoring.errors import NotApplicable
 from anchoring.job import Cell
 from anchoring.lm.edits import Knockout
 from anchoring.pipeline.probed import Findings, ProbedJob
+from anchoring.plugins import find_anchor
 
 
-def run_cell(probed: ProbedJob, cell: Cell, *, keep: bool = False) -> Findings:
-    """With `keep`, the reference cell's activations are cached for the studies that fit something on them."""
-    config = probed.workspace.config
-    if cell.anchor == "answer":
-        require_answer_is_read(probed)
-    keys = [example.anchor_tokens(cell.anchor, config.seed) for example in probed.examples]
-    # The control keeps a question with no other tokens, so that it covers the same rows as the exact cut.
-    indices = [index for index, tokens in enumerate(keys) if tokens or cell.anchor == "random"]
+def run(probed: ProbedJob, cell: Cell) -> Findings:
+    anchor, seed = find_anchor(cell.anchor), probed.workspace.config.seed
+    if anchor.in_answer:
+        probed.require_answer_is_read()
+    keys = [example.anchor_tokens(anchor.name, seed) for example in probed.examples]
+    indices = [index for index, tokens in enumerate(keys) if tokens or anchor.keep_empty]
     if not indices:
         raise NotApplicable(f"no question of this data set names its {cell.anchor}")
 
     # Layer k cannot depend on later layers, so one pass that cuts them all gives every probe its own cut.
     rows = [probed.examples[index].row(keys[index]) for index in indices]
     cut = knockout(probed, cell)
-    if keep and cell == Cell(mode=cell.mode):
+    if probed.keeps_cut_activations and cell == Cell(mode=cell.mode):
         contrast = probed.contrast(cell.mode)
         p = torch.stack([probed.held_out(contrast.uncut), probed.held_out(contrast.cut)])
     else:
@@ -48,8 +47,3 @@ def knockout(probed: ProbedJob, cell: Cell) -> Knockout:
     return Knockout(
         cell.layers.resolve(depth), cell.mode, paired=probed.workspace.low_precision, window=window
     )
-
-
-def require_answer_is_read(probed: ProbedJob) -> None:
-    if probed.workspace.config.probe.token == "before_answer":
-        raise NotApplicable("with probe.token=before_answer the probe reads nothing of the answer")

@@ -7,20 +7,19 @@ from itertools import groupby
 import pandas as pd
 
 from anchoring.errors import NotApplicable
-from anchoring.job import Study
+from anchoring.job import StudyRequest
 from anchoring.lm.layout import Row
 from anchoring.pipeline.examples import Example, Positions
 from anchoring.pipeline.probed import Findings, ProbedJob, first
-from anchoring.store.jobs import JobFolder
 
 Patch = Mapping[int, tuple[int, ...]]
 """For each position that changes, the tokens that take its place: none, one or several."""
 
 
-def run(probed: ProbedJob, study: Study, folder: JobFolder) -> Findings:
-    examples, seed = probed.examples, study.config.seed
+def run(probed: ProbedJob, request: StudyRequest) -> Findings:
+    examples, seed = probed.examples, request.config.seed
     right = probed.labels.nonzero()[:, 0].tolist()
-    asked, left_out = first(right, study.config.patching.limit)
+    asked, left_out = first(right, request.options.limit)
     donors = {index: donor for index in asked if (donor := pick_donor(examples[index], examples, seed))}
     if not donors:
         raise NotApplicable("no right answer has a donor with other exact tokens and another gold answer")

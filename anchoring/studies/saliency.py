@@ -9,13 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from anchoring.job import Study
+from anchoring.job import StudyRequest
 from anchoring.lm.edits import Saliency
 from anchoring.lm.layout import Row
 from anchoring.pipeline.probed import Findings, ProbedJob, first
 from anchoring.store.cache import Arrays
-from anchoring.store.jobs import JobFolder
-from anchoring.studies.knockout import require_answer_is_read
 
 
 @dataclass(frozen=True)
@@ -26,9 +24,9 @@ class _Case:
     fold: int
 
 
-def run(probed: ProbedJob, study: Study, folder: JobFolder) -> Findings:
-    require_answer_is_read(probed)
-    indices, left_out = first(range(len(probed.examples)), study.config.saliency.limit)
+def run(probed: ProbedJob, request: StudyRequest) -> Findings:
+    probed.require_answer_is_read()
+    indices, left_out = first(range(len(probed.examples)), request.options.limit)
     cases = [
         _Case(
             one.row(one.question_tokens),

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
 from typing import Any, TypeVar
@@ -14,6 +14,7 @@ from anchoring.errors import UserError
 from anchoring.job import Job, digest
 from anchoring.lm.weights import hub
 from anchoring.lm.weights.memory import depth_and_width, weight_bytes
+from anchoring.plugins import config_values
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.compose.grid import Grid
 
@@ -211,5 +212,5 @@ def _note_idle_keys(plan: Plan) -> None:
 
 
 def _varies(job: Job, key: str) -> bool:
-    values = [flatten(asdict(point)).get(key) for point in job.points]
+    values = [flatten(config_values(point)).get(key) for point in job.points]
     return any(value != values[0] for value in values)

@@ -51,8 +51,7 @@ def _cache(task: Task) -> int | None:
     if not shape or not task.examples:
         return None
     dtype = planned_dtype(config.model, gpu=config.launcher.name == "slurm" and on_gpu(config))
-    studies = any(kind != "knockout" for point in task.job.points for kind in point.studies)
-    return cache_bytes(shape, dtype, task.examples, studies=studies)
+    return cache_bytes(shape, dtype, task.examples, studies=task.job.needs.cut_activations)
 
 
 def _disk(plan: Plan) -> str:

@@ -12,6 +12,7 @@ from omegaconf import OmegaConf
 
 from anchoring.config import Config
 from anchoring.job import Job
+from anchoring.plugins import config_values
 from anchoring.store.io import write_json, write_text
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.plan import Plan
@@ -49,7 +50,7 @@ def _forget_deleted(sweep: SweepFolder) -> None:
 
 
 def as_yaml(config: Config, comments: list[str]) -> str:
-    values = OmegaConf.to_yaml(_escaped(asdict(config)))
+    values = OmegaConf.to_yaml(_escaped(config_values(config)))
     return "".join(f"# {' '.join(line.split())}\n" for line in comments) + values
 
 

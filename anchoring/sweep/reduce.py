@@ -6,6 +6,7 @@ from typing import Any
 
 from anchoring.config import Config, PlotConfig, WandbConfig, parse
 from anchoring.errors import UserError
+from anchoring.plugins import config_from, import_plugins
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.console import complain
 
@@ -35,8 +36,14 @@ def replot(folders: list[Path], arguments: list[str]) -> int:
     values = assign(values, "wandb.mode", "disabled")
     for argument in arguments:
         axis = parse_axis(argument, {})
+        if axis.key in ("studies", "plugins"):  # their modules hold the code that draws their results
+            for names in axis.values:
+                config_from(import_plugins({axis.key: names}))
+            continue
         if axis.key.split(".")[0] not in ("plot", "wandb"):
-            raise UserError(f"`anchoring plot` takes only plot.* and wandb.* keys, not {axis.key}.")
+            raise UserError(
+                f"`anchoring plot` takes only plot.* and wandb.* keys, and studies=[MODULE], not {axis.key}."
+            )
         if len(axis.values) > 1:
             raise UserError(f"{argument} has several values: write a list as [a,b], or a comma as '\\,'.")
         values = assign(values, axis.key, axis.values[0])

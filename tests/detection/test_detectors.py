@@ -7,9 +7,11 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 import anchoring
+from anchoring import plugins
 from anchoring.cli import main
+from anchoring.config import Config
 from anchoring.detection import reweighting
-from anchoring.detection.methods import METHODS, scales
+from anchoring.detection.reweighting import scales
 from anchoring.detection.training import Evidence, Training
 from anchoring.errors import UserError
 from anchoring.probes.crossfit import Probes, fit_probe
@@ -17,6 +19,7 @@ from anchoring.probes.pathways import Contrast
 from anchoring.studies import detectors
 from tests.tiny import save_tiny
 
+METHODS = {name: plugins.find_detector(name).load_method(Config()) for name in Config().detectors}
 TRAINED = ["probe_default", "probe", "mop", "mop_random_gate", "mop_vanilla", "pr", "stacked"]
 
 
@@ -35,7 +38,7 @@ def held_out(probed, ran, tmp_path):
     study = next(study for study in ran.job.studies if study.kind == "detectors")
     folder = type(ran.folder)(tmp_path)
     shutil.copy(ran.folder.facts, folder.facts)
-    return detectors.run(probed, study, folder).table
+    return detectors.run(replace(probed, folder=folder), study).table
 
 
 def test_permuting_a_folds_labels_leaves_its_scores_unchanged(every_study, probed, tmp_path):
@@ -119,8 +122,8 @@ def test_a_reloaded_detector_gives_the_same_scores(every_study, probed, tmp_path
     trainings = detectors.training_sets(probed, config)
     shutil.copytree(next(every_study.folder.path.glob("detectors/*")), tmp_path / "copy")
     for name, method in METHODS.items():
-        fitted = detectors._fit(name, probed, trainings, config)
-        detectors.calibrate(name, fitted, trainings)
+        fitted = detectors.fit(name, probed, trainings, config)
+        detectors.calibrate(name, method, fitted, trainings)
         slope, intercept = fitted[-1]["calibration"]
         expected = (slope * method.score(fitted[-1], trainings[-1].evidence) + intercept).sigmoid()[:20]
         answers = anchoring.Detector.load(tmp_path / "copy", name, device="cpu").ask(questions)

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from anchoring.config import Config, parse
 from anchoring.errors import UserError
 from anchoring.job import Job
+from anchoring.plugins import config_from
 from anchoring.store.cache import Shard
 from anchoring.store.io import write_bytes
 from anchoring.store.sweeps import FORMAT_VERSION, SweepFolder
@@ -73,7 +73,7 @@ def test_a_full_disk_leaves_the_old_file_and_no_half_file(tmp_path):
 
 
 def job(*points, commit="commit", data="data"):
-    return Job(tuple(parse(Config, point) for point in points or [{}]), commit, data)
+    return Job(tuple(config_from(point) for point in points or [{}]), commit, data)
 
 
 def test_a_job_is_named_by_what_changes_its_results():

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
-from anchoring.config import Config, parse
 from anchoring.errors import UserError
+from anchoring.plugins import config_from
 from anchoring.sweep.compose.grid import expand
 from anchoring.sweep.compose.overrides import key_types, parse_axis
 from anchoring.sweep.compose.presets import CONF, Presets, list_groups
@@ -68,7 +68,7 @@ def test_composition_equals_hydras(choices, own):
     overrides = [f"{group}={option}" for group, option in choices.items()]
     with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
         theirs = hydra.compose("config", [*overrides, f"hydra.searchpath=['file://{folder}']"])
-    assert parse(Config, ours) == parse(Config, OmegaConf.to_container(theirs))
+    assert config_from(ours) == config_from(OmegaConf.to_container(theirs))
 
 
 def test_presets_define_their_grids():
@@ -218,7 +218,7 @@ def test_cfg_job_prints_a_config_that_reads_back(cli):
     arguments = ["experiment=demo", "model.revision=12e4567", "launcher.setup=['echo \\${HOME%/}']"]
     printed, expected = cli("~local", *arguments, "--cfg", "job").out, points(*arguments)[0]
     assert expected.launcher.setup == ("echo ${HOME%/}",)
-    assert parse(Config, OmegaConf.to_container(OmegaConf.create(printed), resolve=True)) == expected
+    assert config_from(OmegaConf.to_container(OmegaConf.create(printed), resolve=True)) == expected
     assert "# anchor=question,random" in printed
 
 

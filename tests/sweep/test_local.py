@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from anchoring.cli import main
-from anchoring.config import Config, parse
+from anchoring.plugins import config_from
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep import worker
 
@@ -47,7 +47,7 @@ def test_cells_share_one_job(finished, tiny, cli):
     }
     assert (manifest["name"], manifest["swept"]) == ("default", ["anchor", "layers"])
     assert "torch" in manifest["versions"]
-    assert parse(Config, yaml.safe_load(job.config.read_text())).model.id == str(tiny)
+    assert config_from(yaml.safe_load(job.config.read_text())).model.id == str(tiny)
     assert job.path.name in job.log.read_text()
     assert json.loads(job.status.read_text()) == {"state": "done"}
     assert cli("status", finished.path).out.splitlines()[1].split()[-3::2] == ["places", "done"]

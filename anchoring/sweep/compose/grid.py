@@ -10,11 +10,16 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from anchoring.config import Config, ModelConfig, parse
+from anchoring.config import Config, ModelConfig
 from anchoring.errors import UserError
 from anchoring.lm.weights import hub
-from anchoring.sweep.compose.overrides import RESET, Axis, assign, parse_axis
+from anchoring.plugins import config_from, default_settings, import_plugins
+from anchoring.sweep.compose.overrides import RESET, Axis, assign, key_of, merge, parse_axis
 from anchoring.sweep.compose.presets import Presets
+
+_NAMING_KEYS = ("plugins", "studies", "detectors", "anchor.name")
+_NO_PLUGINS = ("model", "dataset", "prompt", "layers", "launcher")
+"""Config groups whose files set only their own keys."""
 
 
 @dataclass
@@ -38,6 +43,7 @@ class Grid:
 def expand(arguments: list[str], *, multirun: bool = False, config_dir: Path | None = None) -> list[Grid]:
     """One grid, unless the results folder is itself swept."""
     presets = Presets(config_dir)
+    _import_plugins(presets, arguments)
     axes = [parse_axis(argument, presets.groups) for argument in arguments]
     for argument, axis in zip(arguments, axes, strict=True):
         if len(axis.values) > 1 and not multirun:
@@ -47,11 +53,24 @@ def expand(arguments: list[str], *, multirun: bool = False, config_dir: Path | N
             )
     grids: dict[Path, Grid] = {}
     for given in _product(axes):
-        inner = [axis for axis in _preset_axes(presets, given) if axis.key not in given]
+        inner = [parse_axis(line, presets.groups) for line in _preset_grid(presets, given)]
+        inner = [axis for axis in inner if axis.key not in given]
         for chosen in _product(inner):
             point = _point(presets, chosen | given)
             grids.setdefault(point.folder, Grid()).add(point, chosen | given)
     return list(grids.values())
+
+
+def _import_plugins(presets: Presets, arguments: list[str]) -> None:
+    """Import the modules that any grid point names, so that their own keys can then be read."""
+
+    def naming_axes(lines: list[str]) -> list[Axis]:
+        keys = (*_NAMING_KEYS, *(group for group in presets.groups if group not in _NO_PLUGINS))
+        return [parse_axis(line, presets.groups) for line in lines if key_of(line) in keys]
+
+    for given in _product(naming_axes(arguments)):
+        for chosen in _product(naming_axes(_preset_grid(presets, given))):
+            import_plugins(_values(presets, chosen | given))
 
 
 def _product(axes: list[Axis]) -> Iterator[dict[str, Any]]:
@@ -61,17 +80,20 @@ def _product(axes: list[Axis]) -> Iterator[dict[str, Any]]:
 
 
 def _compose(presets: Presets, settings: dict[str, Any]) -> dict[str, Any]:
-    return presets.compose({key: value for key, value in settings.items() if key in presets.groups})
+    choices = {key: value for key, value in settings.items() if key in presets.groups}
+    if choices.get("anchor", RESET) in (RESET, *presets.groups["anchor"]):
+        return presets.compose(choices)
+    anchor = choices.pop("anchor")  # a plug-in's, which has no file
+    return presets.compose(choices) | {"anchor": {"name": anchor}}
 
 
-def _preset_axes(presets: Presets, settings: dict[str, Any]) -> list[Axis]:
+def _preset_grid(presets: Presets, settings: dict[str, Any]) -> list[str]:
     """The grid that the chosen files define, in the place where Hydra's own sweeper reads one."""
     try:
         params = _compose(presets, settings).get("hydra", {}).get("sweeper", {}).get("params") or {}
-        lines = [f"{key}={_as_typed(value)}" for key, value in params.items()]
+        return [f"{key}={_as_typed(value)}" for key, value in params.items()]
     except AttributeError:
         raise UserError("hydra.sweeper.params must map keys to values, as in `seed: 0,1`.") from None
-    return [parse_axis(line, presets.groups) for line in lines]
 
 
 def _as_typed(value: Any) -> str:
@@ -79,13 +101,19 @@ def _as_typed(value: Any) -> str:
 
 
 def _point(presets: Presets, settings: dict[str, Any]) -> Config:
+    values = import_plugins(_values(presets, settings))
+    if "${" in repr(values):  # a plug-in's default can be interpolated too
+        values = _interpolate(merge(default_settings(), values))
+    return config_from(_absolute_paths(values, config_from(values)))
+
+
+def _values(presets: Presets, settings: dict[str, Any]) -> dict[str, Any]:
     values = _compose(presets, settings)
     values.pop("hydra", None)
     for key, value in (_implied(values, settings) | settings).items():
         if key not in presets.groups:
             values = assign(values, key, value)
-    values = _interpolate(values)
-    return parse(Config, _absolute_paths(values, parse(Config, values)))
+    return values
 
 
 def _implied(values: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
@@ -99,8 +127,6 @@ def _implied(values: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]
 
 
 def _interpolate(values: dict[str, Any]) -> Any:
-    if "${" not in repr(values):
-        return values
     try:
         return OmegaConf.to_container(OmegaConf.create(values), resolve=True)
     except OmegaConfBaseException as error:

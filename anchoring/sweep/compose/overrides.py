@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
 from pathlib import Path
 from types import UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, Override, Quote, QuotedString
@@ -15,6 +15,7 @@ from hydra.errors import HydraException
 
 from anchoring.config import Config
 from anchoring.errors import UserError
+from anchoring.plugins import settings_types
 
 RESET = object()
 """The value of `~key`: back to the dataclass's default."""
@@ -33,15 +34,33 @@ class Axis:
     values: tuple[Any, ...]
 
 
+def key_types() -> dict[str, Any]:
+    """Every dotted key with its annotation, sections and the registered plug-ins' keys included."""
+    return _key_types(tuple(settings_types().items()))
+
+
 @cache
-def key_types(section: type = Config, prefix: str = "") -> dict[str, Any]:
-    """Every dotted key with its annotation, sections included."""
-    types = {}
-    for field in fields(section):
-        types[prefix + field.name] = field.type
-        if isinstance(field.type, type) and is_dataclass(field.type):
-            types |= key_types(field.type, f"{prefix}{field.name}.")
+def _key_types(plugin_sections: tuple[tuple[str, type], ...]) -> dict[str, Any]:
+    types = _annotations(Config, "")
+    del types["plugin_settings"]
+    for key, section in plugin_sections:
+        types |= {key: section} | _annotations(section, f"{key}.")
     return types
+
+
+def _annotations(section: type, prefix: str) -> dict[str, Any]:
+    types, hints = {}, get_type_hints(section, include_extras=True)
+    for field in fields(section):
+        types[prefix + field.name] = hint = hints[field.name]
+        if isinstance(hint, type) and is_dataclass(hint):
+            types |= _annotations(hint, f"{prefix}{field.name}.")
+    return types
+
+
+def key_of(argument: str) -> str | None:
+    """The key or config group that an argument sets, before anything is known of it."""
+    match = _ARGUMENT.fullmatch(argument)
+    return match["key"] if match else None
 
 
 def parse_axis(argument: str, groups: dict[str, list[str]]) -> Axis:
@@ -117,7 +136,8 @@ def _options(group: str, text: str, options: list[str]) -> tuple[Any, ...]:
     else:
         chosen = _texts(group, text)
     for option in chosen:
-        if option is not None and option not in options:
+        # Any other anchor may be a plug-in's, which is looked up once the modules are imported.
+        if option is not None and option not in options and group != "anchor":
             raise UserError(f"{group}={option} is not an option: choose from {', '.join(options)}.")
     return tuple(RESET if option is None else option for option in chosen)
 

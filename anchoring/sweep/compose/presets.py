@@ -5,7 +5,6 @@ too slow for a grid. Here Hydra works out which files apply and in what order, a
 plain dictionaries. A test holds the two to the same result.
 """
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +21,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from anchoring.config import Config
 from anchoring.errors import UserError
+from anchoring.plugins import config_values
 from anchoring.sweep.compose.overrides import RESET, merge
 
 _PACKAGE = Path(__file__).parents[2]
@@ -45,7 +45,7 @@ class Presets:
         self.config_dir = config_dir and config_dir.expanduser().absolute()
         self.groups = list_groups(self.config_dir)
         Plugins.instance()  # registers the file:// and structured:// sources
-        ConfigStore.instance().store("dataclass_defaults", asdict(Config()))
+        ConfigStore.instance().store("dataclass_defaults", config_values(Config()))
         path = ConfigSearchPathImpl()
         for root in filter(None, (CONF, self.config_dir)):
             path.append("anchoring", f"file://{root}")

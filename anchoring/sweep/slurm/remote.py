@@ -4,7 +4,7 @@ import json
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from types import FrameType
 from typing import NoReturn
@@ -15,6 +15,8 @@ from submitit.core.utils import UncompletedJobError
 from anchoring.config import Config, parse
 from anchoring.errors import UserError
 from anchoring.job import Job
+from anchoring.plugins import import_plugins, search_path
+from anchoring.plugins.registry import activate
 from anchoring.store.io import write_json
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.console import complain, logging_to_console
@@ -57,22 +59,59 @@ def _exit_on_warning_signal(out_of_time: Callable[[], None]) -> None:
 
 
 @dataclass(frozen=True)
+class _Plugins:
+    """The outside modules that a sweep uses, where the submitting process found them, and their versions."""
+
+    modules: list[str]
+    folders: list[str]
+    versions: dict[str, str]
+
+    @classmethod
+    def of(cls, points: Sequence[Config]) -> "_Plugins":
+        modules = list(dict.fromkeys(module for point in points for module in point.plugins))
+        return cls(modules, search_path(modules), _versions(modules))
+
+    def load(self) -> None:
+        sys.path += [folder for folder in self.folders if folder not in sys.path]
+        import_plugins({"plugins": self.modules})
+
+    def require_unchanged(self) -> None:
+        if _versions(self.modules) != self.versions:
+            raise UserError(
+                f"The code of {', '.join(self.modules)} changed while this job was queued: "
+                "run the sweep's command again."
+            )
+
+
+def _versions(modules: list[str]) -> dict[str, str]:
+    return {f"{one.kind} {one.name}": one.version for module in modules for one in activate(module)}
+
+
+@dataclass(frozen=True)
 class RemoteJob(_Resumable):
     frozen: str
+    name: str
+    plugins: _Plugins
 
     @classmethod
     def freeze(cls, job: Job) -> "RemoteJob":
         if on_gpu(job.config):  # so that it fails if it finds none, rather than crawl on a CPU
             job = replace(job, points=tuple(replace(point, device="cuda") for point in job.points))
-        return cls(json.dumps(asdict(job)))
+        return cls(json.dumps(asdict(job)), job.name, _Plugins.of(job.points))
 
     def __call__(self) -> NoReturn:
         job = parse(Job, json.loads(self.frozen))
         sweep, id = SweepFolder(job.config.folder), submitit.JobEnvironment().job_id
         _exit_on_warning_signal(
-            lambda: write_status(sweep.job(job.name), "failed", reason=OUT_OF_TIME, slurm_id=id)
+            lambda: write_status(sweep.job(self.name), "failed", reason=OUT_OF_TIME, slurm_id=id)
         )
         with logging_to_console():
+            try:
+                self.plugins.load()
+                self.plugins.require_unchanged()
+            except UserError as error:
+                write_status(sweep.job(self.name), "failed", reason=str(error), slurm_id=id)
+                sys.exit(f"error: {error}")
             reason = execute(job, sweep, slurm_id=id)
         if reason:
             complain(reason)
@@ -82,10 +121,11 @@ class RemoteJob(_Resumable):
 @dataclass(frozen=True)
 class RemoteReducer(_Resumable):
     frozen: str
+    plugins: _Plugins
 
     @classmethod
-    def freeze(cls, config: Config) -> "RemoteReducer":
-        return cls(json.dumps(asdict(config)))
+    def freeze(cls, points: Sequence[Config]) -> "RemoteReducer":
+        return cls(json.dumps(asdict(points[0])), _Plugins.of(points))
 
     def __call__(self) -> NoReturn:
         config = parse(Config, json.loads(self.frozen))
@@ -93,6 +133,7 @@ class RemoteReducer(_Resumable):
         with logging_to_console():
             settle(sweep, ask_slurm(sweep))
             try:
+                self.plugins.load()
                 code = complain_of(reduce([sweep.path], config.plot, config.wandb))
             except UserError as error:
                 complain(str(error))

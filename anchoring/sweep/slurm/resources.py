@@ -96,7 +96,7 @@ def planned_dtype(model: ModelConfig, *, gpu: bool) -> str:
 def _misfit(job: Job, model: ModelConfig, shape: dict[str, Any]) -> str | None:
     config = job.config
     dtype = planned_dtype(model, gpu=on_gpu(config))
-    gradients = model is config.model and job.needs_gradients
+    gradients = model is config.model and job.needs.gradients
     weights = weight_bytes(shape, dtype) / _GIB
     if not on_gpu(config):
         if weights <= config.model.mem_gb:

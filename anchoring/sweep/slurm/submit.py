@@ -12,6 +12,7 @@ from anchoring.config.launcher import SbatchOptions
 from anchoring.errors import UserError
 from anchoring.job import Job
 from anchoring.lm.weights import hub
+from anchoring.plugins import search_path
 from anchoring.sweep.checks import shared_problems
 from anchoring.sweep.console import complain, count
 from anchoring.sweep.local import run_locally
@@ -38,6 +39,10 @@ class Array:
 def problems_before_queueing(plan: Plan) -> list[str]:
     problems = plan.problems + shared_problems(plan)
     problems += [problem for task in plan.pending for problem in fit_problems(task)]
+    try:
+        search_path(module for point in plan.grid.points for module in point.plugins)
+    except UserError as error:
+        problems.append(str(error))
     if set(str(plan.sweep.path)) & set("%\\\n"):
         problems.append(f"SLURM cannot log to {plan.sweep.path}: use a path without % or a backslash.")
     if not (shutil.which("sbatch") and shutil.which("srun")):
@@ -130,7 +135,7 @@ def _queue(plan: Plan, arrays: list[Array], entries: dict[str, Entry]) -> None:
             for job, id in zip(array.jobs, ids, strict=True):
                 record["jobs"][job.name], record["asked"][job.name] = id, result_names(job)
             lines.append(f"Queued {count(len(ids), 'job')} as {arrays_of(ids)[0]}: {describe_array(array)}")
-        reducer = [RemoteReducer.freeze(plan.config)]
+        reducer = [RemoteReducer.freeze(plan.grid.points)]
         new += _sbatch(plan, launcher, reducer_options(launcher), reducer, arrays_of(waiting + new))
         sweep.register([], [], slurm=record | {"reducer": new[-1]})
     except BaseException:

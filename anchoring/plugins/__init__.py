@@ -1,0 +1,48 @@
+"""The extension points: studies, detectors and anchors. docs/plugins.md shows how to write one.
+
+Importing this package loads neither torch, pandas nor matplotlib.
+"""
+
+from anchoring.plugins import builtin as builtin  # importing it registers the built-in ones
+from anchoring.plugins.kinds import Anchor, DetectorMethod, Limit, Needs, Plugin, Study
+from anchoring.plugins.naming import import_named, import_plugins, search_path
+from anchoring.plugins.registry import (
+    anchors,
+    detectors,
+    find_anchor,
+    find_detector,
+    find_study,
+    register,
+    studies,
+)
+from anchoring.plugins.settings import (
+    config_from,
+    config_values,
+    default_settings,
+    saved_config,
+    settings_types,
+)
+
+__all__ = [
+    "Anchor",
+    "DetectorMethod",
+    "Limit",
+    "Needs",
+    "Plugin",
+    "Study",
+    "anchors",
+    "config_from",
+    "config_values",
+    "default_settings",
+    "detectors",
+    "find_anchor",
+    "find_detector",
+    "find_study",
+    "import_named",
+    "import_plugins",
+    "register",
+    "saved_config",
+    "search_path",
+    "settings_types",
+    "studies",
+]

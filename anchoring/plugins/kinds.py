@@ -1,0 +1,174 @@
+"""The three kinds of object that can be registered: a study, a detector and an anchor.
+
+Where a field holds code, it may instead name it as `"package.module:attribute"`. That module is then imported
+on first use, so that commands which only plan or plot do not wait for torch.
+"""
+
+import pkgutil
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, asdict, dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from pydantic import PositiveInt
+
+from anchoring.config import Config, flatten, parse
+from anchoring.config.base import section
+
+if TYPE_CHECKING:
+    from anchoring.detection.methods import Method
+    from anchoring.pipeline.examples import Example
+    from anchoring.pipeline.probed import Findings
+    from anchoring.report.section import Section
+
+
+@section
+class Limit:
+    """The settings of a study that has no others."""
+
+    limit: PositiveInt | None = None
+    """The most examples that the study uses; all of the job's when null."""
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a job must provide before a study or a detector runs."""
+
+    cut_activations: bool = False
+    """It calls `job.contrast(mode)`, so the activations under the question's cut are kept in the cache."""
+    gradients: bool = False
+    """It runs a backward pass through the model, so the GPUs keep room for one."""
+    anchors: tuple[str, ...] = ()
+    """Cells that cut these anchors in all layers. The question's cell is always there."""
+    studies: tuple[str, ...] = ()
+    """Studies that run before it."""
+
+    def __or__(self, other: "Needs") -> "Needs":
+        return Needs(
+            self.cut_activations or other.cut_activations,
+            self.gradients or other.gradients,
+            self.anchors + other.anchors,
+            self.studies + other.studies,
+        )
+
+
+@dataclass
+class Plugin:
+    """What the three kinds share."""
+
+    kind: ClassVar[str]
+
+    name: str
+    """Lower-case letters, digits and underscores. It names the results."""
+    _: KW_ONLY
+    settings: Any = None
+    """A dataclass instance with the defaults. Each field becomes the config key `<name>.<field>`."""
+    settings_key: str = ""
+    """The keys' prefix, where it cannot be the name."""
+    version: str = ""
+    """Results are saved under it, so changed code never passes for the old. By default it is a hash of the
+    file that registers the plug-in. Set it if the work is done in other files, or to restyle a figure without
+    running anything again; then change it whenever the numbers would change."""
+    module: str = field(default="", init=False)
+    """The module that registered it."""
+
+    @property
+    def builtin(self) -> bool:
+        return self.module == "anchoring.plugins.builtin"
+
+    @property
+    def key(self) -> str:
+        return self.settings_key or self.name
+
+    def settings_in(self, config: Config) -> Any:
+        """Its settings at one point of a grid; None if it has none."""
+        if self.settings is None:
+            return None
+        values = asdict(self.settings) | config.plugin_settings.get(self.key, {})
+        return parse(type(self.settings), values, prefix=self.key)
+
+    def identity(self, config: Config) -> dict[str, Any]:
+        """All that tells its results at this point from others, under dotted keys."""
+        own = {} if self.settings is None else asdict(self.settings_in(config))
+        return flatten(own | ({"code": self.version} if self.version else {}), f"{self.key}.")
+
+
+@dataclass
+class Study(Plugin):
+    """An experiment on a job's examples and probes, with its part of the report."""
+
+    kind = "study"
+
+    run: "Callable[..., Findings] | str"
+    """`run(job, request)` takes a `ProbedJob` and a `StudyRequest`, and returns the rows to save."""
+    section: "Section | str | None" = None
+    """Turns the saved rows into tables and figures. Without one they are only saved."""
+    _: KW_ONLY
+    needs: Needs = Needs()
+    per_cell: bool = False
+    """`run` is called once for each `Cell` of the job, in place of a request, as the knockout's is."""
+    parts: Callable[[Config], Sequence[Plugin]] | None = None
+    """Other plug-ins that it runs, as `detectors` does. Their settings and needs count as its own."""
+    row_selector: str | None = None
+    """The config key that lists those parts. Leaving one out changes no other's rows."""
+
+    def needs_in(self, config: Config) -> Needs:
+        needs = self.needs
+        for part in self.parts(config) if self.parts else ():
+            needs |= getattr(part, "needs", Needs())
+        return needs
+
+    def identity(self, config: Config) -> dict[str, Any]:
+        values = super().identity(config)
+        for part in self.parts(config) if self.parts else ():
+            values |= part.identity(config)
+        if self.row_selector:
+            values[self.row_selector] = sorted(set(getattr(config, self.row_selector)))
+        return values
+
+    def load_run(self) -> "Callable[..., Findings]":
+        return _load(self.run)
+
+    def load_section(self) -> "Section | None":
+        return _load(self.section)
+
+
+@dataclass
+class DetectorMethod(Plugin):
+    """A way to tell right answers from wrong, which the `detectors` study fits, compares and saves."""
+
+    kind = "detector"
+
+    method: "Method | Callable[[Any], Method] | str"
+    """A `Method`; with `settings`, a class or function that makes one from them."""
+    _: KW_ONLY
+    needs: Needs = Needs()
+
+    def load_method(self, config: Config) -> "Method":
+        method = _load(self.method)
+        return method if self.settings is None else method(self.settings_in(config))
+
+
+@dataclass
+class Anchor(Plugin):
+    """The tokens that a knockout cuts the attention to."""
+
+    kind = "anchor"
+
+    tokens: "Callable[[Example, int], Sequence[int]]"
+    """From an example and the sweep's seed to positions in `example.input_ids`."""
+    label: str = ""
+    """What a figure calls the cut, such as "subject cut"."""
+    _: KW_ONLY
+    keep_empty: bool = False
+    """Keep an example that has no such token, uncut. By default it is left out and counted."""
+    in_answer: bool = False
+    """The tokens are the answer's, so the cut does not apply to a probe that reads before the answer."""
+
+    @property
+    def saved_name(self) -> str:
+        """The `anchor` of its cells: the name, and for an outside anchor its version."""
+        return f"{self.name}-{self.version}" if self.version else self.name
+
+
+def _load(code: Any) -> Any:
+    return pkgutil.resolve_name(code) if isinstance(code, str) else code
