@@ -70,7 +70,7 @@ class Config:
     plugins: tuple[str, ...] = ()
     """Modules to import first, so that what they register can be chosen by its own name."""
     plugin_settings: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """The studies' and detectors' own keys, by prefix. Users write them at the top level: `patching.limit`."""
+    """The studies' and detectors' own keys, by prefix. Users write them as `patching.limit`."""
 
     plot: PlotConfig = field(default_factory=PlotConfig)
     launcher: LauncherConfig = field(default_factory=LauncherConfig)

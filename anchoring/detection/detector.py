@@ -168,7 +168,7 @@ def _saved_method(name: str, config: Config, card: dict[str, Any]) -> Method:
     known = {detector.name: detector for detector in plugins.detectors()}
     if name not in known:
         raise UserError(
-            f"The detector {name} comes from a plug-in: name its module instead, as in --detector my_detector."
+            f"The detector {name} comes from a plug-in: name its module, as in --detector my_detector."
         )
     fitted_by = card.get("versions", {}).get(name, "")
     if known[name].version != fitted_by:

@@ -27,7 +27,7 @@ class Method(ABC):
     """Forward passes for each answer, beyond the generation that gives its clean activations."""
 
     def fit(self, training: Training) -> Parameters:
-        """Learn from the examples `training.among`. The tensors that it returns are saved with the detector."""
+        """Learn from the examples `training.among`. The returned tensors are saved with the detector."""
         return {}
 
     @abstractmethod

@@ -54,7 +54,8 @@ def registered(kind: type[P]) -> list[P]:
 def find(kind: type[P], name: str) -> P:
     if (kind.kind, name) not in _active:
         raise UserError(
-            f"There is no {kind.kind} {name!r}: choose from {', '.join(p.name for p in registered(kind))}, "
+            f"There is no {kind.kind} {name!r}: choose from "
+            f"{', '.join(sorted(p.name for p in registered(kind)))}, "
             "or name the Python module that registers your own."
         )
     return cast(P, _active[kind.kind, name])
