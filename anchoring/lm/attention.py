@@ -1,5 +1,6 @@
 """Causal attention over a packed layout, registered with transformers. Shape letters are in `layout`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 from transformers import AttentionInterface
 
 from anchoring.lm.edits import Edit
-from anchoring.lm.layout import Block, Layout
+from anchoring.lm.layout import Block, Layout, Row, Tokens
 from anchoring.lm.past import Past
 
 NAME = "anchoring"
@@ -34,10 +35,22 @@ class Pass:
     edit: Edit
     past: Past
     keep: bool
+    """Whether the new keys and values are added to `past`."""
+    rows: Sequence[Row] = ()
+    """The caller's rows, which the layout's row numbers refer to."""
     layer: int = -1
     attended: list[tuple[int, int | None]] = field(default_factory=list)
     """The layer and the sliding window of each call to `attend`."""
     _plans: dict[Any, tuple[list[_Gather], Tensor]] = field(default_factory=dict)
+    _tokens: dict[torch.device, Tokens] = field(default_factory=dict)
+
+    def tokens(self, device: torch.device) -> Tokens:
+        """The pass's tokens, as `Edit.write` gets them."""
+        if device not in self._tokens:
+            parts = self.layout.tokens, self.layout.positions, self.layout.rows
+            ids, positions, rows = (part.to(device) for part in parts)
+            self._tokens[device] = Tokens(ids, positions, rows, self.rows)
+        return self._tokens[device]
 
     def plan(self, device: torch.device, heads: int, window: int | None) -> tuple[list[_Gather], Tensor]:
         """How to gather each block, and how to put the blocks' outputs back in token order."""
@@ -63,7 +76,7 @@ def attend(
     softcap: float | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    """No mask function is registered, so the model builds no mask: the layout says what each token sees."""
+    """The attention function that each layer calls. The layout, not a mask, says what each token sees."""
     state = anchoring
     state.attended.append((state.layer, sliding_window))
     (lanes, heads, count, size), dtype = key.shape, query.dtype

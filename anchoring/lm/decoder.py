@@ -1,11 +1,13 @@
-"""The one forward primitive: run these rows, with these edges edited, and return this site.
+"""The one forward primitive: run some rows under an edit, and return a site's activations.
 
-The model's own `forward` does the work. Attention comes from `attention.attend`, and hooks read the sites.
+The model's own `forward` does the work. Attention comes from `attention.attend`, and hooks read and write
+the sites.
 """
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from itertools import accumulate, pairwise
 from math import ceil
 from typing import Any
@@ -18,8 +20,8 @@ from anchoring.config import Site
 from anchoring.errors import UserError
 from anchoring.lm import attention
 from anchoring.lm.architecture import context_length, find_layers, find_site, input_device
-from anchoring.lm.edits import Edit
-from anchoring.lm.layout import Layout, Row, common_length, new_tokens, pack
+from anchoring.lm.edits import Edit, ModelShape
+from anchoring.lm.layout import Row, common_length, new_tokens, pack
 from anchoring.lm.past import Past
 from anchoring.lm.weights.memory import GRADIENT_COST, default_batch_tokens
 
@@ -31,7 +33,7 @@ class _DeepEnough(Exception):
 
 
 class Decoder:
-    """A causal language model that has been handed over to the packed attention."""
+    """Runs a causal language model on packed rows, in batches that fit in memory."""
 
     def __init__(self, model: PreTrainedModel, batch_tokens: int | None = None) -> None:
         self.model = model.eval().requires_grad_(False)
@@ -45,13 +47,19 @@ class Decoder:
         self._prefix: tuple[tuple[int, ...], Past] = ((), Past())
 
     def read(self, rows: Sequence[Row], site: Site, edit: Edit | None = None) -> Tensor:
-        """The site at each row's one read position in every layer, on the CPU: lanes, rows, layers, W."""
+        """The activations at `site` in every layer, at each row's one read position.
+
+        Takes any number of rows, and splits them into batches. An edit with values for each row is indexed
+        by the rows' order here. Returns lanes × rows × layers × width, on the CPU.
+        """
+        if not rows or any(len(row.read) != 1 for row in rows):
+            raise UserError("Reading activations needs at least one row, with one read position in each.")
         past = self.prefix(rows)
 
         def run(batch: list[int]) -> Tensor:
-            return self.activations([rows[index] for index in batch], site, edit, past).cpu().transpose(0, 1)
+            return self.activations(rows, site, edit, past, batch=batch).cpu().transpose(0, 1)
 
-        return torch.stack(self.map(rows, run, cost=edit.lanes if edit else 1), dim=1)
+        return torch.stack(self.map_edited(rows, run, edit or Edit()), dim=1)
 
     def activations(
         self,
@@ -60,12 +68,18 @@ class Decoder:
         edit: Edit | None = None,
         past: Past | None = None,
         depth: int | None = None,
+        *,
+        batch: Sequence[int] | None = None,
     ) -> Tensor:
-        """One pass through the first `depth` layers, open to gradients: lanes, R, layers, W."""
-        edit, past = edit or Edit(), past or Past()
-        state = attention.Pass(
-            pack(rows, past.nodes, past.size, private=edit.private), edit, past, keep=False
-        )
+        """The activations at `site` from one pass, open to gradients: lanes × reads × layers × width.
+
+        Args:
+            past: from `prefix` or `remember`. Only tokens that the edit cannot change are taken from it.
+            depth: run only this many layers.
+            batch: run only the rows with these indices.
+        """
+        edit = edit or Edit()
+        state = self.prepare(rows, edit, past or Past(), batch=batch, depth=depth)
         found: list[Tensor] = []
         reads = state.layout.reads.to(self.device)
 
@@ -80,11 +94,39 @@ class Decoder:
             self._run_layers(state, depth)
         return finite(torch.stack([layer.to(self.device) for layer in found], dim=2))
 
-    def logits(self, layout: Layout, past: Past, *, keep: bool = False) -> Tensor:
-        """One pass through the whole model: R, vocabulary, in float32."""
-        logits = self.forward(attention.Pass(layout, Edit(), past, keep))
-        if keep:
-            past.size += len(layout.tokens)
+    def prepare(
+        self,
+        rows: Sequence[Row],
+        edit: Edit,
+        past: Past,
+        *,
+        batch: Sequence[int] | None = None,
+        depth: int | None = None,
+        run_as: Sequence[Row] | None = None,
+    ) -> attention.Pass:
+        """Check `edit`, and lay out one pass over the `batch` of `rows` (by default, all).
+
+        `run_as` gives a row to run in place of each, such as a prompt with its answer appended. The edit
+        still sees `rows`.
+        """
+        config = self.model.config.get_text_config()
+        layers = len(self.layers)
+        edit.check(rows, ModelShape(layers, config.num_attention_heads, config.hidden_size, depth or layers))
+        batch = range(len(rows)) if batch is None else batch
+        layout = pack(
+            [(run_as or rows)[index] for index in batch],
+            past.nodes,
+            past.size,
+            edited_from=[edit.first_position(rows[index]) for index in batch],
+            private=edit.private,
+        )
+        return attention.Pass(layout.for_batch(batch), edit, past, keep=False, rows=rows)
+
+    def logits(self, state: attention.Pass) -> Tensor:
+        """One pass through the whole model: lanes × reads × vocabulary, in float32."""
+        logits = self._run_model(state)
+        if state.keep:
+            state.past.size += len(state.layout.tokens)
         return finite(logits.float())
 
     def remember(self, sequences: Sequence[Sequence[int]], past: Past, depth: int | None = None) -> Past:
@@ -109,8 +151,31 @@ class Decoder:
 
         A batch has about `batch_tokens / cost` new tokens. Running out of memory halves it for good.
         """
+        return self._map(rows, run, cost, [1] * len(rows))
+
+    def map_edited(
+        self,
+        rows: Sequence[Row],
+        run: Callable[[list[int]], Any],
+        edit: Edit,
+        run_as: Sequence[Row] | None = None,
+    ) -> list[Any]:
+        """`map`, with batches that allow for the edit's lanes and for the tokens that it keeps apart."""
+        unshared = [
+            len(ran.needed) - edit.first_position(row) if edit.private else 0
+            for row, ran in zip(rows, run_as or rows, strict=True)
+        ]
+        return self._map(run_as or rows, run, edit.lanes, unshared)
+
+    def forward(self, state: attention.Pass) -> Tensor:
+        """The last lane's logits as the model gives them: reads × vocabulary."""
+        return self._run_model(state)[-1]
+
+    def _map(
+        self, rows: Sequence[Row], run: Callable[[list[int]], Any], cost: int, unshared: Sequence[int]
+    ) -> list[Any]:
         left = sorted(range(len(rows)), key=lambda index: (rows[index].ids, rows[index].keys))
-        sizes = [1, *(new_tokens(rows[b], rows[a]) for a, b in pairwise(left))]
+        sizes = [1, *(max(new_tokens(rows[b], rows[a]), unshared[b]) for a, b in pairwise(left))]
         results: dict[int, Any] = {}
         while left:
             even_share = sum(sizes) / ceil(sum(sizes) * cost / self.batch_tokens)
@@ -123,14 +188,14 @@ class Decoder:
                 left, sizes = left[count:], sizes[count:]
         return [results[index] for index in range(len(rows))]
 
-    def forward(self, state: attention.Pass) -> Tensor:
+    def _run_model(self, state: attention.Pass) -> Tensor:
         layout = state.layout
         if self.context and layout.paths.shape[1] > self.context:
             raise UserError(
                 f"A sequence of {layout.paths.shape[1]} tokens is past the model's context of "
                 f"{self.context}: shorten the questions or prompt.max_new_tokens."
             )
-        with self._entering_layers(state):
+        with self._editing(state):
             output = self.model(
                 input_ids=layout.tokens.to(self.device).expand(state.edit.lanes, -1),
                 position_ids=layout.positions.to(self.device)[None],
@@ -138,17 +203,19 @@ class Decoder:
                 logits_to_keep=layout.reads.tolist(),  # accelerate would move a tensor to the first GPU
                 anchoring=state,
             )
-        return output.logits[0]
+        return output.logits
 
     def _run_layers(self, state: attention.Pass, depth: int | None) -> None:
         def stop(*_: Any) -> None:
             raise _DeepEnough
 
         with self.layers[:depth][-1].register_forward_hook(stop), suppress(_DeepEnough):
-            self.forward(state)
+            self._run_model(state)
 
     @contextmanager
-    def _entering_layers(self, state: attention.Pass) -> Iterator[None]:
+    def _editing(self, state: attention.Pass) -> Iterator[None]:
+        """Hook the edit's `enter` and `write` into the layers, for one pass."""
+
         def enter(module: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
             state.layer += 1
             return state.edit.enter(state.layer, inputs[0]), *inputs[1:]
@@ -156,6 +223,9 @@ class Decoder:
         with ExitStack() as hooks:
             for layer in self.layers:
                 hooks.enter_context(layer.register_forward_pre_hook(enter))
+                for site in state.edit.sites:  # prepended, so that a read of the site sees the write
+                    module, write = find_site(self.model, layer, site), partial(_write, state, site)
+                    hooks.enter_context(module.register_forward_hook(write, prepend=True))
             yield
 
     def _shrink(self, error: RuntimeError, rows: int, tokens: int) -> None:
@@ -169,7 +239,22 @@ class Decoder:
         logger.warning("Out of memory; going on with batch_tokens=%d.", self.batch_tokens)
 
 
+def _write(state: attention.Pass, site: Site, module: nn.Module, inputs: Any, output: Any) -> Any:
+    """A forward hook that passes a site's output through the edit."""
+    original = output[0] if isinstance(output, tuple) else output
+    values = original.reshape(state.edit.lanes, -1, original.shape[-1])
+    written = state.edit.write(state.layer, site, values, state.tokens(values.device))
+    if not isinstance(written, Tensor) or written.shape != values.shape:
+        raise UserError(
+            f"{type(state.edit).__name__}.write must return a tensor with the shape of its values, "
+            f"{tuple(values.shape)}, also at the layers and sites that it leaves alone."
+        )
+    written = written.to(original.dtype).reshape(original.shape)
+    return (written, *output[1:]) if isinstance(output, tuple) else written
+
+
 def finite(values: Tensor) -> Tensor:
+    """Return `values`, or raise a `UserError` if any is NaN or infinite."""
     if not torch.stack(values.detach().aminmax()).isfinite().all():
         raise UserError(
             "The model gave non-finite activations: use model.dtype=bfloat16 or float32, "

@@ -1,66 +1,195 @@
-"""What can be done to attention edges during a pass.
+"""Edits: changes to attention or to activations while the model runs. Shape letters are in `layout`."""
 
-Scores and weights arrive one block at a time, shaped L H B Q G T (see `layout`).
-"""
-
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import index
+from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor
 
-from anchoring.config import Mode
-from anchoring.lm.layout import Block
+from anchoring.config import Mode, Site
+from anchoring.errors import UserError
+from anchoring.lm.layout import Block, Row, Tokens
+from anchoring.store.keys import value_key
+
+_HOOKS = ("enter", "scores", "weights", "write")
+_DECLARATIONS = ("first_position", "private", "sites")
+_NAMED_POSITIONS = ("keys", "read", "from_read", "all")
+
+
+@dataclass(frozen=True)
+class ModelShape:
+    """The sizes that an edit is checked against."""
+
+    layers: int
+    heads: int
+    """Query heads in each layer."""
+    width: int
+    depth: int
+    """How many of the layers this pass runs."""
 
 
 class Edit:
-    """Changes nothing. Subclasses override what they need."""
+    """A change to the model's computation. This base class changes nothing.
 
-    private = False
-    """Whether rows with the same tokens and edges still need computing apart."""
+    To make your own, override `write` (activations), or `scores` or `weights` (attention):
+
+        @dataclass
+        class Silence(Edit):
+            layer: int
+
+            def write(self, layer, site, values, tokens):
+                if (layer, site) != (self.layer, "mlp"):
+                    return values
+                return values * ~tokens.where(lambda row, position: position in row.keys)
+
+    That is all that a correct result needs: by default, every token of every row is computed apart. To let
+    rows share the work on a common prompt, also override `first_position`. A subclass that overrides a hook
+    does not inherit `first_position`, `private` or `sites`, since they may no longer be true of it.
+    """
+
+    private = True
+    """Whether two rows with the same tokens and edges may be edited differently, or need a gradient each."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+
+        def distance(name: str) -> int:
+            return next(at for at, base in enumerate(cls.__mro__) if name in vars(base))
+
+        for name in _DECLARATIONS:
+            if min(map(distance, _HOOKS)) < distance(name):
+                setattr(cls, name, vars(Edit)[name])
+
+    @property
+    def key(self) -> str:
+        """A cache key from the edit's class and values, and for your own class from its code too."""
+        return value_key(self)
 
     @property
     def lanes(self) -> int:
-        """How many copies of the batch run side by side."""
+        """How many copies of the batch run side by side. Hooks get all of them, along the first axis."""
         return 1
 
+    @property
+    def sites(self) -> Sequence[Site]:
+        """The sites at which `write` is called."""
+        return () if type(self).write is Edit.write else get_args(Site)
+
+    @property
+    def per_layer(self) -> bool:
+        """Whether each layer is read under a different edit, so that the model has no one set of logits."""
+        return type(self).output is not Edit.output
+
+    def first_position(self, row: Row) -> int:
+        """The first position of `row` that the edit may change.
+
+        This is a promise: earlier tokens may be computed once for many rows, without calling the hooks.
+        """
+        return len(row.ids) if type(self) is Edit else 0
+
+    def check(self, rows: Sequence[Row], model: ModelShape) -> None:
+        """Raise a `UserError` if the edit does not fit these rows or this model."""
+
+    def write(self, layer: int, site: Site, values: Tensor, tokens: Tokens) -> Tensor:
+        """Return what a site outputs in place of `values`. The model, and a read of the site, get the result.
+
+        Args:
+            layer: the layer, from 0.
+            site: "attention" or "mlp" for that module's output, or "residual" for the whole layer's.
+            values: lanes × tokens × width. The tokens of all rows of the batch are laid end to end.
+            tokens: the row and the position of each token.
+        """
+        return values
+
     def enter(self, layer: int, hidden: Tensor) -> Tensor:
-        """The layer's input, L N W."""
+        """Return the layer's input in place of `hidden` (lanes × tokens × width)."""
         return hidden
 
     def scores(self, layer: int, scores: Tensor, block: Block) -> Tensor:
+        """Return the attention scores of one block of rows, before the softmax.
+
+        Their shape is lanes × key-value heads (H) × rows × queries × query heads to each (G) × keys, and
+        query head `h * G + g` is at `[:, h, :, :, g]`. `block.edges[:, :, None]` marks the rows' edges.
+        """
         return scores
 
     def weights(self, layer: int, weights: Tensor, block: Block) -> Tensor:
+        """Return the attention weights of one block of rows, after the softmax. Shaped as in `scores`."""
         return weights
 
     def output(self, layer: int, activations: Tensor) -> Tensor:
-        """The lanes of `activations` (L R W) to return for this layer."""
+        """Choose the lanes of `activations` (lanes × reads × width) that a read of this layer returns."""
         return activations
+
+
+def _first_query(self: Edit, row: Row) -> int:
+    """`first_position` for an edit that acts on the rows' edges only."""
+    if not row.keys:
+        return len(row.ids)
+    after = min(row.keys) + 1
+    return after if row.queries is None else min((q for q in row.queries if q >= after), default=len(row.ids))
 
 
 @dataclass
 class Knockout(Edit):
-    """Cuts the rows' edges in `layers`.
+    """Cuts the attention to each row's `keys`, from its `queries` (by default, from all later tokens).
 
-    With `paired`, lane 0 runs uncut through the same kernels, so rounding cannot pass for an effect.
-
-    With a `window`, each layer's output is cut only in the `window` layers that end there. That many lanes
-    are cut everywhere, and take turns to restart from lane 0's clean activations; a lane is read just before
-    its turn comes again.
-
-    The output's last lane is the cut one.
+    Args:
+        layers: the layers to cut, such as `range(16)`.
+        mode: "zero" sets the weights to 0 after the softmax. "renormalize" masks the scores before it, so
+            that the other keys take up the weight.
+        paired: also run the batch uncut, as lane 0, through the same kernels. Compare with that lane below
+            float32, where rounding could otherwise pass for an effect. The last lane is always the cut one.
+        window: read each layer with only the `window` layers that end at it cut. Implies `paired`.
+        heads: the (layer, query head) pairs to cut, or None for all. A pair is cut only if its layer is
+            also in `layers`.
     """
 
     layers: range
     mode: Mode = "zero"
     paired: bool = False
     window: int | None = None
+    heads: Collection[tuple[int, int]] | None = None
+
+    private = False
+    first_position = _first_query
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.layers, Collection) or isinstance(self.layers, str):
+            raise UserError(f"A knockout's layers are a range, such as range(16), not {self.layers!r}.")
+        if self.mode not in get_args(Mode):
+            raise UserError(f"A knockout's mode is zero or renormalize, not {self.mode!r}.")
+        if self.window is not None and self.window < 1:
+            raise UserError(f"A knockout's window is at least 1 layer, or None, not {self.window}.")
+        if self.heads is not None:
+            try:
+                self.heads = tuple(sorted({(index(layer), index(head)) for layer, head in self.heads}))
+            except (TypeError, ValueError) as error:
+                raise UserError(
+                    f"A knockout's heads are (layer, head) pairs, such as [(3, 0)], not {self.heads!r}."
+                ) from error
 
     @property
     def lanes(self) -> int:
         return self._has_clean_lane + (self.window or 1)
 
+    @property
+    def per_layer(self) -> bool:
+        return self.window is not None or type(self).output is not Knockout.output
+
+    def check(self, rows: Sequence[Row], model: ModelShape) -> None:
+        for layer, head in self.heads or ():
+            if not (0 <= layer < model.layers and 0 <= head < model.heads):
+                raise UserError(
+                    f"The model has no head {head} in layer {layer}: choose among layers 0 to "
+                    f"{model.layers - 1} and heads 0 to {model.heads - 1}."
+                )
+
     def enter(self, layer: int, hidden: Tensor) -> Tensor:
+        # A window of w layers uses w lanes that are cut everywhere. They take turns to restart from lane 0's
+        # clean activations, and `output` reads each one w layers later, just before it restarts again.
         if self.window:
             hidden = hidden.clone()
             hidden[1 + layer % self.window] = hidden[0]
@@ -68,12 +197,14 @@ class Knockout(Edit):
 
     def scores(self, layer: int, scores: Tensor, block: Block) -> Tensor:
         if self.mode == "renormalize" and layer in self.layers:
-            self._fill(scores, block, -torch.inf)
+            self._fill(layer, scores, block, -torch.inf)
         return scores
 
     def weights(self, layer: int, weights: Tensor, block: Block) -> Tensor:
         if self.mode == "zero" and layer in self.layers:
-            self._fill(weights, block, 0.0)
+            if weights.requires_grad:  # the softmax needs its own output for the backward pass
+                weights = weights.clone()
+            self._fill(layer, weights, block, 0.0)
         return weights
 
     def output(self, layer: int, activations: Tensor) -> Tensor:
@@ -83,8 +214,98 @@ class Knockout(Edit):
     def _has_clean_lane(self) -> bool:
         return self.paired or self.window is not None
 
-    def _fill(self, values: Tensor, block: Block, value: float) -> None:
-        values[int(self._has_clean_lane) :].masked_fill_(block.edges[:, :, None], value)
+    def _fill(self, layer: int, values: Tensor, block: Block, value: float) -> None:
+        cut, edges = values[int(self._has_clean_lane) :], block.edges[:, :, None]
+        if self.heads is None:
+            cut.masked_fill_(edges, value)
+            return
+        for head in (head for own, head in self.heads if own == layer):
+            shared_head, member = divmod(head, values.shape[4])
+            cut[:, shared_head, :, :, member].masked_fill_(block.edges, value)
+
+
+@dataclass
+class AddVector(Edit):
+    """Adds a vector to one site's output in one layer, at some positions of each row.
+
+    Args:
+        site: "attention", "mlp" or "residual".
+        layer: the layer, from 0.
+        vector: of the model's width, or rows × width for one per row. It may require a gradient.
+        positions: where to add it, counted from 0. One of
+            "keys": the row's `keys`, such as its anchor tokens, or any positions that you put there;
+            "read": the row's `read` positions;
+            "from_read": its first `read` position and all later ones, generated tokens included;
+            "all": every position, generated tokens included;
+            a list of positions, or a slice such as `slice(5, None)`, which is the same for all rows;
+            a function from a `Row` to a list of positions or a slice.
+        paired: also run the batch unedited, as lane 0; see `Knockout`.
+    """
+
+    site: Site
+    layer: int
+    vector: Tensor
+    positions: (
+        Literal["keys", "read", "from_read", "all"]
+        | Collection[int]
+        | slice
+        | Callable[[Row], Iterable[int] | slice]
+    ) = "read"
+    paired: bool = False
+
+    def __post_init__(self) -> None:
+        self.vector = torch.as_tensor(self.vector)
+        if self.site not in get_args(Site):
+            raise UserError(f"A vector is added at mlp, attention or residual, not at {self.site!r}.")
+        if isinstance(self.positions, str) and self.positions not in _NAMED_POSITIONS:
+            raise UserError(f"No positions are named {self.positions!r}: use {', '.join(_NAMED_POSITIONS)}.")
+        if not self.vector.isfinite().all():
+            raise UserError("The vector to add holds NaN or infinity: check how it was computed.")
+
+    @property
+    def lanes(self) -> int:
+        return 1 + self.paired
+
+    @property
+    def sites(self) -> Sequence[Site]:
+        return (self.site,)
+
+    def first_position(self, row: Row) -> int:
+        return next(iter(self._positions(row)), len(row.ids))
+
+    def check(self, rows: Sequence[Row], model: ModelShape) -> None:
+        if self.layer not in range(model.layers):
+            raise UserError(f"The model has no layer {self.layer}: choose from 0 to {model.layers - 1}.")
+        if self.vector.shape not in ((model.width,), (len(rows), model.width)):
+            raise UserError(
+                f"The vector to add has shape {tuple(self.vector.shape)}: give it shape ({model.width},), "
+                f"or ({len(rows)}, {model.width}) for one per row."
+            )
+
+    def write(self, layer: int, site: Site, values: Tensor, tokens: Tokens) -> Tensor:
+        if (layer, site) != (self.layer, self.site):
+            return values
+        vector = self.vector.to(values.device)
+        vector = vector[tokens.rows] if vector.ndim == 2 else vector
+        chosen = tokens.where(lambda row, position: position in self._positions(row))
+        written = torch.where(chosen, (values[-1] + vector).to(values.dtype), values[-1])
+        return torch.cat([values[:-1], written[None]])
+
+    def _positions(self, row: Row) -> Sequence[int]:
+        """The positions to write to, in order."""
+        chosen: Any = self.positions(row) if callable(self.positions) else self.positions
+        if isinstance(chosen, str):
+            from_read = slice(min(row.read), None)
+            chosen = {"keys": row.keys, "read": row.read, "from_read": from_read, "all": slice(None)}[chosen]
+        try:
+            if isinstance(chosen, slice):
+                if min(chosen.start or 0, chosen.stop or 0, chosen.step or 0) >= 0:
+                    return range(2**62)[chosen]
+            elif min(listed := sorted(map(index, chosen)), default=0) >= 0:
+                return listed
+        except TypeError:
+            pass
+        raise UserError(f"Positions are a list or a slice of whole numbers from 0 up, not {chosen!r}.")
 
 
 @dataclass
@@ -92,7 +313,11 @@ class Reweight(Edit):
     """Multiplies the weights of each row's edges by `scale[row, layer]`, which may require a gradient."""
 
     scale: Tensor
-    private = True
+
+    first_position = _first_query
+
+    def check(self, rows: Sequence[Row], model: ModelShape) -> None:
+        _check_factors("scale", self.scale, rows, model)
 
     def weights(self, layer: int, weights: Tensor, block: Block) -> Tensor:
         scale = self.scale.to(weights)[block.rows, layer, None, None, None]
@@ -100,11 +325,39 @@ class Reweight(Edit):
 
 
 @dataclass
+class HeadGates(Edit):
+    """Multiplies the weights of each row's edges by `gates[row, layer, query head]`.
+
+    The gates may require a gradient. A gate of 1 changes nothing, and 0 is that head's "zero" knockout.
+    """
+
+    gates: Tensor
+
+    first_position = _first_query
+
+    def check(self, rows: Sequence[Row], model: ModelShape) -> None:
+        _check_factors("gates", self.gates, rows, model, model.heads)
+
+    def weights(self, layer: int, weights: Tensor, block: Block) -> Tensor:
+        gates = self.gates[:, layer].to(weights)[block.rows].unflatten(1, (weights.shape[1], -1))  # B H G
+        return weights * torch.where(block.edges[:, :, None], gates.transpose(0, 1)[:, :, None, :, None], 1.0)
+
+
+def _check_factors(name: str, factors: Tensor, rows: Sequence[Row], model: ModelShape, *heads: int) -> None:
+    """Factors need an entry for each row, each layer that is run and, if given, each head."""
+    shapes = [(len(rows), layers, *heads) for layers in range(model.depth, model.layers + 1)]
+    if factors.shape not in shapes:
+        axes = "rows × layers" + " × heads" * len(heads)
+        raise UserError(f"`{name}` has shape {tuple(factors.shape)}: give it {axes}, here {shapes[0]}.")
+
+
+@dataclass
 class Saliency(Edit):
     """Lets a gradient reach the attention weights A, to give |A · ∂loss/∂A| on the rows' edges."""
 
     gates: list[tuple[Block, Tensor]] = field(default_factory=list)
-    private = True
+
+    first_position = _first_query
 
     def weights(self, layer: int, weights: Tensor, block: Block) -> Tensor:
         gate = torch.ones_like(weights, requires_grad=True)  # ∂loss/∂gate is A · ∂loss/∂A

@@ -9,12 +9,15 @@ Shape letters, here and in the rest of `lm`:
     H key-value heads   G query heads to each    D head size  W model width
 """
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from anchoring.errors import UserError
 
 _BLOCK_FILL = 0.7
 """A block's shortest row has at least this share of the queries of its longest."""
@@ -22,24 +25,66 @@ _BLOCK_FILL = 0.7
 
 @dataclass(frozen=True)
 class Row:
+    """One sequence of tokens, with where to read it and which attention edges an edit acts on.
+
+    Positions count from 0. `Row((5, 8, 13, 21), read=(3,), keys=(1,))` is read at its last token, and a
+    `Knockout` stops tokens 2 and 3 from attending to token 1.
+
+    Args:
+        ids: the token ids.
+        read: the positions whose activations or logits are wanted. Tokens after the last are not run.
+        keys: the positions that the edges lead to, such as the anchor tokens.
+        queries: the positions that the edges come from. None means all that come after a key, generated
+            tokens included. A token's attention to itself is never an edge.
+    """
+
     ids: tuple[int, ...]
     read: tuple[int, ...]
-    """The positions whose activations or logits are wanted. Tokens after the last are not run."""
     keys: tuple[int, ...] = ()
-    """An edit acts on the attention to these positions …"""
     queries: tuple[int, ...] | None = None
-    """… from these, or from every later one."""
+
+    def __post_init__(self) -> None:
+        for name in ("ids", "read", "keys", *(() if self.queries is None else ("queries",))):
+            try:
+                values = tuple(map(operator.index, getattr(self, name)))
+            except TypeError as error:
+                raise UserError(f"A row's `{name}` is a sequence of whole numbers, such as (3,).") from error
+            if values and min(values) < 0:
+                raise UserError(f"A row's `{name}` holds {min(values)}: count from 0, not from the end.")
+            object.__setattr__(self, name, values)
+        if not self.read or max(self.read) >= len(self.ids):
+            raise UserError(
+                f"A row of {len(self.ids)} tokens cannot be read at {self.read}: give positions inside it."
+            )
 
     @property
     def needed(self) -> tuple[int, ...]:
+        """The tokens that are run: all up to the last read position."""
         return self.ids[: max(self.read) + 1]
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """What each of the N tokens of a pass is. The tensors are on the device of the values they come with."""
+
+    ids: Tensor  # N
+    positions: Tensor  # N: within the token's row
+    rows: Tensor  # N: indices into `all_rows`
+    all_rows: Sequence[Row]
+    """The rows as the caller gave them, however they were then split into batches."""
+
+    def where(self, test: Callable[[Row, int], bool]) -> Tensor:
+        """A mask, N × 1, of the tokens for which `test(row, position)` is true."""
+        pairs = zip(self.rows.tolist(), self.positions.tolist(), strict=True)
+        mask = torch.tensor([bool(test(self.all_rows[row], position)) for row, position in pairs])
+        return mask[:, None].to(self.rows.device)
 
 
 @dataclass(frozen=True)
 class Block:
     """Rows with about as many new tokens each, whose attention is computed together."""
 
-    rows: Tensor  # B: which of the packed rows
+    rows: Tensor  # B: indices into the caller's rows
     queries: Tensor  # B Q: indices into the N tokens
     positions: Tensor  # B Q: 0 for padding
     slots: Tensor  # B T: the key at each position
@@ -48,20 +93,41 @@ class Block:
 
 @dataclass(frozen=True)
 class Layout:
+    """The tokens that one pass computes, and the slots that each of them attends to."""
+
     tokens: Tensor  # N
     positions: Tensor  # N
+    rows: Tensor  # N: the row that each token is computed for
     blocks: list[Block]
     order: Tensor  # N: each token's place among the blocks' queries, laid end to end
     reads: Tensor  # R: indices into the N tokens, row by row
     paths: Tensor  # rows T: every row's slots, padded with 0
     nodes: dict[Hashable, int] = field(default_factory=dict)
-    """The slot of each new token, by all that decides its value."""
+    """The slot of each new token, keyed by the slot before it, its id and how it is edited."""
+
+    def for_batch(self, batch: Sequence[int]) -> "Layout":
+        """This layout with row `i` renumbered `batch[i]`, its index among all the caller's rows."""
+        numbers = torch.tensor(batch)
+        blocks = [replace(block, rows=numbers[block.rows]) for block in self.blocks]
+        return replace(self, rows=numbers[self.rows], blocks=blocks)
 
 
-def pack(rows: Sequence[Row], known: dict[Hashable, int], start: int, *, private: bool = False) -> Layout:
-    """Lay out `rows` after `start` past slots, reusing the `known` ones.
+def pack(
+    rows: Sequence[Row],
+    known: dict[Hashable, int],
+    start: int,
+    *,
+    edited_from: Sequence[int] | None = None,
+    private: bool = False,
+) -> Layout:
+    """Lay out `rows` for one pass.
 
-    With `private`, edited tokens are never shared, so that each row can have its own edit or gradient.
+    Args:
+        known: the slots of a past, which ran unedited and which the rows reuse where they can.
+        start: how many slots that past has.
+        edited_from: each row's first position that an edit may change. From there on, a row shares no slot
+            with the past or with an unedited token.
+        private: share no edited token between rows either, so that each has its own edit or gradient.
     """
     nodes: dict[Hashable, int] = {}
     tokens: list[int] = []
@@ -72,8 +138,9 @@ def pack(rows: Sequence[Row], known: dict[Hashable, int], start: int, *, private
         slot, path, first_read = -1, [], min(row.read)
         cut: tuple[int, ...] = ()
         for position, token in enumerate(row.needed):
-            edited = cut if row.queries is None or position in row.queries else ()
-            node = (slot, token, edited, index if private and edited else None)
+            edges = cut if row.queries is None or position in row.queries else ()
+            edited = position >= edited_from[index] if edited_from else bool(edges)
+            node = (slot, token, edges, (index if private else "edited") if edited else None)
             if position < first_read and node in known:
                 slot = known[node]
             elif node in nodes:
@@ -91,17 +158,21 @@ def pack(rows: Sequence[Row], known: dict[Hashable, int], start: int, *, private
     reads = [paths[index, position] - start for index, row in enumerate(rows) for position in row.read]
     at, slots = torch.tensor(positions), torch.from_numpy(paths)
     blocks, order = _blocks(rows, torch.from_numpy(first), at, slots)
-    return Layout(torch.tensor(tokens), at, blocks, order, torch.tensor(reads), slots, nodes)
+    owners = torch.from_numpy(np.repeat(np.arange(len(rows)), np.diff(first)))
+    return Layout(torch.tensor(tokens), at, owners, blocks, order, torch.tensor(reads), slots, nodes)
 
 
-def pack_next(paths: Tensor, positions: Tensor, tokens: Tensor, start: int) -> Layout:
-    """Lay out one more token for each of some rows that have been run: a step of generation."""
-    rows = torch.arange(len(tokens))
+def pack_next(rows: Sequence[Row], paths: Tensor, positions: Tensor, tokens: Tensor, start: int) -> Layout:
+    """Lay out a step of generation: one more token for each of `rows`, whose slots so far are `paths`."""
+    each = torch.arange(len(tokens))
     paths = torch.nn.functional.pad(paths, (0, 1))[:, : int(positions.max()) + 1]
-    paths[rows, positions] = start + rows
-    edges = torch.zeros_like(paths, dtype=torch.bool)[:, None]
-    block = Block(rows, rows[:, None], positions[:, None], paths, edges)
-    return Layout(tokens, positions, [block], rows, rows, paths)
+    paths[each, positions] = start + each
+    edges = np.zeros(paths.shape, dtype=bool)
+    for index, (row, position) in enumerate(zip(rows, positions.tolist(), strict=True)):
+        if row.keys and (row.queries is None or position in row.queries):
+            edges[index, [key for key in row.keys if key < position]] = True
+    block = Block(each, each[:, None], positions[:, None], paths, torch.from_numpy(edges)[:, None])
+    return Layout(tokens, positions, each, [block], each, each, paths)
 
 
 def new_tokens(row: Row, previous: Row) -> int:

@@ -9,6 +9,8 @@ from torch import Tensor
 
 @dataclass
 class Past:
+    """A key-value cache, with one slot for each distinct token that has been run."""
+
     size: int = 0
     nodes: dict[Hashable, int] = field(default_factory=dict)
     """The slots that a layout may reuse, as in `Layout.nodes`."""
