@@ -18,7 +18,7 @@ import numpy as np
 from anchoring.errors import UserError
 
 _JSON_SCALARS = {type(None), bool, int, float, str}
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib"))
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib")
 _BOOKKEEPING = {"_abc_impl", "__repr__", "__eq__", "__hash__", "__setattr__", "__delattr__", "__replace__"}
 """Class members that `abc` and `dataclasses` generate, and that do not affect a result."""
 
@@ -82,7 +82,8 @@ class _Describer:
             return ["code", self._code[value]]
         if kind is CodeType:
             arguments = value.co_argcount, value.co_kwonlyargcount, value.co_varnames
-            return self._all("bytecode", value.co_code, value.co_consts, value.co_names, arguments)
+            handlers = getattr(value, "co_exceptiontable", None)
+            return self._all("bytecode", value.co_code, value.co_consts, value.co_names, arguments, handlers)
         if isinstance(value, ModuleType):
             return ["module", value.__name__, _library_version(value.__name__)]
         if isinstance(value, property):
@@ -107,12 +108,7 @@ class _Describer:
             module = getattr(value, "__module__", None)
             return self._all("global", module, parts, getattr(value, "__wrapped__", None))
         build, arguments, state, items, pairs = (*parts, None, None, None)[:5]
-        if type(state) is dict:
-            state = {
-                name: own
-                for name, own in state.items()
-                if not isinstance(getattr(kind, str(name), None), cached_property)
-            }
+        state = _attributes(value, state)
         return self._all("object", build, arguments, state, list(items or ()), list(pairs or ()))
 
     def _definition(self, value: Any) -> Any:
@@ -137,6 +133,19 @@ class _Describer:
             and not (name == "__init__" and is_dataclass(kind) and member.__code__.co_filename == "<string>")
         }
         return self._all("class", kind.__qualname__, kind.__bases__, members)
+
+
+def _attributes(value: Any, state: Any) -> list[Any]:
+    """`state`, with what a user's `__getstate__` left out, and without the results of cached properties."""
+    kind = type(value)
+    parts = list(state) if type(state) is tuple else [state]  # a class with slots gives a pair
+    named = parts.pop(0) or {} if parts and type(parts[0]) in (dict, type(None)) else {}
+    if not _library_version(kind.__module__):
+        named = named | getattr(value, "__dict__", {})
+    kept = {
+        n: own for n, own in named.items() if not isinstance(getattr(kind, str(n), None), cached_property)
+    }
+    return [kept, *parts]
 
 
 def _tensor(tensor: Any, torch: Any) -> list[Any]:
@@ -179,10 +188,10 @@ def _library_version(module: str) -> str | None:
         return package  # every cache key already holds METHOD_VERSION
     root = getattr(sys.modules.get(package), "__file__", None) or ""
     file = getattr(sys.modules.get(module), "__file__", None) or root
-    if package == "__main__" or not (root or file).startswith(_INSTALLED):
-        return None
-    if package in sys.stdlib_module_names:
+    if package in sys.stdlib_module_names and file.startswith(_STANDARD_LIBRARY):
         return package
+    if package == "__main__" or not {"site-packages", "dist-packages"} & set(Path(file).parts):
+        return None
     source = Path(file).read_bytes() if file.endswith(".py") and Path(file).is_file() else b""
     return f"{getattr(sys.modules.get(package), '__version__', '')} {hashlib.sha256(source).hexdigest()}"
 

@@ -150,6 +150,16 @@ def test_editing_a_users_class_changes_its_key(old, new):
     assert from_cell(CELL.replace(old, new)).key != from_cell(CELL).key
 
 
+def test_an_attribute_that_is_not_saved_still_counts():
+    class Forgets:
+        def __getstate__(self):
+            return {}
+
+    first, second = Forgets(), Forgets()
+    first.vector, second.vector = torch.ones(2), torch.zeros(2)
+    assert value_key(first) != value_key(second)
+
+
 def test_editing_a_users_other_module_changes_the_key():
     assert from_cell(CELL, "def bias(): return 1").key != from_cell(CELL).key
 

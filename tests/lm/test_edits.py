@@ -1,11 +1,13 @@
 """Edits by head, writes to a site, and edits while generating, each against the literal reference."""
 
 import copy
+import textwrap
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import pytest
 import torch
+from accelerate import dispatch_model
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -183,6 +185,24 @@ def test_no_remembered_token_escapes_a_users_edit(llama, edit):
 def test_a_row_is_written_alike_alone_and_in_a_batch(llama, rows, edit):
     alone = torch.cat([llama[1].activations([row], "mlp", edit) for row in rows], dim=1)
     close(llama[1].read(rows, "mlp", edit), alone)
+
+
+def test_the_example_in_the_docstring_silences_a_site(llama):
+    example = Edit.__doc__[Edit.__doc__.index("):\n") + 3 : Edit.__doc__.index("That is all")]
+    exec(textwrap.dedent(example), names := {"dataclass": dataclass, "Edit": Edit})
+    rows = [Row((0, 5, 6), (1,), (1,)), Row((0, 5, 6), (1,))]
+    silenced, kept = llama[1].read(rows, "mlp", names["Silence"](2))[0, :, 2]
+    assert not silenced.any()
+    close(kept, llama[1].read(rows, "mlp")[0, 1, 2])
+
+
+def test_edits_apply_to_a_model_that_accelerate_has_split(llama, tmp_path):
+    model = tiny_model()
+    places = {f"model.layers.{layer}": "disk" if layer % 2 else "cpu" for layer in range(4)}
+    places |= dict.fromkeys(["model.embed_tokens", "model.norm", "model.rotary_emb", "lm_head"], "cpu")
+    split = adopt(dispatch_model(model, places, offload_dir=tmp_path))
+    for edit in (AddVector("residual", 1, VECTOR, "keys"), HeadGates(randn(len(ROWS), 4, 4))):
+        close(split.read(ROWS, "residual", edit), llama[1].read(ROWS, "residual", edit))
 
 
 def test_tokens_before_the_first_position_are_still_shared(llama):
