@@ -35,5 +35,5 @@ def test_one_question_is_followed_to_its_pathway(tmp_path):
     overrides = [f"model.id={tmp_path / 'model'}", "dataset=file", f"dataset.path={questions}"]
     outputs = run("2_one_question.ipynb", OUTPUTS=str(tmp_path), OVERRIDES=overrides)
     assert pictures(outputs) == 1
-    assert "read by the probe" in str(outputs)
+    assert "exact_answer" in str(outputs)
     assert "-Anchored, with ΔP" in outputs[-1].text

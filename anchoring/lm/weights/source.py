@@ -53,6 +53,18 @@ class ModelSource:
                 model = replace(model, chat=self._checkpoint.model.chat)
                 yield replace(self._checkpoint, model=model, commit=name, dtype=model.dtype)
 
+    def require_fit(self, *, layers: int, width: int, exact: bool = False) -> None:
+        """Refuse a model that lacks the probes' width or layers; with `exact`, also one with more layers."""
+        if self.is_same:
+            return
+        with self.open() as checkpoint:
+            depth, own_width = checkpoint.depth, checkpoint.width
+        if own_width != width or depth < layers or (exact and depth != layers):
+            raise UserError(
+                f"The probes read {layers} layers of width {width}, and {self.name} has {depth} of width "
+                f"{own_width}: give the model that they were fitted on, or run a job with this one."
+            )
+
     def _use_files(self, id: str) -> None:
         saved, commit = self._checkpoint.model, self._checkpoint.commit
         given = saved if id == saved.id else replace(saved, id=id, revision=None)

@@ -1,0 +1,1 @@
+"""Following your own questions through a finished job's probes."""

@@ -1,0 +1,93 @@
+"""What a `Tracer` reads from a job's folder: its settings, probes and questions."""
+
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from omegaconf import OmegaConf
+from torch import Tensor
+
+from anchoring.config import Config, parse
+from anchoring.data.questions import Question
+from anchoring.errors import UserError
+from anchoring.pipeline import job_files
+from anchoring.pipeline.examples import Example
+from anchoring.store.io import read_json, read_table
+from anchoring.store.jobs import JobFolder
+from anchoring.store.sweeps import SweepFolder
+
+_SETTINGS = ("model", "prompt", "probe", "spans", "llm", "seed", "batch_tokens", "shard_size")
+"""The keys that turn a question into activations. No study's is among them, so no plug-in is needed."""
+
+
+class FittedJob:
+    """A job that has fitted its probes."""
+
+    def __init__(self, folder: JobFolder) -> None:
+        self.folder = folder
+        facts = read_json(folder.facts)
+        config = _read_config(folder.config)
+        self.config = replace(config, model=replace(config.model, dtype=facts["dtype"]))
+        self.commit: str = facts["settings"]["model.commit"]
+        self.llm_commit: str | None = facts["settings"].get("llm.commit") if config.spans == "llm" else None
+        tensors = job_files.read_tensors(folder.probes)
+        self._weight, self._bias = tensors["weight"].double(), tensors["bias"].double()
+        self.folds, self.depth, self.width = self._weight.shape
+
+    @classmethod
+    def find(cls, path: Path, job: str | None) -> "FittedJob":
+        """The one job at `path`, a sweep's folder or a job's, whose name contains `job`."""
+        if (sweep := SweepFolder(path)).manifest.is_file():
+            sweep.read()  # refuses a later release's format
+        folders = [JobFolder(one) for one in (path, *sorted(path.glob("jobs/*")))]
+        fitted = [one for one in folders if one.probes.is_file() and one.probe_choices.is_file()]
+        if not fitted:
+            raise UserError(
+                f"{path} has no job with fitted probes: name the folder of a finished run, such as "
+                "outputs/demo. An exported folder has no probes."
+            )
+        matching = [one for one in fitted if (job or "").lower() in one.path.absolute().name.lower()]
+        if len(matching) != 1:
+            names = ", ".join(one.path.absolute().name for one in fitted)
+            raise UserError(f"Choose one job with job=, by a part of its name: {names}.")
+        return cls(matching[0])
+
+    def probabilities(self, activations: Tensor, fold: int | None) -> Tensor:
+        """P(correct) for `activations` (…, layers, width), from one fold's probes or the mean logit."""
+        folds = slice(None) if fold is None else slice(fold, fold + 1)
+        logits = (activations.double() * self._weight[folds].mean(dim=0)).sum(dim=-1)
+        return torch.sigmoid(logits + self._bias[folds].mean(dim=0))
+
+    @cached_property
+    def questions(self) -> dict[str, Question]:
+        """All of the job's questions by their text, with their subjects and properties."""
+        table = read_table(self.folder.examples, ["id", "question", "subject", "property"])
+        rows = table.astype(object).where(table.notna(), None).itertuples(index=False)
+        return {text: Question(id, text, subject=subject, property=prop) for id, text, subject, prop in rows}
+
+    @cached_property
+    def scored(self) -> list[tuple[Example, int]]:
+        """The examples that the probes were fitted on, each with the fold whose probes never saw it."""
+        examples, _, folds = job_files.read_examples(self.folder)
+        return list(zip(examples, folds.tolist(), strict=True))
+
+    def some_results(self, count: int) -> list[tuple[Example, int, Tensor]]:
+        """A few scored examples with their folds and saved clean probabilities; none if no cell finished."""
+        effect = next((one for one in self.folder.effects() if one.note["parts"]), None)
+        if effect is None:
+            return []
+        saved = effect.read().pivot(index="id", columns="layer", values="p_clean")
+        found = [(example, fold) for example, fold in self.scored if example.question.id in saved.index]
+        return [(one, fold, torch.tensor(saved.loc[one.question.id].tolist())) for one, fold in found[:count]]
+
+
+def _read_config(path: Path) -> Config:
+    try:
+        saved = OmegaConf.load(path)
+        values: Any = OmegaConf.to_container(saved, resolve=True)
+        settings = {key: values[key] for key in _SETTINGS}
+    except Exception as error:  # the file system's, YAML's or OmegaConf's
+        raise UserError(f"Cannot read {path} ({error}): restore it from a copy.") from error
+    return parse(Config, settings)

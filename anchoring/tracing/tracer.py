@@ -1,0 +1,304 @@
+"""A finished job's probes, put to your own questions, responses and edits."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from numbers import Integral
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, get_args
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from anchoring.config import Device, Mode, Site
+from anchoring.data.questions import Question
+from anchoring.errors import UserError
+from anchoring.lm.edits import AddVector, Edit, Knockout
+from anchoring.lm.layout import Row
+from anchoring.lm.weights.checkpoint import Checkpoint
+from anchoring.lm.weights.source import ModelSource
+from anchoring.pipeline.answers import prompter_for
+from anchoring.pipeline.workspace import Workspace
+from anchoring.plugins import Anchor, find_anchor, import_named
+from anchoring.report.tables.saved_job import delta_p
+from anchoring.tracing.cuts import choose_edit, first_cut_layer, require_edit
+from anchoring.tracing.inputs import Item, add_examples, read_items
+from anchoring.tracing.saved import FittedJob
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+log = logging.getLogger(__name__)
+
+Questions = str | Question | Sequence[str | Question]
+Responses = str | Sequence[str] | None
+
+_CHECKED_EXAMPLES = 8
+_ROUNDING = {True: 1e-3, False: 0.1}
+"""How far rounding alone may move a saved probability: when both runs are in float32, and otherwise."""
+
+
+class Tracer:
+    """Reads a job's probes on any question, with and without an edit. docs/python.md has examples."""
+
+    def __init__(self, job: FittedJob, source: ModelSource) -> None:
+        self._job, self._source = job, source
+
+    def __repr__(self) -> str:
+        job = self._job
+        return (
+            f"Tracer({job.folder.path.name}: {job.depth} layers, {job.folds} folds, on {self._source.name})"
+        )
+
+    @classmethod
+    def load(
+        cls,
+        path: str | Path,
+        model: Any = None,
+        tokenizer: Any = None,
+        job: str | None = None,
+        device: Device = "auto",
+    ) -> "Tracer":
+        """Load one job's probes.
+
+        Args:
+            path: A results folder, or one job's folder within it.
+            model: By default the job's own, loaded on first use. Or a hub id, a folder, or a loaded model,
+                which is borrowed for each call and given back as it was. It must have the probes' depth and
+                width. A fine-tuned copy is accepted, with a warning.
+            tokenizer: A loaded model's tokenizer; by default that of the job's own model.
+            job: Any part of a job's name, if the folder has several.
+            device: Where to load a model that is not loaded yet.
+        """
+        if not isinstance(path, str | os.PathLike):
+            raise UserError(f"path must be a results folder, and got {type(path).__name__}.")
+        if not isinstance(job, str | None):
+            raise UserError(f"job must be a part of a job's name, and got {type(job).__name__}.")
+        _require_choice("device", device, get_args(Device))
+        fitted = FittedJob.find(Path(path).expanduser(), job)
+        source = ModelSource(fitted.config.model, fitted.commit, device, model, tokenizer)
+        source.require_fit(layers=fitted.depth, width=fitted.width, exact=True)
+        tracer = cls(fitted, source)
+        if source.is_same is False or (source.is_same is None and not tracer._reproduces_the_job()):
+            log.warning(
+                "The probes were fitted on %s, and %s differs from it in its weights, precision or "
+                "tokenizer. They are applied as they are, and may not be accurate on it.",
+                fitted.config.model.name,
+                source.name,
+            )
+        return tracer
+
+    def trace(
+        self,
+        questions: Questions,
+        responses: Responses = None,
+        anchor: str = "question",
+        fold: int | None = None,
+        *,
+        layers: str | range | dict[str, Any] | None = None,
+        heads: Sequence[tuple[int, int]] | None = None,
+        mode: Mode | None = None,
+        edit: Edit | None = None,
+    ) -> pd.DataFrame:
+        """The probes' P(correct) at every layer, before and after attention to the anchor is cut.
+
+        Args:
+            questions: Strings or `Question`s. One of the job's own strings gets its subject and property.
+            responses: One for each question; by default the unedited model's greedy answers.
+            anchor: The tokens to cut, as for the `anchor` key.
+            fold: Use this fold's probes; by default the mean of all folds' logits.
+            layers: Where to cut: `"all"` (the default), `"early"`, `"middle"`, `"late"`, `"window"`,
+                a `range`, or the `layers.*` keys as a dict.
+            heads: Cut only these `(layer, head)` pairs.
+            mode: `"zero"` (the default) or `"renormalize"`.
+            edit: Apply this in place of the knockout. The anchor's tokens are the keys that it may act on.
+
+        Returns:
+            A row per question and layer, in order: `question`, `response`, `layer`, `p_clean`, `p_cut`,
+            `delta_p` (in points, for the class predicted on the clean input), `anchor_text` and `dropped`.
+            A question that cannot be traced has no probabilities, and `dropped` says why.
+        """
+        depth = self._job.depth
+        chosen = choose_edit(depth, layers, heads, mode, edit)
+        items = read_items(self._job, questions, responses)
+        self._check_fold(fold, items)
+        p = torch.full((2, len(items), depth), torch.nan, dtype=torch.float64)
+        texts: list[str | None] = [None] * len(items)
+        with self._rows(items, anchor) as (checkpoint, rows):
+            # Parts bound the memory. A user's edit may hold a value for each row, so it gets all at once.
+            for part in _parts(rows, self._job.config.shard_size if edit is None else len(items)):
+                p[:, list(part)] = self._score(checkpoint, list(part.values()), chosen, fold)
+            for index, row in rows.items():
+                texts[index] = _anchor_text(checkpoint.tokenizer, items[index], row.keys)
+        p_clean, p_cut = p.flatten(1).numpy()
+
+        def by_layer(values: list[Any]) -> list[Any]:
+            return [value for value in values for _ in range(depth)]
+
+        return pd.DataFrame(
+            {
+                "question": by_layer([item.question.text for item in items]),
+                "response": by_layer([item.response for item in items]),
+                "layer": np.tile(np.arange(depth), len(items)),
+                "p_clean": p_clean,
+                "p_cut": p_cut,
+                "delta_p": delta_p(p_clean, p_cut),
+                "anchor_text": by_layer(texts),
+                "dropped": by_layer([item.dropped for item in items]),
+            }
+        )
+
+    def activations(
+        self,
+        questions: Questions,
+        responses: Responses = None,
+        anchor: str = "question",
+        *,
+        edit: Edit | None = None,
+        site: Site | None = None,
+    ) -> Tensor:
+        """Questions × layers × width, in float32 on the CPU, at the token that the probes read.
+
+        `edit` is none by default, and `site` is the probes'. The other arguments are as for `trace`.
+        A question that cannot be traced is all NaN, and a warning says why.
+        """
+        edit = None if edit is None else require_edit(edit)
+        site = self._job.config.probe.site if site is None else site
+        _require_choice("site", site, get_args(Site))
+        items = read_items(self._job, questions, responses)
+        values = torch.full((len(items), self._job.depth, self._job.width), torch.nan)
+        with self._rows(items, anchor) as (checkpoint, rows):
+            if rows:
+                values[list(rows)] = checkpoint.decoder.read(list(rows.values()), site, edit)[-1].float()
+        for index, item in enumerate(items):
+            if item.dropped:
+                log.warning("questions[%d] has no activations: %s.", index, item.dropped)
+        return values
+
+    def tokens(self, question: str | Question, response: str | None = None) -> pd.DataFrame:
+        """A row per token of one prompt and response: its `position`, its text as `token`, and its roles.
+
+        The roles are the columns `exact_question`, `exact_answer` and `read`, the token that the probes read.
+        """
+        (item,) = items = self._one(question, response)
+        with self._rows(items, "question") as (checkpoint, _):
+            if item.example is None:
+                raise UserError(f"This question cannot be traced: {item.dropped}.")
+            pieces = [checkpoint.tokenizer.decode([id]) for id in item.example.input_ids]
+        position = pd.Series(range(len(pieces)))
+        return pd.DataFrame(
+            {
+                "position": position,
+                "token": pieces,
+                "exact_question": position.isin(item.example.question_tokens),
+                "exact_answer": position.isin(item.example.answer_tokens),
+                "read": position == item.example.read_token,
+            }
+        )
+
+    def plot(self, question: str | Question, response: str | None = None, **options: Any) -> "Figure":
+        """Draw one example's P(correct), with and without the cut, and its ΔP. The options are `trace`'s."""
+        from anchoring.tracing.figure import draw
+
+        self._one(question, response)
+        table = self.trace(question, response, **options)
+        first, edit = table.iloc[0], options.get("edit")
+        if pd.notna(first["dropped"]):
+            raise UserError(f"This question cannot be traced: {first['dropped']}.")
+        return draw(table, f"under {type(edit).__name__}" if edit else f"cut: {first['anchor_text']}")
+
+    def _one(self, question: Any, response: Any) -> list[Item]:
+        if not isinstance(question, str | Question):
+            raise UserError(f"Give one question, as a string or a Question, not {type(question).__name__}.")
+        return read_items(self._job, question, response)
+
+    def _check_fold(self, fold: Any, items: list[Item]) -> None:
+        folds = self._job.folds
+        if fold is not None and (isinstance(fold, bool) or not isinstance(fold, Integral)):
+            raise UserError(f"fold must be a whole number or None, and got {fold!r}.")
+        if fold is not None and not 0 <= fold < folds:
+            raise UserError(f"fold={fold} does not exist: this job has folds 0 to {folds - 1}.")
+        fitted_on = {example.question.text for example, own in self._job.scored if own != fold}
+        if seen := sum(item.question.text in fitted_on for item in items):
+            log.warning(
+                "The probes were fitted on %d of these questions, so their probabilities are not held out. "
+                "Pass fold= a question's own fold, which results.examples() lists.",
+                seen,
+            )
+
+    @contextmanager
+    def _rows(self, items: list[Item], anchor: Any) -> Iterator[tuple[Checkpoint, dict[int, Row]]]:
+        """The model, and the row of each item that can be traced, by its index. The others get a reason."""
+        if not isinstance(anchor, str):
+            raise UserError(f'anchor must be a name such as "question", and got {type(anchor).__name__}.')
+        names = [found.name for found in import_named(Anchor, anchor)]
+        if len(names) > 1:
+            raise UserError(f"{anchor} registers several anchors: choose from {', '.join(names)}.")
+        cut, config = find_anchor(names[0]), self._job.config
+        if cut.in_answer and config.probe.token == "before_answer":
+            raise UserError(f"These probes read before the answer, so anchor={anchor} cannot reach them.")
+        with self._source.open() as checkpoint, TemporaryDirectory(prefix="anchoring-") as cache:
+            add_examples(self._job, Workspace(replace(config, cache_dir=cache), checkpoint), items)
+            rows = {}
+            for index, item in enumerate(items):
+                if item.example:
+                    keys = item.example.anchor_tokens(cut.name, config.seed)
+                    if keys or cut.keep_empty:
+                        rows[index] = item.example.row(keys)
+                    else:
+                        item.dropped = f"no {cut.name}"
+            with torch.no_grad():
+                yield checkpoint, rows
+
+    def _score(self, checkpoint: Checkpoint, rows: list[Row], edit: Edit, fold: int | None) -> Tensor:
+        """2 × rows × layers: the clean probabilities, and those under the edit."""
+        site = self._job.config.probe.site
+        lanes = checkpoint.decoder.read(rows, site, edit)
+        has_clean_lane = type(edit) in (Knockout, AddVector) and len(lanes) > 1
+        clean = lanes[0] if has_clean_lane else checkpoint.decoder.read(rows, site)[0]
+        p_clean, p_cut = (self._job.probabilities(values, fold) for values in (clean, lanes[-1]))
+        if type(edit) is Knockout:  # as in the study, ΔP is exactly 0 where no edge has been cut
+            has_edges = torch.tensor([any(key < row.read[0] for key in row.keys) for row in rows])
+            reached = has_edges[:, None] & (torch.arange(self._job.depth) >= first_cut_layer(edit))
+            p_cut = torch.where(reached, p_cut, p_clean)
+        return torch.stack([p_clean, p_cut])
+
+    def _reproduces_the_job(self) -> bool:
+        """Whether the model gives the job's saved prompts and probabilities on a few of its examples."""
+        job = self._job
+        if not (saved := job.some_results(_CHECKED_EXAMPLES)):
+            return True
+        with self._source.open() as checkpoint:
+            prompter = prompter_for(checkpoint, job.config.prompt)
+            prompts = prompter.encode([example.question.text for example, _, _ in saved])
+            if [one.ids for one in prompts] != [one.input_ids[: one.prompt_length] for one, _, _ in saved]:
+                return False
+            (read,) = checkpoint.decoder.read([one.row() for one, _, _ in saved], job.config.probe.site)
+            tolerance = _ROUNDING[checkpoint.dtype == job.config.model.dtype == "float32"]
+        return all(
+            (job.probabilities(values, fold) - p).abs().max() <= tolerance
+            for values, (_, fold, p) in zip(read, saved, strict=True)
+        )
+
+
+def _parts(rows: dict[int, Row], size: int) -> Iterator[dict[int, Row]]:
+    pairs = list(rows.items())
+    return (dict(pairs[start : start + size]) for start in range(0, len(pairs), size))
+
+
+def _require_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise UserError(f"{name}={value!r} is not valid: choose from {', '.join(choices)}.")
+
+
+def _anchor_text(tokenizer: Any, item: Item, keys: Sequence[int]) -> str:
+    """The anchor's tokens as text, with ` … ` between those that are not neighbours."""
+    assert item.example
+    positions = np.array(sorted(keys), dtype=int)
+    runs = np.split(positions, np.flatnonzero(np.diff(positions) > 1) + 1)
+    return " … ".join(tokenizer.decode([item.example.input_ids[at] for at in run]).strip() for run in runs)

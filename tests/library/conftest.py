@@ -1,0 +1,36 @@
+import pytest
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import anchoring.api
+
+
+@pytest.fixture(scope="session")
+def overrides(lab):
+    """A small run on the lab's questions, without its model."""
+    questions = lab.root / "questions.jsonl"
+    return [
+        "dataset=file",
+        f"dataset.path={questions}",
+        f"output_dir={lab.root}",
+        "device=cpu",
+        "probe.folds=3",
+        "probe.c=0.1",  # tuned on random labels, the probes would barely move
+    ]
+
+
+@pytest.fixture(scope="session")
+def swept(lab, overrides):
+    """The folder and results of a sweep on the model's files."""
+    sweep = ["anchor=question,random", "layers=all,late,window", "layers.width=2"]
+    results = anchoring.api.run(*overrides, f"model.id={lab.root / 'model'}", "name=swept", *sweep)
+    return lab.root / "swept", results
+
+
+@pytest.fixture
+def model(lab):
+    return AutoModelForCausalLM.from_pretrained(lab.root / "model")
+
+
+@pytest.fixture
+def tokenizer(lab):
+    return AutoTokenizer.from_pretrained(lab.root / "model")
