@@ -24,7 +24,7 @@ class Activations:
     shards: list[Shard]
     limit: int | None = None
     lane: str = ""
-    """The prefix of the arrays' names."""
+    """Which lane of a paired pass to read, as the prefix of the arrays' names."""
 
     def __call__(self, layer: int) -> Tensor:
         """Examples × width, in float32."""
@@ -61,7 +61,7 @@ def _read(workspace: Workspace, rows: Sequence[Row], label: str, cut: Knockout |
             for layer, values in enumerate(lane.unbind(dim=1))
         }
 
-    shards = workspace.shards("read", [site, repr(cut)], rows, compute)
+    shards = workspace.shards("read", [site, cut], rows, compute)
     deque(workspace.fill(label, shards), maxlen=0)
     return Activations([shard for shard, _ in shards])
 

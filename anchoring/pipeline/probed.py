@@ -13,7 +13,7 @@ from torch import Tensor
 from anchoring.config import Mode
 from anchoring.errors import NotApplicable
 from anchoring.job import digest
-from anchoring.lm.edits import Knockout
+from anchoring.lm.edits import Edit
 from anchoring.lm.layout import Row
 from anchoring.pipeline.activations import Activations, read_contrast
 from anchoring.pipeline.examples import Example
@@ -24,6 +24,7 @@ from anchoring.probes.pathways import Contrast, Layers
 from anchoring.probes.tuning import Parameters
 from anchoring.store.cache import Arrays
 from anchoring.store.jobs import JobFolder
+from anchoring.store.keys import value_key
 
 
 @dataclass(frozen=True)
@@ -71,14 +72,8 @@ class ProbedJob:
 
     @cached_property
     def key(self) -> str:
-        """Stands for the probes in a cache key."""
-        tensors = self.probes.tensors
-        return digest(
-            [
-                self.workspace.config.probe.site,
-                *(tensors[name].numpy().tobytes().hex() for name in ("bias", "c")),
-            ]
-        )
+        """Identifies the probes in a cache key."""
+        return value_key([self.workspace.config.probe.site, self.probes.tensors])
 
     def fitted(self, key: Any, fit: Callable[[], list[Parameters]]) -> list[Parameters]:
         """The sets of parameters that `fit` gives on these examples, cached under `key`."""
@@ -92,7 +87,7 @@ class ProbedJob:
 
         data = [
             self.key,
-            repr(self.examples),
+            self.examples,
             self.labels.tolist(),
             self.folds.tolist(),
             self.workspace.config.probe.c,
@@ -143,19 +138,23 @@ class ProbedJob:
         )
 
     def score(
-        self, label: str, indices: Sequence[int], rows: Sequence[Row], cut: Knockout | None = None
+        self, label: str, indices: Sequence[int], rows: Sequence[Row], edit: Edit | None = None
     ) -> Tensor:
-        """Lanes × rows × layers: P(correct) for `rows`, from the probes of the examples at `indices`."""
+        """Run `rows` under `edit`, and give P(correct) as lanes × rows × layers.
+
+        Row i is read by the probes of the example at `indices[i]`. The last lane is the edited one. The work
+        is cached in shards, so the edit must be the same for all rows. `label` names the progress bar.
+        """
 
         def compute(part: Sequence[tuple[Row, int]]) -> Arrays:
             lanes = self.workspace.checkpoint.decoder.read(
-                [row for row, _ in part], self.workspace.config.probe.site, cut
+                [row for row, _ in part], self.workspace.config.probe.site, edit
             )
             folds = torch.tensor([fold for _, fold in part])
             return {"p": torch.stack([self.probes.probabilities(lane, folds) for lane in lanes]).numpy()}
 
         items = list(zip(rows, self.folds[list(indices)].tolist(), strict=True))
-        shards = self.workspace.shards("score", [self.key, repr(cut)], items, compute)
+        shards = self.workspace.shards("score", [self.key, edit], items, compute)
         return torch.cat(
             [torch.from_numpy(arrays["p"]) for arrays in self.workspace.fill(label, shards)], dim=1
         )

@@ -13,6 +13,7 @@ from tqdm import tqdm
 from anchoring.config import Config
 from anchoring.lm.weights.checkpoint import Checkpoint
 from anchoring.store.cache import Arrays, Shard
+from anchoring.store.keys import value_key
 
 T = TypeVar("T")
 Progress = Callable[[str, int, int], None]
@@ -54,15 +55,18 @@ class Workspace:
     def shards(
         self, stage: str, key: Any, items: Sequence[T], compute: Callable[[Sequence[T]], Arrays]
     ) -> list[tuple[Shard, int]]:
-        """Split `items` into cached shards, each with its size. An item's `repr` must say all about it."""
+        """Split `items` into cached shards, each with its size.
+
+        `key` and the items must hold all that `compute` depends on, besides the model.
+        """
         size = self.config.shard_size
         return [
-            (self.shard(stage, [key, repr(part)], partial(compute, part)), len(part))
+            (self.shard(stage, [key, part], partial(compute, part)), len(part))
             for part in (items[start : start + size] for start in range(0, len(items), size))
         ]
 
     def shard(self, stage: str, key: Any, compute: Callable[[], Arrays]) -> Shard:
-        return Shard.of(self.config.cache, stage, [self.checkpoint.identity, key], compute)
+        return Shard.of(self.config.cache, stage, value_key([self.checkpoint.identity, key]), compute)
 
     def fill(self, label: str, shards: list[tuple[Shard, int]], unit: str = "example") -> Iterator[Arrays]:
         """Each shard's arrays, computed if need be, under a progress bar that counts only the work left."""

@@ -44,7 +44,7 @@ class Plan:
     grid: Grid
     tasks: list[Task]
     pins: dict[str, str]
-    """The commit of each hub model and data set. A sweep keeps to them, however the hub moves on."""
+    """The commit of each hub model and data set. A results folder pins them, so reruns use the same."""
 
     @property
     def config(self) -> Config:
@@ -104,7 +104,7 @@ def _sources(point: Config) -> list[_Source]:
 
 def _model_source(model: ModelConfig) -> _Source:
     key = f"model {model.id}@{model.revision or ''}"
-    return _Source(key, not hub.local_folder(model), lambda: hub.resolve_commit(model))
+    return _Source(key, hub.is_remote(model), lambda: hub.resolve_commit(model))
 
 
 def _data_source(point: Config) -> _Source:
@@ -147,7 +147,7 @@ def _complaints(results: Iterable[Any]) -> list[str]:
 
 def _check_models(tasks: list[Task], commits: dict[str, Any]) -> None:
     used = {_model_source(model).key: model for task in tasks for model, _ in models(task.job)}
-    if any(not hub.local_folder(model) for model in used.values()):
+    if any(hub.is_remote(model) for model in used.values()):
         import_module("huggingface_hub.file_download")
     configs = _attempt(
         {
