@@ -1,15 +1,39 @@
-"""Measure how language models encode the truth of their own answers."""
+"""Measure how language models encode the truth of their own answers.
+
+docs/python.md shows the library, and docs/plugins.md how to add a study, a detector or an anchor.
+"""
 
 from importlib import import_module
 from typing import Any
 
 # Resolved on first use, so that `import anchoring` loads neither torch nor pandas.
 _EXPORTS = {
+    # Running, reading and using results
+    "run": "anchoring.api",
+    "load_results": "anchoring.report.results",
+    "Tracer": "anchoring.tracing.tracer",
     "Detector": "anchoring.detection.detector",
     "Question": "anchoring.data.questions",
-    "UserError": "anchoring.errors",
     "grade": "anchoring.text.grading",
-    "load_results": "anchoring.report.results",
+    "UserError": "anchoring.errors",
+    # Editing a forward pass
+    "AddVector": "anchoring.lm.edits",
+    "Edit": "anchoring.lm.edits",
+    "Knockout": "anchoring.lm.edits",
+    "Row": "anchoring.lm.layout",
+    # Writing a plug-in
+    "register": "anchoring.plugins",
+    "Anchor": "anchoring.plugins",
+    "DetectorMethod": "anchoring.plugins",
+    "Needs": "anchoring.plugins",
+    "Study": "anchoring.plugins",
+    "StudyRequest": "anchoring.job",
+    "Findings": "anchoring.pipeline.probed",
+    "ProbedJob": "anchoring.pipeline.probed",
+    "NotApplicable": "anchoring.errors",
+    "Evidence": "anchoring.detection.training",
+    "Method": "anchoring.detection.methods",
+    "Training": "anchoring.detection.training",
 }
 __all__ = list(_EXPORTS)
 
@@ -18,3 +42,7 @@ def __getattr__(name: str) -> Any:
     if name not in _EXPORTS:
         raise AttributeError(f"module 'anchoring' has no attribute {name!r}")
     return getattr(import_module(_EXPORTS[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -18,9 +18,7 @@ from anchoring.detection.evidence import gather
 from anchoring.detection.methods import Method
 from anchoring.detection.training import Parameters, linear
 from anchoring.errors import UserError
-from anchoring.lm import cpu
-from anchoring.lm.weights import hub
-from anchoring.lm.weights.checkpoint import Checkpoint, resolve_device
+from anchoring.lm.weights.source import ModelSource
 from anchoring.pipeline import assistant
 from anchoring.pipeline.activations import read_clean, read_contrast
 from anchoring.pipeline.answers import answer, prompter_for
@@ -68,14 +66,18 @@ class Detector:
     """Answers questions with its own model, and says how likely each answer is to be right."""
 
     def __init__(
-        self, name: str, parameters: dict[str, Parameters], config: Config, card: dict[str, Any]
+        self,
+        name: str,
+        parameters: dict[str, Parameters],
+        config: Config,
+        card: dict[str, Any],
+        source: ModelSource | None = None,
     ) -> None:
         self.name, self.config = name, config
         self._method = _saved_method(name, config, card)
         self._parameters, self._llm_commit = parameters, card["llm_revision"]
         self._named_subjects = card["named_subjects"] and config.spans == "rules"
-        device = resolve_device(config.device)
-        self._checkpoint = Checkpoint(config.model, card["revision"], device, config.model.dtype)
+        self._source = source or ModelSource(config.model, card["revision"], config.device)
 
     @classmethod
     def load(
@@ -84,13 +86,15 @@ class Detector:
         detector: str | None = None,
         *,
         job: str | None = None,
-        model: str | None = None,
+        model: Any = None,
+        tokenizer: Any = None,
         device: Device = "auto",
     ) -> "Detector":
         """Load from a sweep's folder, a job's, or a copy of the detectors' own.
 
         `detector` defaults to `stacked` if that was saved, else `probe`. `job` is any part of the detectors'
-        path, to choose among several. `model` is where the same model now lives; any other model is refused.
+        path, to choose among several. `model` is where the same model now lives, or that model already
+        loaded, with its `tokenizer`. A model that is known to be another is refused.
         """
         folder = _find(Path(path).expanduser(), job)
         card = read_json(folder / _CARD)
@@ -106,16 +110,26 @@ class Detector:
             )
 
         config = parse(Config, card["config"] | {"device": device})
-        own = config.model
-        given = replace(own, id=str(model or own.id))
-        # The hub's main branch may move on, and the saved commit is then the one that loads.
-        if (given.id != own.id or Path(own.id).exists()) and hub.resolve_commit(given) != card["revision"]:
+        own, source = config.model, ModelSource(config.model, card["revision"], device, model, tokenizer)
+        if source.is_same is False:
             raise UserError(
-                f"This detector was fitted on {own.id} at {card['revision'][:12]}, and {given.id} is not "
+                f"This detector was fitted on {own.id} at {card['revision'][:12]}, and {source.name} is not "
                 "known to be that model: use the same hub id or a copy of the same folder, or run "
                 "studies=[detectors] with this one."
             )
-        return cls(name, _read_parameters(folder / _TENSORS), replace(config, model=given), card)
+        parameters = _read_parameters(folder / _TENSORS)
+        probe = parameters["probe"]
+        source.require_fit(layers=int(probe["layer"]) + 1, width=probe["probe.weight"].shape[-1])
+        if source.is_same is None:
+            logger.warning(
+                "This detector was fitted on %s, and %s cannot be compared with it: the scores hold only if "
+                "the weights are the same.",
+                own.id,
+                source.name,
+            )
+        if isinstance(model, str | Path):
+            config = replace(config, model=replace(own, id=str(model)))
+        return cls(name, parameters, config, card, source)
 
     def ask(self, questions: str | Sequence[str | Question]) -> pd.DataFrame:
         """A row per question, in order: `question`, `response`, `p_correct`, `pathway` and `dropped`.
@@ -133,9 +147,8 @@ class Detector:
                 "This detector was fitted on questions that name their subject. For those that do not, all "
                 "content words are cut, which can change the pathway and the scores of stacked and pr."
             )
-        cpu.use_allotted_cpus()
-        with TemporaryDirectory(prefix="anchoring-") as cache:
-            workspace = Workspace(replace(self.config, cache_dir=cache), self._checkpoint)
+        with self._source.open() as checkpoint, TemporaryDirectory(prefix="anchoring-") as cache:
+            workspace = Workspace(replace(self.config, cache_dir=cache), checkpoint)
             answers = answer(
                 workspace, [one.text for one in asked], prompter_for(workspace.checkpoint, self.config.prompt)
             )
