@@ -1,17 +1,21 @@
 """The reducer: from saved results to tables, figures and the report."""
 
+import shlex
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from anchoring import plugins
 from anchoring.config import PlotConfig, WandbConfig
 from anchoring.errors import UserError
-from anchoring.report import registry
-from anchoring.report.claims.verdicts import tally
+from anchoring.report import kept, registry
+from anchoring.report.claims.verdicts import describe_verdicts
 from anchoring.report.page.render import page
 from anchoring.report.plots import figures
 from anchoring.report.plots.figures import Picture
 from anchoring.report.plots.view import View
 from anchoring.report.summary import summarise
+from anchoring.report.tables import overview
+from anchoring.report.tables.catalogue import CLAIMS
 from anchoring.report.tables.folders import Sources
 from anchoring.report.wandb.publish import publish
 from anchoring.store.io import write_json, write_text
@@ -24,7 +28,7 @@ class Outcome:
     summary: str
     """The text to print: each job's main numbers, what is missing, and where the figures are."""
     missing: list[str]
-    """A line for each job, cell or study that was asked for and has no result, with the reason."""
+    """A line with the reason for each result or figure that was asked for and is not there."""
 
 
 def build_report(folders: list[Path], plot: PlotConfig, wandb: WandbConfig) -> Outcome:
@@ -33,34 +37,40 @@ def build_report(folders: list[Path], plot: PlotConfig, wandb: WandbConfig) -> O
     if out not in sources.sweeps:
         write_json(out.manifest, sources.manifest | {"plot": asdict(plot) | {"folder": None}, "copy": "plot"})
     write_tables(out, sources)
-    pictures = figures.draw_all(View.of(sources.tables, plot))
-    write_views(out, sources, pictures, plot)
+    pictures = figures.draw_all(View.of(sources.tables, plot), sources.kept.pictures)
+    missing = sources.missing(pictures)
+    write_views(out, sources, pictures, missing)
     drawn = any(picture.files for picture in pictures)
     places = [f"Figures  {out.figures if drawn else 'none: there is no result to draw'}"]
     places += [f"Tables   {out.tables}", f"Report   {out.report}"]
     if wandb.mode != "disabled":
-        places.append(f"W&B      {publish(out, sources.tables, pictures, wandb) or 'nothing was logged'}")
-    verdicts = map(tally, registry.derived(sources.tables).values())
-    summary = "\n\n".join(filter(None, [summarise(sources.tables), *verdicts, "\n".join(places)]))
-    return Outcome(summary, sources.tables.lines("missing"))
+        places.append(f"W&B      {publish(out, sources, pictures, wandb) or 'nothing was logged'}")
+    notices = sources.kept.notices(sources.tables, shlex.join(str(sweep.path) for sweep in sources.sweeps))
+    blocks = [summarise(sources.tables, missing), describe_verdicts(sources.verdicts), *notices.values()]
+    return Outcome("\n\n".join(filter(None, [*blocks, "\n".join(places)])), missing)
 
 
 def write_tables(out: SweepFolder, sources: Sources) -> None:
     """Write every table, and remove those that no longer have rows."""
-    tables = registry.labelled(sources.tables)
-    for name, table in tables.items():
+    for name, table in sources.labelled.items():
         write_csv(out.tables / f"{name}.csv", table)
-    for name in {*registry.table_names(), registry.CLAIMS} - set(tables):
+    builtin = {study.name for study in plugins.studies() if study.builtin}
+    ours = [name for study, own in registry.sections().items() if study in builtin for name in own.tables]
+    if out not in sources.sweeps or out.jobs.exists():  # else they could not be made again
+        ours += [name for record in kept.read_records(out).values() for name in record.tables]
+    for name in {*overview.TABLES, CLAIMS, *ours} - set(sources.labelled):
         (out.tables / f"{name}.csv").unlink(missing_ok=True)
 
 
-def write_views(out: SweepFolder, sources: Sources, pictures: list[Picture], plot: PlotConfig) -> None:
+def write_views(out: SweepFolder, sources: Sources, pictures: list[Picture], missing: list[str]) -> None:
+    """Write the figures, the record of plug-ins' sections, and the page."""
     figures.write(out.figures, pictures)
-    write_text(out.report, page(sources.manifest, sources.tables, pictures, sources.jobs, plot.dpi))
+    kept.write_records(out, sources.manifest["name"], sources.tables, sources.kept, pictures)
+    write_text(out.report, page(sources, pictures, missing))
 
 
 def _destination(sources: Sources, plot: PlotConfig) -> SweepFolder:
-    """The sweep's own folder; for several, one beside the first that is named after them all."""
+    """Where to write: `plot.folder`, else the sweep's own, or for several a new one named `a+b`."""
     paths = [sweep.path.resolve() for sweep in sources.sweeps]
     if plot.folder:
         out = SweepFolder(Path(plot.folder).expanduser())

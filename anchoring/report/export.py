@@ -34,11 +34,11 @@ def export(source: Path, destination: Path) -> None:
         replace(picture, files=picture.files | {"png": shrink(picture.files["png"])})
         if picture.files
         else picture
-        for picture in figures.draw_all(View.of(tables, plot))
+        for picture in figures.draw_all(View.of(tables, plot), sources.kept.pictures)
     ]
     write_json(out.manifest, sources.manifest | {"plot": asdict(plot), "copy": "export"})
     write_tables(out, sources)
-    write_views(out, sources, pictures, plot)
+    write_views(out, sources, pictures, tables.lines("missing"))
 
 
 def _check(out: SweepFolder, source: SweepFolder) -> None:
@@ -50,7 +50,7 @@ def _check(out: SweepFolder, source: SweepFolder) -> None:
 
 
 def _public(entry: Entry) -> Entry:
-    """A failure's reason can quote anything, so it is left out whole."""
+    """The entry without private text: a failure's reason is replaced, and paths in others are hidden."""
     if entry.state == "missing":
         return replace(entry, reason="it had no result when it was exported")
     return replace(entry, reason=_PATH.sub("<path>", entry.reason))

@@ -1,35 +1,61 @@
-"""Every section, figure and table of the report, in order."""
+"""The report's sections, figures and tables, read from the registered studies in their order."""
 
 import pandas as pd
 
+from anchoring import plugins
+from anchoring.errors import UserError
+from anchoring.report import contract
 from anchoring.report.claims.verdicts import claims
 from anchoring.report.section import Chart, Section
-from anchoring.report.sections import SECTIONS, knockout
 from anchoring.report.tables import overview
-from anchoring.report.tables.catalogue import INDEX, Tables
-
-CLAIMS = "claims"
+from anchoring.report.tables.catalogue import CLAIMS, INDEX, Tables
 
 
-def sections() -> list[Section]:
-    return [knockout.SECTION, *SECTIONS]
+def sections() -> dict[str, Section]:
+    """Each study's section, by the study's name. Those in `faults` are left out."""
+    return _load()[0]
+
+
+def faults() -> dict[str, str]:
+    """For each study whose section cannot be used, the reason."""
+    return _load()[1]
 
 
 def charts() -> list[Chart]:
-    return [chart for section in sections() for chart in section.charts]
+    return [chart for section in sections().values() for chart in section.charts]
+
+
+def study_of(chart: Chart) -> str:
+    return next(study for study, section in sections().items() if chart in section.charts)
 
 
 def table_names() -> list[str]:
     """The tables that are built from saved results."""
-    return [*overview.TABLES, *(name for section in sections() for name in section.tables)]
-
-
-def derived(tables: Tables) -> dict[str, pd.DataFrame]:
-    """The tables that are built from the others."""
-    verdicts = claims(tables)
-    return {CLAIMS: verdicts} if len(verdicts) else {}
+    return [*overview.TABLES, *(name for section in sections().values() for name in section.tables)]
 
 
 def labelled(tables: Tables) -> dict[str, pd.DataFrame]:
-    """Every table as it is written."""
-    return {name: tables[name] for name in tables.frames} | derived(tables) | {INDEX: tables.index}
+    """Every table as it is written, with the claims table and the index of results."""
+    written = {name: tables[name] for name in tables.frames if name != CLAIMS}
+    if len(verdicts := claims(tables, sections())):
+        written[CLAIMS] = verdicts
+    return written | {INDEX: tables.index}
+
+
+def _load() -> tuple[dict[str, Section], dict[str, str]]:
+    """Not cached, since a notebook can register a study at any time."""
+    usable, problems = dict[str, Section](), dict[str, str]()
+    tables, figures = [*overview.TABLES, CLAIMS, INDEX], list[str]()
+    for study in plugins.studies():
+        try:
+            with contract.blaming(study.name, "load"):
+                if (section := study.load_section()) is None:
+                    continue
+                contract.check_section(study.name, section, tables, figures)
+        except UserError as error:
+            problems[study.name] = str(error)
+            continue
+        usable[study.name] = section
+        tables += section.tables
+        figures += [chart.name for chart in section.charts]
+    return usable, problems

@@ -24,18 +24,25 @@ class Results:
 
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
-        self.tables: dict[str, pd.DataFrame] = registry.labelled(sources.tables)
+        self.tables: dict[str, pd.DataFrame] = sources.labelled
         """Each file of `tables/`, under its name without `.csv`."""
         self.figures: list[str] = [chart.name for chart in registry.charts() if chart.table in sources.tables]
         """The names that `figure` takes."""
-        self.missing: list[str] = sources.tables.lines("missing")
+        self.missing: list[str] = sources.missing()
         """A line for each job, cell or study that has no result."""
 
     def __repr__(self) -> str:
-        return summarise(self._sources.tables)
+        tables = self._sources.tables
+        return "\n\n".join([summarise(tables, self.missing), *self._sources.kept.notices(tables).values()])
 
     def figure(self, name: str = "delta_p", **options: Any) -> Figure:
         """Draw a figure. The options are the `plot.*` keys, such as `datasets=["NQ"]` or `width=5.5`."""
+        kept = [picture.study for picture in self._sources.kept.pictures if picture.name == name]
+        if kept and name not in self.figures:
+            raise UserError(
+                f"The figure {name} is drawn by the study {kept[0]}: import its module, then load the "
+                "results again. The saved figure is in figures/."
+            )
         if name not in self.figures:
             raise UserError(f"These results have no figure {name}: choose from {self.figures}.")
         if unknown := set(options) - set(asdict(PlotConfig())):

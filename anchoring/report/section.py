@@ -1,14 +1,51 @@
-"""What a part of the report provides: saved results in, tables out; tables in, figures and panels out."""
+"""All that a study needs to write its section of the report.
+
+A section turns a saved result into tables, and tables into figures:
+
+    def tabulate(job, result):
+        rows = read_rows(job, result, "layer", "p_clean", "p_steered")
+        return {"steering": mean_by_layer(rows, delta_p=delta_p(rows["p_clean"], rows["p_steered"]))}
+
+    SECTION = Section(
+        title="Steering",
+        text="A vector is added to the residual stream.",
+        tables=("steering",),
+        tabulate=tabulate,
+        charts=(layer_chart("steering", "delta_p", label="ΔP (points)"),),
+        curves=(Curve("steering", "delta_p"),),
+    )
+
+A plug-in imports this module even for `--dry-run`, so pandas and matplotlib are imported only when needed.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-import pandas as pd
-from matplotlib.figure import Figure
+from anchoring.report.claims.claim import Check, Claim
+from anchoring.report.stats.change import delta_p, flipped
 
-from anchoring.report.plots.view import View
-from anchoring.report.tables.saved_job import SavedJob
-from anchoring.store.jobs import Result
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+    from numpy.typing import ArrayLike
+
+    from anchoring.report.plots.view import View
+    from anchoring.report.tables.saved_job import SavedJob
+    from anchoring.store.jobs import Result
+
+__all__ = [
+    "Chart",
+    "Check",
+    "Claim",
+    "Curve",
+    "Section",
+    "delta_p",
+    "flipped",
+    "layer_chart",
+    "mean_by_layer",
+    "read_rows",
+]
 
 
 @dataclass(frozen=True)
@@ -16,11 +53,12 @@ class Chart:
     """A figure. It is written to `figures/`, shown in the report and logged to W&B."""
 
     name: str
+    """The file's name, without its suffix."""
     caption: str
     table: str
     """The figure is left out when this table has no rows, and split by its settings when it is crowded."""
-    draw: Callable[[View], Figure]
-    """May raise `NotApplicable` when there is nothing to draw; the report then gives the reason."""
+    draw: "Callable[[View], Figure]"
+    """Reads rows with `view.get(table)`. May raise `NotApplicable`; the report then gives the reason."""
 
 
 @dataclass(frozen=True)
@@ -33,17 +71,59 @@ class Curve:
     """Only the rows with these values."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Section:
-    kind: str
-    """The results that it reads: `knockout` for cells, or a study's kind."""
+    """A study's part of the report. It is given the results of the study that it is registered with."""
+
     title: str
     text: str
+    """The paragraph under the title."""
     tables: tuple[str, ...]
-    """The names of all the tables that `tabulate` can return."""
-    tabulate: Callable[[SavedJob, Result], Mapping[str, pd.DataFrame]]
-    """One result's rows, without its settings, which are added. May raise `NotApplicable`."""
+    """The names of all the tables that `tabulate` can return. Each is written to `tables/<name>.csv`."""
+    tabulate: "Callable[[SavedJob, Result], Mapping[str, pd.DataFrame]]"
+    """Makes the rows for one saved result. The report adds the columns for its settings, `job` and `result`.
+    May raise `NotApplicable`."""
     charts: tuple[Chart, ...] = ()
     shown: Mapping[str, str] = field(default_factory=dict)
     """The tables that the report prints, each with its caption."""
     curves: tuple[Curve, ...] = ()
+    claims: tuple[Claim, ...] = ()
+
+
+def read_rows(job: "SavedJob", result: "Result", *numbers: str, part: str = "") -> "pd.DataFrame":
+    """The rows that a study saved, indexed by `id`, with each example's `pathway`, `correct` and `fold`.
+
+    `numbers` names the saved columns that must be there and be finite. `part` names a further saved table.
+    The other columns of `SavedJob.scored` are added too, unless the study saved one of the same name.
+    """
+    from anchoring.report.tables import study_rows
+
+    return study_rows.read(job, result, *numbers, part=part)
+
+
+def mean_by_layer(rows: "pd.DataFrame", **values: "ArrayLike") -> "pd.DataFrame":
+    """The mean of some values at each layer, for each reference pathway, with 95% intervals.
+
+    `rows` comes from `read_rows`, and has one row for each example and `layer`. Each of `values` has one
+    number for each of those rows; booleans become percentages. The table has `layer`, `pathway`, `n`, and
+    for each name the columns `<name>`, `<name>_low` and `<name>_high`, which are empty for a small group.
+    """
+    from anchoring.report.stats import groups
+
+    return groups.mean_by_layer(rows, values)
+
+
+def layer_chart(table: str, column: str, *, label: str = "", caption: str = "", name: str = "") -> Chart:
+    """A figure of one column of a `mean_by_layer` table: a panel for each model, a line for each pathway.
+
+    `label` is the y axis's, by default the column's name. The figure is named after the table unless `name`
+    is given.
+    """
+
+    def draw(view: "View") -> "Figure":
+        from anchoring.report.plots.lines import LayerPlot
+
+        lines = LayerPlot(view, table)
+        return lines.figure([lines.row(column, label or column)])
+
+    return Chart(name or table, caption or f"{label or column} by layer.", table, draw)

@@ -1,4 +1,4 @@
-"""The text that ends a run."""
+"""The summary that is printed at the end of a run."""
 
 import math
 from collections.abc import Mapping
@@ -11,18 +11,18 @@ from anchoring.report.tables.catalogue import KNOCKOUT, Tables
 from anchoring.report.tables.saved_job import PATHWAYS
 
 
-def summarise(tables: Tables) -> str:
+def summarise(tables: Tables, missing: list[str]) -> str:
     blocks = [_job(tables, row) for row in _rows(tables, "jobs")]
     if "pathways" in tables:
         blocks.append("AUC, pathways and ΔP are at each fold's own best layer. [ ] are 95% intervals.")
-    for heading, state in (("Not applicable", "not applicable"), ("Missing", "missing")):
-        if lines := tables.lines(state):
+    for heading, lines in (("Not applicable", tables.lines("not applicable")), ("Missing", missing)):
+        if lines:
             blocks.append("\n  ".join([f"{heading}:", *lines]))
     return "\n\n".join(blocks)
 
 
 def estimate(row: Mapping[str, Any], column: str, unit: str = "") -> str:
-    """Such as `22.1% [19.9, 24.6]`. Where there is none, the row's `reason` says why if it has one."""
+    """Such as `22.1% [19.9, 24.6]`. An absent value is `no estimate`, or empty if the row has a `reason`."""
     if math.isnan(row[column]):
         return "" if isinstance(row.get("reason"), str) and row["reason"] else "no estimate"
     return f"{row[column]:z.1f}{unit} [{row[f'{column}_low']:z.1f}, {row[f'{column}_high']:z.1f}]"

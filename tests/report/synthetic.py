@@ -10,7 +10,8 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 
-from anchoring.config import Config, PlotConfig, WandbConfig, parse
+from anchoring import plugins
+from anchoring.config import PlotConfig, WandbConfig
 from anchoring.job import Job
 from anchoring.store.io import write_json, write_table
 from anchoring.store.sweeps import SweepFolder
@@ -22,7 +23,7 @@ QUICK = PlotConfig(formats=("png",), dpi=40)
 
 def make_job(model="Tiny", dataset="PopQA", anchors=("question", "random"), commit="c" * 40, **config):
     base = {"model": {"id": "/home/someone/models/tiny", "label": model}, "dataset": {"label": dataset}}
-    points = [parse(Config, base | config | {"anchor": {"name": anchor}}) for anchor in anchors]
+    points = [plugins.config_from(base | config | {"anchor": {"name": anchor}}) for anchor in anchors]
     return Job(tuple(points), commit, "f" * 16)
 
 

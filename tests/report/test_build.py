@@ -8,14 +8,12 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from anchoring.errors import NotApplicable, UserError
+from anchoring.errors import UserError
 from anchoring.job import Cell
-from anchoring.report import registry
 from anchoring.report.build import build_report
 from anchoring.report.export import export
 from anchoring.report.plots import view
 from anchoring.report.results import load_results
-from anchoring.report.section import Section
 from anchoring.store.io import write_table
 from tests.report.synthetic import NO_WANDB, QUICK, fail, make_job, make_sweep, noisy, register, save_answers
 
@@ -61,7 +59,8 @@ def test_the_report_is_self_contained_and_escapes_questions(built):
 def test_the_report_imports_neither_torch_nor_wandb_when_disabled(built, tmp_path):
     script = (
         "import sys; from pathlib import Path; from anchoring.config import PlotConfig, WandbConfig;"
-        "from anchoring.report import build, export, registry, results, tracking;"
+        "from anchoring.report import build, export, registry, results;"
+        "import anchoring.report.wandb.tracking;"
         "first = registry.charts()[:1]; registry.charts = lambda: first;"
         "plot = PlotConfig(dpi=30, formats=(), folder=sys.argv[2], anchors=('question',), share=False);"
         "build.build_report([Path(sys.argv[1])], plot, WandbConfig(mode='disabled'));"
@@ -137,37 +136,6 @@ def test_a_sweep_in_which_every_job_failed_still_gets_a_report(tmp_path):
     assert "3 of 11 answers" in build(tmp_path).summary
     assert "Zorbville" in sweep.report.read_text()
     assert pngs(sweep) == []
-
-
-def test_a_study_adds_its_table_and_the_claims_open_the_report(tmp_path, one_chart, monkeypatch):
-    def tabulate(job, result):
-        if result.read().empty:
-            raise NotApplicable("it has no rows")
-        rows = result.read().join(job.scored(result.note["settings"]["knockout.mode"]), on="id")
-        return {"saliency": rows.groupby("pathway", as_index=False)["to_all"].sum()}
-
-    section = Section("saliency", "Saliency", "", ("saliency",), tabulate, shown={"saliency": "Sums."})
-    monkeypatch.setattr(registry, "SECTIONS", (section,))
-    monkeypatch.setattr(
-        registry,
-        "claims",
-        lambda tables: tables["saliency"].assign(claim="It is salient", verdict="supported"),
-    )
-    jobs = [make_job(studies=["saliency"], saliency={"limit": limit}) for limit in (1, 2, 8)]
-    sweep = make_sweep(tmp_path, jobs)
-    for job, n in zip(jobs, (0, 2, 8), strict=True):
-        (study,), rows = job.studies, pd.DataFrame({"id": [f"q{i}" for i in range(n)], "to_all": 1.0})
-        sweep.job(job.name).study(study.name).save("saliency", study.settings, {"": rows})
-    summary = build(tmp_path).summary
-    assert "it has no rows" in summary
-    assert "It is salient: 3 supported" in summary
-    table = pd.read_csv(sweep.tables / "saliency.csv")[["saliency.limit", "pathway", "to_all"]]
-    assert table.to_numpy().tolist() == [[2, "Q-Anchored", 2], [8, "A-Anchored", 5], [8, "Q-Anchored", 3]]
-    html = sweep.report.read_text()
-    assert "<tr><td>It is salient</td><td>3</td></tr>" in html
-    assert html.index("It is salient") < html.index("Summary") < html.index("Sums.")
-    assert (sweep.tables / "claims.csv").exists()
-    assert len(load_results(tmp_path).per_example("saliency")) == 10
 
 
 def test_an_export_has_the_numbers_and_nothing_private(tmp_path, one_chart):

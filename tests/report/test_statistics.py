@@ -7,7 +7,7 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from anchoring.report.page.samples import marked
-from anchoring.report.stats import intervals
+from anchoring.report.stats import aucs, intervals
 from anchoring.report.tables import facets
 from anchoring.store.sheets import read_csv, write_csv
 
@@ -28,9 +28,9 @@ def test_auc_counts_ties_and_its_interval_agrees_with_a_bootstrap():
     rng = np.random.default_rng(0)
     labels = rng.random(400) < 0.3
     scores = np.round(labels + rng.normal(size=400))
-    auc = intervals.auc("auc", scores, labels)
+    auc = aucs.auc("auc", scores, labels)
     assert auc["auc"] == pytest.approx(100 * roc_auc_score(labels, scores))
-    draws = [intervals.auc("a", scores[i], labels[i])["a"] for i in rng.integers(400, size=(1000, 400))]
+    draws = [aucs.auc("a", scores[i], labels[i])["a"] for i in rng.integers(400, size=(1000, 400))]
     assert [auc["auc_low"], auc["auc_high"]] == pytest.approx(np.percentile(draws, [2.5, 97.5]), abs=0.6)
 
 
@@ -41,7 +41,7 @@ def test_a_small_group_has_no_estimate(n, estimated):
     for columns in (
         intervals.mean("x", values, group),
         intervals.percent("x", values > 3, group),
-        intervals.auc("x", values, group),
+        aucs.auc("x", values, group),
     ):
         assert list(np.isfinite(list(columns.values()))) == [estimated] * 3
 

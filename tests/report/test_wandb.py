@@ -83,7 +83,7 @@ def test_the_reducers_run_holds_the_numbers_of_the_tables(tmp_path, one_chart, c
 @pytest.mark.filterwarnings("ignore:Pydantic V1 style")
 def test_the_dashboard_shows_the_logged_keys_of_this_sweep(built):
     charts = list(publish.line_charts(Sources.read([built[0].path]).tables))
-    workspace = publish.dashboard("lab", "anchoring", "grid", [Picture(None, "delta_p", "")], charts)
+    workspace = publish.dashboard("lab", "anchoring", "grid", [Picture("knockout", "delta_p", "")], charts)
     spec = workspace._to_model().model_dump_json()
     for text in (
         "figures/delta_p",

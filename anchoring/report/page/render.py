@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections import Counter
 from contextlib import suppress
 from typing import Any
 
@@ -12,12 +13,14 @@ from PIL import Image
 from anchoring.errors import UserError
 from anchoring.report import registry
 from anchoring.report.claims.verdicts import VERDICTS
+from anchoring.report.kept import SectionRecord
 from anchoring.report.page.samples import samples
 from anchoring.report.plots.figures import Picture
 from anchoring.report.section import Section
 from anchoring.report.summary import estimate
 from anchoring.report.tables import facets
-from anchoring.report.tables.catalogue import IDS, Tables
+from anchoring.report.tables.catalogue import CLAIMS, IDS, Tables
+from anchoring.report.tables.folders import Sources
 from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.jobs import JobFolder
 
@@ -28,10 +31,9 @@ _OVERVIEW = {
 }
 
 
-def page(
-    manifest: dict[str, Any], tables: Tables, pictures: list[Picture], jobs: dict[str, JobFolder], dpi: int
-) -> str:
-    """Sample questions come from `jobs`; all else from the tables and the manifest."""
+def page(sources: Sources, pictures: list[Picture], missing: list[str]) -> str:
+    """The report's HTML. Only the sample questions need `jobs/`, so an export's page has all the rest."""
+    manifest, tables, labelled = sources.manifest, sources.tables, sources.labelled
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("anchoring.report.page", "."),
         autoescape=True,
@@ -39,18 +41,25 @@ def page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    claims = registry.derived(tables).get(registry.CLAIMS)
-    sections = [_section(section, tables, pictures, dpi) for section in registry.sections()]
+    claims, notices = labelled.get(CLAIMS), sources.kept.notices(tables)
+    described: dict[str, Section | SectionRecord] = {**registry.sections(), **sources.kept.records}
+    sections = [
+        _section(section, labelled, [p for p in pictures if p.study == study], notices.get(study, ""))
+        for study, section in described.items()
+    ]
     software = (manifest.get("versions") or {}) | {"git commit": manifest.get("git_commit")}
     return templates.get_template("report.html.jinja").render(
         name=manifest["name"],
         claims=None if claims is None else readable(claims),
-        verdicts=None if claims is None or claims["claim"].is_unique else readable(_verdict_counts(claims)),
-        missing=tables.lines("missing"),
+        verdicts=_verdict_table(sources.verdicts),
+        missing=missing,
+        notices=[notice for study, notice in notices.items() if study not in described],
         not_applicable=tables.lines("not applicable"),
-        overview=[(text, readable(tables[name])) for name, text in _OVERVIEW.items() if name in tables],
-        sections=[section for section in sections if section["figures"] or section["tables"]],
-        samples=_samples(tables, jobs),
+        overview=[(text, readable(labelled[name])) for name, text in _OVERVIEW.items() if name in tables],
+        sections=[
+            section for section in sections if any(section[part] for part in ("figures", "tables", "notice"))
+        ],
+        samples=_samples(tables, sources.jobs),
         settings=_settings(tables),
         software={key: value for key, value in software.items() if value},
     )
@@ -78,29 +87,42 @@ def shrink(png: bytes, scale: float = 1) -> bytes:
     return buffer.getvalue()
 
 
-def _verdict_counts(claims: pd.DataFrame) -> pd.DataFrame:
-    counts = claims.groupby(["claim", "verdict"]).size().unstack()
-    return counts.loc[claims["claim"].unique(), [one for one in VERDICTS if one in counts]].reset_index()
+def _verdict_table(counts: dict[str, Counter[str]]) -> dict[str, Any] | None:
+    """None if each claim has one result, since the claims table then says the same."""
+    if all(own.total() == 1 for own in counts.values()):
+        return None
+    reached = [verdict for verdict in VERDICTS if any(verdict in own for own in counts.values())]
+    rows = [[claim, *(str(own[verdict] or "") for verdict in reached)] for claim, own in counts.items()]
+    return {"columns": ["claim", *reached], "rows": rows}
 
 
 def _cell(value: Any) -> str:
     if isinstance(value, float) and not pd.isna(value):
         return f"{value:.0f}" if value.is_integer() or abs(value) >= 1000 else f"{value:.3g}"
-    return "" if pd.isna(value) else str(value)
+    return "" if pd.isna(value) is True else str(value)
 
 
-def _section(section: Section, tables: Tables, pictures: list[Picture], dpi: int) -> dict[str, Any]:
+def _section(
+    section: Section | SectionRecord, tables: dict[str, pd.DataFrame], pictures: list[Picture], notice: str
+) -> dict[str, Any]:
     figures = [
-        {"name": picture.name, "caption": picture.caption, "png": _embedded(picture, dpi)}
-        for picture in pictures
-        if picture.chart in section.charts
+        {"name": one.name, "caption": one.caption, "kept_from": one.kept_from, "png": _embedded(one)}
+        for one in pictures
     ]
     shown = [(caption, readable(tables[name])) for name, caption in section.shown.items() if name in tables]
-    return {"title": section.title, "text": section.text, "figures": figures, "tables": shown}
+    return {
+        "title": section.title,
+        "text": section.text,
+        "notice": notice,
+        "figures": figures,
+        "tables": shown,
+    }
 
 
-def _embedded(picture: Picture, dpi: int) -> str:
-    return base64.b64encode(shrink(picture.files["png"], _PAGE_DPI / dpi)).decode() if picture.files else ""
+def _embedded(picture: Picture) -> str:
+    if not picture.files:
+        return ""
+    return base64.b64encode(shrink(picture.files["png"], _PAGE_DPI / picture.dpi)).decode()
 
 
 def _samples(tables: Tables, jobs: dict[str, JobFolder]) -> list[tuple[str, list[dict[str, Any]]]]:
@@ -112,7 +134,7 @@ def _samples(tables: Tables, jobs: dict[str, JobFolder]) -> list[tuple[str, list
 
 
 def _settings(tables: Tables) -> dict[str, Any]:
-    """Those that all jobs share, and a table of the rest."""
+    """The settings that all jobs share, and a table of those that differ."""
     jobs = [{key: facets.text(value) for key, value in job.settings.items()} for job in tables.jobs.values()]
     frame = pd.DataFrame(jobs)
     same = [key for key in frame if frame[key].nunique(dropna=False) == 1]

@@ -19,7 +19,7 @@ def per_example(job: SavedJob, mode: str | None = None) -> pd.DataFrame:
 
 
 def samples(job: SavedJob) -> list[dict[str, Any]]:
-    """The first of each pathway, or reason for dropping, among the right and among the wrong answers."""
+    """The first few right answers and wrong answers of each pathway, and of each reason for dropping."""
     examples = per_example(job)
     examples["kind"] = (
         examples["dropped"].astype(object).where(examples["dropped"].notna(), examples["pathway"])

@@ -1,15 +1,17 @@
-"""Drawing every figure, and keeping `figures/` free of those from an earlier build."""
+"""Drawing every figure, writing `figures/`, and removing the figures that an earlier report left there."""
 
 import logging
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from anchoring.errors import NotApplicable
+from anchoring import plugins
+from anchoring.errors import NotApplicable, UserError
 from anchoring.report import registry
+from anchoring.report.contract import SectionError, blaming
 from anchoring.report.plots.style import render, styled
 from anchoring.report.plots.view import View
 from anchoring.report.section import Chart
@@ -23,41 +25,49 @@ _DRAWN = ".drawn.json"
 
 @dataclass(frozen=True)
 class Picture:
-    chart: Chart
+    """A rendered figure."""
+
+    study: str
     name: str
     """The file's name, without its suffix."""
     caption: str
     files: dict[str, bytes] = field(default_factory=dict)
     """The content for each suffix; none if the figure is not applicable, and the caption then says why."""
+    dpi: int = 0
+    kept_from: str = ""
+    """If it was read from a saved folder and not drawn now, the name of the sweep that it shows."""
+    failure: str = ""
+    """Why a plug-in could not draw it. This may quote a path, so it stays out of the caption."""
 
 
 def draw(chart: Chart, view: View) -> Figure:
-    with styled(view.plot):
+    study = registry.study_of(chart)
+    with styled(view.plot), blaming(study, f"draw {chart.name}"):
         figure = chart.draw(view)
+        if not isinstance(figure, Figure):
+            raise SectionError(study, f"must return a matplotlib Figure for {chart.name}.")
         if engine := figure.get_layout_engine():
             engine.execute(figure)  # ticks take their fonts only now
     return figure
 
 
-def draw_all(view: View) -> list[Picture]:
+def draw_all(view: View, kept: Iterable[Picture] = ()) -> list[Picture]:
+    """Every chart's figures, followed by those in `kept`. No two get the same name."""
     known = {label.lower() for label in view.values("model")}
     if unknown := [label for labels in view.plot.panels for label in labels if label.lower() not in known]:
         log.warning("plot.panels names models that are not in these results: %s", ", ".join(unknown))
-    pictures: list[Picture] = []
-    for chart in registry.charts():
-        for suffix, scope, page in _variants(chart, view):
-            name = f"{chart.name}{suffix}"
-            if any(picture.name == name for picture in pictures):
-                name += f"-{len(pictures)}"
-            try:
-                pictures.append(Picture(chart, name, f"{scope}{chart.caption}", _files(chart, page)))
-            except NotApplicable as reason:
-                pictures.append(Picture(chart, name, f"{scope}No figure {name}: {reason}"))
-    return pictures
+    drawn = (_picture(chart, *variant) for chart in registry.charts() for variant in _variants(chart, view))
+    pictures: dict[str, Picture] = {}
+    for picture in [*drawn, *kept]:
+        name = picture.name
+        while name in pictures:
+            name += f"-{len(pictures)}"
+        pictures[name] = replace(picture, name=name)
+    return list(pictures.values())
 
 
 def write(folder: Path, pictures: list[Picture]) -> None:
-    """Only files that an earlier build wrote are removed: a user's own stay."""
+    """Write the pictures, and remove those that only an earlier report had. A user's own files stay."""
     files = {f"{p.name}.{suffix}": content for p in pictures for suffix, content in p.files.items()}
     record = folder / _DRAWN
     earlier = read_json(record) if record.exists() else []
@@ -67,6 +77,21 @@ def write(folder: Path, pictures: list[Picture]) -> None:
         if path.name in earlier and path.name not in files:
             path.unlink(missing_ok=True)
     write_json(record, sorted(files))
+
+
+def _picture(chart: Chart, suffix: str, scope: str, view: View) -> Picture:
+    study, name = registry.study_of(chart), f"{chart.name}{suffix}"
+    try:
+        with blaming(study, f"draw {chart.name}"):
+            return Picture(study, name, f"{scope}{chart.caption}", _files(chart, view), view.plot.dpi)
+    except NotApplicable as reason:
+        return Picture(study, name, f"{scope}No figure {name}: {reason}")
+    except UserError as error:
+        if plugins.find_study(study).builtin:  # a bad `plot.*` option
+            raise
+        named = error if isinstance(error, SectionError) else SectionError(study, f"drew no {name}: {error}")
+        caption = f"{scope}No figure {name}: the study {study} failed to draw it."
+        return Picture(study, name, caption, failure=str(named))
 
 
 def _files(chart: Chart, view: View) -> dict[str, bytes]:
@@ -79,7 +104,10 @@ def _files(chart: Chart, view: View) -> dict[str, bytes]:
 
 
 def _variants(chart: Chart, view: View) -> Iterator[tuple[str, str, View]]:
-    """The file name's suffix, the caption's opening and the view of each figure of a chart."""
+    """A chart's figures: one with all models, one for each list in `plot.panels`, and more if crowded.
+
+    Yields the ending of each one's file name, the start of its caption, and the view to draw.
+    """
     labels = {label.lower(): label for label in view.selected("model")}
     lists = [[labels[m.lower()] for m in models if m.lower() in labels] for models in view.plot.panels]
     for models in [[], *filter(None, lists)]:

@@ -21,7 +21,7 @@ _CHANCE: dict[str, Any] = {"marker": "x", "markersize": 3, "markeredgewidth": 0.
 
 
 class LayerPlot:
-    """A figure of one table that has `layer`, and perhaps `pathway`."""
+    """A figure of one table that has `layer`, and perhaps `pathway`. Pass some `row`s to `figure`."""
 
     def __init__(self, view: View, table: str) -> None:
         self.view = view
@@ -42,7 +42,8 @@ class LayerPlot:
         rows = select(frame, panel)
         rows = rows if "pathway" in rows else rows.assign(pathway="")
         for (dataset, pathway), series in rows.groupby(["dataset", "pathway"], sort=False):
-            assert series["layer"].is_unique, "different settings would share a line"
+            if not series["layer"].is_unique:
+                raise ValueError("a line needs one row for each layer: draw a part of the table at a time")
             self._series.add((dataset, pathway))
             self._curve(axes, series, column, self.colours[dataset], DASHES.get(pathway, "-"))
         if len(rows):
@@ -84,7 +85,7 @@ class LayerPlot:
             axes.vlines(x[alone], low[alone], high[alone], color=colour, alpha=0.3)
 
     def _mark_chance(self, axes: Axes, panel: Panel, drawn: set[str]) -> None:
-        """In a strip along the bottom, with a line of marks for each data set."""
+        """Mark the layers whose probe is at chance along the bottom of the panel, a row for each data set."""
         layers = select(self._at_chance, panel)
         datasets = [name for name in self.colours if name in drawn and (layers["dataset"] == name).any()]
         for level, dataset in enumerate(datasets, start=1):

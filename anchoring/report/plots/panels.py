@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from anchoring.config import PlotConfig
-from anchoring.report.plots.style import GREY, Sheet
+from anchoring.report.plots.style import GREY, PortableFigure
 from anchoring.report.plots.view import View
 from anchoring.report.tables import facets
 
@@ -50,14 +50,14 @@ def panels_of(view: View, frame: pd.DataFrame, keys: Iterable[str]) -> list[Pane
 
 
 def grid(view: View, panels: Sequence[Panel], rows: Sequence[PanelRow], xlabel: str) -> Figure:
-    """Rows lie one under another, or side by side where there is one panel."""
+    """Draw every row in every panel. Rows are stacked, or side by side if there is only one panel."""
     plot = view.plot
     beside = len(panels) == 1 and len(rows) <= plot.columns
     models = len({panel["model"] for panel in panels})
     columns = len(rows) if beside else min(plot.columns, models if models > 1 else len(panels))
     blocks = math.ceil(len(panels) / columns)
     heights = [1.2] if beside else [row.height for row in rows] * blocks
-    figure = _sheet(plot, columns, sum(heights) + 0.25 * blocks)
+    figure = _empty_figure(plot, columns, sum(heights) + 0.25 * blocks)
     slots = figure.add_gridspec(len(heights), columns, height_ratios=heights)
     scales: dict[str, Axes] = {}
     for index, panel in enumerate(panels):
@@ -103,9 +103,9 @@ def note(axes: Axes, text: str) -> None:
     axes.text(0.04, 0.16, wrapped, transform=axes.transAxes, color=GREY, fontsize="small", in_layout=False)
 
 
-def _sheet(plot: PlotConfig, columns: int, rows: float) -> Figure:
+def _empty_figure(plot: PlotConfig, columns: int, rows: float) -> Figure:
     width = plot.width or max(4.2, 0.6 + _PANEL_INCHES[0] * columns)
-    return Sheet(figsize=(width, plot.height or 0.6 + _PANEL_INCHES[1] * rows), layout="constrained")
+    return PortableFigure(figsize=(width, plot.height or 0.6 + _PANEL_INCHES[1] * rows), layout="constrained")
 
 
 def _title(view: View, panel: Panel, inches: float) -> str:

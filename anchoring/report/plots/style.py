@@ -34,7 +34,7 @@ _FILES: dict[Any, Any] = {
 _UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 
-class Sheet(Figure):
+class PortableFigure(Figure):
     """A figure that embeds TrueType fonts wherever it is saved, and that a notebook shows without pyplot."""
 
     def savefig(self, *args: Any, **kwargs: Any) -> None:
@@ -47,7 +47,7 @@ class Sheet(Figure):
 
 @contextmanager
 def styled(plot: PlotConfig) -> Iterator[None]:
-    """Draw within this. Labels are plain text, never TeX, and the user's matplotlibrc has no say."""
+    """Apply the report's style. Labels are plain text, never TeX, and the user's matplotlibrc is ignored."""
     try:
         font_manager.findfont(font_manager.FontProperties(family=[plot.font]), fallback_to_default=False)
     except ValueError:

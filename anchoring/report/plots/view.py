@@ -16,6 +16,8 @@ MAX_PANELS = 12
 
 @dataclass(frozen=True)
 class View:
+    """What a chart's `draw` is given: `get` reads a table's rows, and `plot` holds the `plot.*` options."""
+
     tables: Tables
     plot: PlotConfig
     allowed: dict[str, list[str]] = field(default_factory=dict)
@@ -96,7 +98,7 @@ class View:
 
 
 def _mean_of_seeds(frame: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    """A gap in any seed stays a gap, so that every point is a mean of the same seeds."""
+    """Average over seeds. A value that any seed lacks is left empty, so all points cover the same seeds."""
     assert not frame.duplicated([*keys, *IDS]).any(), "`by` must tell a result's rows apart"
     numbers = [column for column in frame.select_dtypes("number") if column not in keys]
     how: dict[str, Any] = {column: "first" for column in frame if column not in keys}

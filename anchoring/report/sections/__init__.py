@@ -1,8 +1,1 @@
-"""The report's section for each study but the knockout. Add a module here, and list its section below."""
-
-from anchoring.report.section import Section
-from anchoring.report.sections import answer_only, audit, awareness, boundary, detectors, patching, saliency
-
-SECTIONS: tuple[Section, ...] = tuple(
-    module.SECTION for module in (saliency, patching, answer_only, boundary, awareness, audit, detectors)
-)
+"""A module for each built-in study, named after it. Its `SECTION` is the study's part of the report."""

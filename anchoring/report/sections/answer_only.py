@@ -1,14 +1,19 @@
 """Answer only's section: each reference pathway's ΔP when the question is taken out of the prompt."""
 
+from functools import partial
+
 import pandas as pd
 from matplotlib.figure import Figure
 
+from anchoring.report.claims.checks import pathway_gap
+from anchoring.report.claims.claim import Claim
 from anchoring.report.plots.lines import LayerPlot
 from anchoring.report.plots.view import View
 from anchoring.report.section import Chart, Curve, Section
 from anchoring.report.stats import gaps, groups, intervals
+from anchoring.report.stats.change import delta_p
 from anchoring.report.tables import study_rows
-from anchoring.report.tables.saved_job import SavedJob, delta_p
+from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.jobs import Result
 
 
@@ -34,7 +39,6 @@ def draw(view: View) -> Figure:
 
 
 SECTION = Section(
-    kind="answer_only",
     title="Answer only",
     text="The answer is read again without its question. A verdict that rests on the answer should hold.",
     tables=("answer_only", "answer_only_gaps"),
@@ -42,4 +46,10 @@ SECTION = Section(
     charts=(Chart("answer_only", "ΔP without the question, by reference pathway.", "answer_only", draw),),
     shown={"answer_only_gaps": f"ΔP at each fold's best layer. {gaps.CAPTION}"},
     curves=(Curve("answer_only", "delta_p"),),
+    claims=(
+        Claim(
+            "Removing the question moves Q-Anchored more",
+            partial(pathway_gap, "answer_only_gaps", "delta_p", "ΔP", -1),
+        ),
+    ),
 )

@@ -7,10 +7,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy import special
 
-from anchoring.report.plots.distributions import READING, Dots
+from anchoring.report.claims.checks import beats_confidence, beyond
+from anchoring.report.claims.claim import Check, Claim, Find
+from anchoring.report.plots.dots import DOTS_CAPTION, Dots
 from anchoring.report.plots.view import View
 from anchoring.report.section import Chart, Section
-from anchoring.report.stats import aucs, intervals
+from anchoring.report.stats import aucs
 from anchoring.report.tables import study_rows
 from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.jobs import Result
@@ -34,12 +36,12 @@ def predictors(rows: pd.DataFrame) -> list[dict[str, Any]]:
     """Each predictor's AUC, and its gain over the better of the two that see only the clean probability."""
     q = rows["flipped"].to_numpy()
     scores = {"p_clean": rows["p_clean"].to_numpy(), "p_clean_fitted": _from_confidence(rows)}
-    baseline = max(scores.values(), key=lambda score: intervals.auc("auc", score, q)["auc"])
+    baseline = max(scores.values(), key=lambda score: aucs.auc("auc", score, q)["auc"])
     if "p_q_anchored" in rows:
         scores = {"activations": rows["p_q_anchored"].to_numpy()} | scores
     return [
         {"predictor": name, "n_q": q.sum(), "n_a": (~q).sum()}
-        | intervals.auc("auc", score, q)
+        | aucs.auc("auc", score, q)
         | aucs.gain("gain", score, baseline, q)
         for name, score in scores.items()
     ]
@@ -48,7 +50,8 @@ def predictors(rows: pd.DataFrame) -> list[dict[str, Any]]:
 def _from_confidence(rows: pd.DataFrame) -> np.ndarray:
     """Held-out logits of being Q-Anchored, from a line in the clean logit on each side of the threshold.
 
-    A mere shift flips the examples just past the threshold, which no ranking by the probability can show.
+    If the cut only shifts the logit, it flips the examples just past the threshold. Those lie in the middle
+    of the probability's range, so ranking by the raw probability would miss them.
     """
     from sklearn.linear_model import LogisticRegression  # a second to import
 
@@ -68,8 +71,12 @@ def draw(view: View) -> Figure:
     return dots.figure([dots.row("auc", "AUC for the pathway", line=50)])
 
 
+def _predicts_pathway(find: Find) -> list[Check]:
+    row = find("awareness", predictor="activations")
+    return [beyond("Pathway AUC", row, "auc", "no better than chance", 50), beats_confidence(row, "gain")]
+
+
 SECTION = Section(
-    kind="awareness",
     title="Self-awareness",
     text=(
         "A second probe predicts the reference pathway from clean activations. It shows something new only "
@@ -77,8 +84,9 @@ SECTION = Section(
     ),
     tables=("awareness",),
     tabulate=tabulate,
-    charts=(Chart("awareness", f"Held-out prediction of the pathway. {READING}", "awareness", draw),),
+    charts=(Chart("awareness", f"Held-out prediction of the pathway. {DOTS_CAPTION}", "awareness", draw),),
     shown={
         "awareness": "The gain is over the better of the two predictors that see only the clean probability."
     },
+    claims=(Claim("Activations tell which pathway is in use", _predicts_pathway),),
 )

@@ -1,17 +1,22 @@
 """The knowledge boundary's section: each pathway's accuracy, abstention and popularity."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from anchoring.report.claims.checks import pathway_gap
+from anchoring.report.claims.claim import Claim
 from anchoring.report.plots.lines import PERCENT, LayerPlot
 from anchoring.report.plots.panels import Panel, PanelRow, note, select
 from anchoring.report.plots.view import View
 from anchoring.report.section import Chart, Curve, Section
 from anchoring.report.stats import gaps, groups, intervals
+from anchoring.report.stats.change import flipped
 from anchoring.report.tables import study_rows
-from anchoring.report.tables.saved_job import SavedJob, flipped
+from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.jobs import Result
 
 NO_POPULARITY = "the data set has no popularity"
@@ -43,7 +48,7 @@ def knowledge_gaps(rows: pd.DataFrame) -> list[pd.DataFrame]:
 
 
 def _percentile(rows: pd.DataFrame) -> pd.Series:
-    """Page views and populations span orders of magnitude, so a mean of them would be its largest few."""
+    """Popularity as a percentile. Raw counts span orders of magnitude, so a few would dominate a mean."""
     popularity = rows["popularity"].astype(float)
     return 100 * (popularity.rank() - 0.5) / popularity.count()
 
@@ -66,7 +71,6 @@ def draw(view: View) -> Figure:
 
 
 SECTION = Section(
-    kind="boundary",
     title="Knowledge boundary",
     text=(
         "Are Q-Anchored examples those that the model knows? Each question is asked again with leave to say "
@@ -77,4 +81,18 @@ SECTION = Section(
     charts=(Chart("boundary", "Examples are grouped by their pathway at each layer.", "boundary", draw),),
     shown={"boundary_gaps": gaps.CAPTION},
     curves=(Curve("boundary", "accuracy"), Curve("boundary", "abstained")),
+    claims=(
+        Claim(
+            "Q-Anchored answers are more accurate",
+            partial(pathway_gap, "boundary_gaps", "accuracy", "Accuracy", 1),
+        ),
+        Claim(
+            "Q-Anchored subjects are more popular",
+            partial(pathway_gap, "boundary_gaps", "popularity", "Percentile", 1),
+        ),
+        Claim(
+            "The model abstains less on Q-Anchored",
+            partial(pathway_gap, "boundary_gaps", "abstained", "Abstentions", -1),
+        ),
+    ),
 )

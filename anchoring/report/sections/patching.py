@@ -3,13 +3,16 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from anchoring.report.plots.distributions import READING, Dots
+from anchoring.report.claims.checks import beyond, pathway_gap
+from anchoring.report.claims.claim import Check, Claim, Find
+from anchoring.report.plots.dots import DOTS_CAPTION, Dots
 from anchoring.report.plots.lines import PERCENT
 from anchoring.report.plots.view import View
 from anchoring.report.section import Chart, Section
 from anchoring.report.stats import gaps, groups, intervals
+from anchoring.report.stats.change import delta_p, flipped
 from anchoring.report.tables import study_rows
-from anchoring.report.tables.saved_job import SavedJob, delta_p, flipped
+from anchoring.report.tables.saved_job import Q_ANCHORED, SavedJob
 from anchoring.store.jobs import Result
 
 _PATCHES = {"exact": "Exact tokens", "control": "Control"}
@@ -51,8 +54,13 @@ def draw(view: View) -> Figure:
     return dots.figure([dots.row("flips", "Verdicts flipped (%)", limits=PERCENT)])
 
 
+def _flips_more(find: Find) -> list[Check]:
+    row, otherwise = find("patching", patch="exact", pathway=Q_ANCHORED), "the control flips as many"
+    control = beyond("Q, exact − control", row, "exact_less_control", otherwise)
+    return [*pathway_gap("patching_gaps", "patching", "Flips", 1, find), control]
+
+
 SECTION = Section(
-    kind="patching",
     title="Token patching",
     text=(
         "A right answer is kept, and its question gets another example's exact tokens, so that the answer "
@@ -60,10 +68,13 @@ SECTION = Section(
     ),
     tables=("patching", "patching_gaps"),
     tabulate=tabulate,
-    charts=(Chart("patching", f"How often a patch flips the probe's verdict. {READING}", "patching", draw),),
+    charts=(
+        Chart("patching", f"How often a patch flips the probe's verdict. {DOTS_CAPTION}", "patching", draw),
+    ),
     shown={
         "patching": "By reference pathway. exact_less_control is the paired difference in flips, on the "
         "n_equal rows where both patches replace as many tokens.",
         "patching_gaps": f"Flips under the exact patch. {gaps.CAPTION}",
     },
+    claims=(Claim("Patching flips Q-Anchored verdicts more", _flips_more),),
 )

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from anchoring.report.plots.distributions import Densities
+from anchoring.report.claims.claim import Check, Claim, Find
+from anchoring.report.plots.densities import Densities
 from anchoring.report.plots.view import View
 from anchoring.report.section import Chart, Section
 from anchoring.report.stats.intervals import MIN_GROUP
@@ -17,6 +18,8 @@ from anchoring.store.jobs import Result
 FLOWS = ("to_answer", "to_all")
 MIN_DIP = 50
 """The fewest values on which the dip test is run."""
+ALPHA = 0.05
+"""The dip test's significance level."""
 
 _STEP = 0.05
 
@@ -61,11 +64,16 @@ def _densities(logs: dict[str, np.ndarray]) -> pd.DataFrame:
 
 
 def _density(values: np.ndarray, grid: np.ndarray) -> np.ndarray:
+    from scipy import stats  # slow to import, and only this study needs it
+
     if len(values) < MIN_GROUP:
         return np.full(len(grid), np.nan)
     spread = min(values.std(), np.ptp(np.percentile(values, [25, 75])) / 1.34)
     width = max(_STEP, 0.9 * spread * len(values) ** -0.2)  # Silverman's rule
-    return np.exp(-0.5 * ((grid[:, None] - values) / width) ** 2).mean(axis=1) / (width * np.sqrt(2 * np.pi))
+    if np.ptp(values) == 0:  # SciPy's estimate refuses values without spread
+        return stats.norm.pdf(grid, values[0], width)
+    values = values.astype(float)
+    return stats.gaussian_kde(values, bw_method=width / values.std(ddof=1))(grid)
 
 
 def draw(view: View) -> Figure:
@@ -77,8 +85,26 @@ def draw(view: View) -> Figure:
     return plot.figure(rows, "log10 of the value")
 
 
+def _two_modes(find: Find) -> list[Check]:
+    checks = []
+    for quantity, label, otherwise in (
+        ("to_answer", "Dip test", "one mode is not ruled out"),
+        (
+            "to_answer_per_error",
+            "Per unit of the probe's error",
+            "the modes may come from the probe's confidence",
+        ),
+    ):
+        row = find("saliency", quantity=quantity, scale="log10")
+        if row["reason"]:
+            checks.append(Check(f"{label}: too few", None, row["reason"]))
+        else:
+            shown = "p < 0.001" if row["dip_p"] < 0.001 else f"p = {row['dip_p']:.3f}"
+            checks.append(Check(f"{label}: {shown}", bool(row["dip_p"] < ALPHA), otherwise))
+    return checks
+
+
 SECTION = Section(
-    kind="saliency",
     title="Saliency",
     text=(
         "How much the probe's loss depends on the attention that leaves the exact question tokens. Saliency "
@@ -94,4 +120,5 @@ SECTION = Section(
         "saliency": "Hartigan's dip test: a small dip_p means more than one mode. Zeros have no log and "
         "are counted apart. rho_error is the rank correlation with |p − label|."
     },
+    claims=(Claim("Saliency has two modes", _two_modes),),
 )

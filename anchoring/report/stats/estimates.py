@@ -1,4 +1,4 @@
-"""An estimate is the columns `name`, `name_low` and `name_high`, as `intervals` returns them."""
+"""An estimate with its interval, held as the three table columns `name`, `name_low` and `name_high`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,6 +11,7 @@ ENDS = ("", "_low", "_high")
 
 
 def estimate(name: str, *values: Any) -> Estimate:
+    """From the centre, the low end and the high end."""
     return {name + end: value for end, value in zip(ENDS, values, strict=True)}
 
 

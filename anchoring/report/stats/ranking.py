@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from anchoring.report.stats import aucs
+
 RESAMPLES = 1000
 ABSTAIN = (20, 50)
 """The percentages of least trusted answers that are withheld."""
@@ -17,7 +19,7 @@ def resample(n: int) -> np.ndarray:
 
 
 def metrics(scores: np.ndarray, correct: np.ndarray, counts: np.ndarray) -> dict[str, np.ndarray]:
-    """Each metric for each row of `counts`. Equal scores are one step of the ranking."""
+    """Each metric for each row of `counts`, which `resample` makes. Tied scores are treated as one block."""
     order = np.argsort(scores, kind="stable")
     ends = np.flatnonzero(np.append(scores[order][1:] != scores[order][:-1], True))
     ordered = counts.take(order, axis=1)
@@ -26,17 +28,17 @@ def metrics(scores: np.ndarray, correct: np.ndarray, counts: np.ndarray) -> dict
         np.pad(x.cumsum(axis=1).take(ends, axis=1), ((0, 0), (1, 0)))
         for x in (ordered, ordered * ~correct[order])
     )
-    new_wrong, right = np.diff(wrong), seen - wrong
+    right = seen - wrong
     n_wrong, n_right = wrong[:, -1].astype(float), right[:, -1].astype(float)
-    out_of_order = (new_wrong * (right[:, 1:] + right[:, :-1])).sum(axis=1, dtype=float) / 2
-    precision = (new_wrong * wrong[:, 1:] / np.maximum(seen[:, 1:], 1)).sum(axis=1, dtype=float)
+    precision = (np.diff(wrong) * wrong[:, 1:] / np.maximum(seen[:, 1:], 1)).sum(axis=1, dtype=float)
     with np.errstate(invalid="ignore"):  # a resample can lack a class
-        found = {"auc": 1 - out_of_order / (n_wrong * n_right), "ap_wrong": precision / n_wrong}
+        found = {"ap_wrong": precision / n_wrong}
     for percent in ABSTAIN:
         withheld = len(scores) * percent / 100
         lost = np.array([np.interp(withheld, *totals) for totals in zip(seen, right, strict=True)])
         found[f"accuracy_abstain_{percent}"] = (n_right - lost) / (len(scores) - withheld)
-    return {name: 100 * values for name, values in found.items()}
+    percentages = {name: 100 * values for name, values in found.items()}
+    return {"auc": aucs.resampled(scores, correct, counts)} | percentages
 
 
 def calibration_error(p_correct: np.ndarray, correct: np.ndarray) -> float:

@@ -1,6 +1,7 @@
 """A sweep's tables. Each row names its `job` and `result`, and its settings are looked up from those.
 
-So the columns that tell results apart can be chosen again when folders are merged, with or without `jobs/`.
+The settings' columns are added only when a table is written or drawn. That way they can be chosen again when
+folders are merged, with or without `jobs/`.
 """
 
 import json
@@ -12,11 +13,12 @@ from typing import Any, Literal
 
 import pandas as pd
 
+from anchoring import plugins
 from anchoring.report.tables import facets
 from anchoring.store.sheets import read_csv
 
 JOB, KNOCKOUT = "job", "knockout"
-INDEX = "results"
+INDEX, CLAIMS = "results", "claims"
 IDS = ["job", "result"]
 
 _ALWAYS = ("model", "dataset", "anchor", "layers")
@@ -38,6 +40,8 @@ class Entry:
 
 
 class Tables:
+    """`entries` lists every job and result, and `frames` holds each table's rows without their settings."""
+
     def __init__(
         self, entries: Iterable[Entry], frames: dict[str, pd.DataFrame], swept: Iterable[str]
     ) -> None:
@@ -65,12 +69,13 @@ class Tables:
         return self.jobs[entry.job].settings | entry.settings
 
     def keys(self, kind: str = JOB, ignore: tuple[str, ...] = ()) -> list[str]:
-        """The settings that tell the results of one kind apart, but for those to `ignore`."""
+        """The settings that become columns for one kind of result, leaving out those in `ignore`."""
         if (kind, ignore) not in self._keys:
             entries = [e for e in self.entries.values() if e.kind == kind and e.settings]
             own = [entry.settings for entry in entries]
-            if kind == "detectors" and len({entry.job for entry in entries}) == len(entries):
-                own = facets.whichever_detectors(own)
+            selector = next((one.row_selector for one in plugins.studies() if one.name == kind), None)
+            if selector and len({entry.job for entry in entries}) == len(entries):
+                own = facets.ignoring_selection(own, selector)
             inherited = [] if kind == JOB else self.keys(JOB, ignore)
             self._keys[kind, ignore] = inherited + facets.choose(own, [*_ALWAYS, *self.swept], ignore)
         return self._keys[kind, ignore]
@@ -95,7 +100,7 @@ class Tables:
         return f"{job}, {entry.result}" if entry.result else job
 
     def lines(self, state: str) -> list[str]:
-        """One line, with its reason, for each entry in this state. A missing job stands for its parts."""
+        """A line with the reason for each entry in this state. A missing job's results get no lines."""
         return [
             f"{self.title(entry)}: {entry.reason}"
             for entry in self.entries.values()
@@ -109,28 +114,33 @@ class Tables:
 
     @classmethod
     def read(cls, folder: Path, names: Iterable[str], swept: Iterable[str]) -> "Tables":
+        """Read the named CSV files back, and take the settings' columns off again."""
         columns = [field.name for field in fields(Entry)]
         rows = read_csv(folder / f"{INDEX}.csv", columns)[columns].to_dict("records")
         entries = [Entry(**row | {"settings": json.loads(row["settings"])}) for row in rows]
-        settings = {key for entry in entries for key in entry.settings}
         paths = {name: folder / f"{name}.csv" for name in names}
         frames = {name: read_csv(path, IDS) for name, path in paths.items() if path.exists()}
-        return cls(entries, {n: f.drop(columns=settings & set(f)) for n, f in frames.items()}, swept)
+        tables = cls(entries, frames, swept)
+        for name, frame in tables.frames.items():
+            kinds = (JOB, tables.kind(name))  # another kind's setting, such as `anchor`, may be a column here
+            settings = {key for entry in entries if entry.kind in kinds for key in entry.settings}
+            tables.frames[name] = frame.drop(columns=settings & set(frame))
+        return tables
 
     def renamed(self, names: dict[str, str]) -> "Tables":
-        """With other names for some jobs."""
+        """A copy in which jobs are renamed. `names` maps old names to new ones."""
         entries = [replace(entry, job=names.get(entry.job, entry.job)) for entry in self.entries.values()]
         frames = {name: frame.replace({"job": names}) for name, frame in self.frames.items()}
         return Tables(entries, frames, self.swept)
 
     def _order(self, entry: Entry) -> tuple[Any, ...]:
-        """By settings, so that the order in which jobs were launched leaves no trace."""
+        """A sort key made of settings, so that tables do not depend on the order in which jobs ran."""
         job = [facets.order(value) for value in self.jobs[entry.job].settings.values()]
         own = [facets.order(value) for value in reversed(entry.settings.values())]
         return job, entry.job, entry.kind != JOB, entry.kind != KNOCKOUT, entry.kind, own, entry.result
 
     def _sorted(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """In the entries' order, without the rows of any other result."""
+        """The rows in the order of `entries`. Rows of a result that is not listed there are dropped."""
         position = pd.MultiIndex.from_tuples(self.entries).get_indexer(pd.MultiIndex.from_frame(frame[IDS]))
         kept = position >= 0
         return frame[kept].iloc[position[kept].argsort(kind="stable")].reset_index(drop=True)

@@ -9,9 +9,9 @@ from typing import Any
 import pandas as pd
 
 from anchoring.errors import NotApplicable, UserError
-from anchoring.report import registry
+from anchoring.report import contract, kept, registry
 from anchoring.report.tables import overview
-from anchoring.report.tables.catalogue import INDEX, JOB, KNOCKOUT, Entry, Tables
+from anchoring.report.tables.catalogue import IDS, INDEX, JOB, KNOCKOUT, Entry, Tables
 from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.io import read_json
 from anchoring.store.jobs import JobFolder, Result
@@ -26,14 +26,16 @@ def collect(sweep: SweepFolder) -> Tables:
     """Built from `jobs/`, or read from `tables/` where there are no jobs."""
     manifest = sweep.read()
     if (sweep.tables / f"{INDEX}.csv").exists() and not any(sweep.jobs.glob("*/")):
-        return Tables.read(sweep.tables, registry.table_names(), manifest["swept"])
-    # Two launches at once can lose an entry of the manifest, but not the job's own files.
+        return kept.with_saved_rows(
+            sweep, Tables.read(sweep.tables, registry.table_names(), manifest["swept"])
+        )
+    # Two launches at once can overwrite each other's entries in the manifest, so look in `jobs/` too.
     unlisted = {facts.parent.name: facts for facts in sweep.jobs.glob("*/job.json")}
     asked = {
         name: manifest["jobs"].get(name) or {"settings": read_json(unlisted[name])["settings"]}
         for name in [*manifest["jobs"], *unlisted]
     }
-    return tabulate(sweep, asked, manifest["swept"])
+    return kept.with_saved_rows(sweep, tabulate(sweep, asked, manifest["swept"]))
 
 
 def tabulate(sweep: SweepFolder, asked: dict[str, dict[str, Any]], swept: list[str]) -> Tables:
@@ -62,7 +64,7 @@ def _results(job: SavedJob, wanted: dict[str, Any]) -> Iterator[tuple[Entry, Row
 
 
 def _attempt(entry: Entry, build: Callable[[Entry], tuple[Entry, Rows]]) -> tuple[Entry, Rows]:
-    """A damaged file costs its own result, and no other."""
+    """If a file is damaged or a plug-in's section fails, only this result is marked as missing."""
     try:
         return build(entry)
     except UserError as error:
@@ -80,18 +82,18 @@ def _result(job: SavedJob, result: Result, entry: Entry) -> tuple[Entry, Rows]:
     if not result.done:
         return entry, {}
     entry = replace(entry, state="done", reason="", settings=result.note["settings"])
-    rows: dict[str, pd.DataFrame] = {}
+    section = registry.sections().get(entry.kind)
     try:
         if result.note["not_applicable"]:
             raise NotApplicable(result.note["not_applicable"])
-        for section in registry.sections():
-            if section.kind == entry.kind:
-                rows |= section.tabulate(job, result)
+        if section is None:
+            return entry, {}
+        with contract.blaming(entry.kind, "make its tables"):
+            rows = section.tabulate(job, result)
     except NotApplicable as reason:
         return replace(entry, state="not applicable", reason=str(reason)), {}
-    assert set(rows) <= set(registry.table_names()), "a section must name its tables"
-    settings = {"dtype", *job.facts["settings"], *entry.settings}
-    assert not any(settings & set(frame) for frame in rows.values()), "a column is named after a setting"
+    reserved = {*IDS, "dtype", "depth", *job.facts["settings"], *entry.settings}
+    contract.check_rows(entry.kind, section, rows, reserved)
     return entry, rows
 
 
@@ -108,6 +110,6 @@ def _why_missing(folder: JobFolder) -> str:
 
 
 def _rounded(frame: pd.DataFrame) -> pd.DataFrame:
-    """Without the last bits, which depend on the machine, and without negative zeros."""
+    """Round away the last digits, which depend on the machine. Adding 0.0 turns −0.0 into 0.0."""
     floats = frame.select_dtypes("floating").astype(float)
     return frame.assign(**(floats.round(DECIMALS) + 0.0))

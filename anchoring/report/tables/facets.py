@@ -20,7 +20,7 @@ _FIRST = (
 
 
 def choose(results: Sequence[Settings], given: Collection[str], ignore: Collection[str] = ()) -> list[str]:
-    """The keys of `given` that are settings, and the fewest more that tell all `results` apart."""
+    """The settings to show: those in `given`, and the fewest others needed to tell all `results` apart."""
     keys = [key for key in dict.fromkeys(k for result in results for k in result) if key not in ignore]
     chosen = {key for key in keys if key in given}
     rows = {tuple(json.dumps(result.get(key)) for key in keys) for result in results}
@@ -28,7 +28,7 @@ def choose(results: Sequence[Settings], given: Collection[str], ignore: Collecti
     for first, second in combinations(rows, 2):
         differing = frozenset(key for key, a, b in zip(keys, first, second, strict=True) if a != b)
         if not differing & chosen:
-            differences.add(differing - _LAST_RESORT or differing)
+            differences.add(frozenset(key for key in differing if not _is_last_resort(key)) or differing)
     candidates = [key for key in keys if any(key in differing for differing in differences)]
     fewest = next(
         extra
@@ -39,10 +39,14 @@ def choose(results: Sequence[Settings], given: Collection[str], ignore: Collecti
     return [key for key in keys if key in chosen or key in fewest]
 
 
-def whichever_detectors(results: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The settings as if all had run the same detectors, since leaving one out changes no other's scores."""
+def ignoring_selection(results: Sequence[dict[str, Any]], selector: str) -> list[dict[str, Any]]:
+    """Each result's settings, as if all had the same value of `selector`, such as the list of `detectors`.
+
+    Leaving a detector out removes its rows and its settings but changes no other rows, so such results can
+    share a panel.
+    """
     used = {key: value for result in results for key, value in result.items()}
-    return [used | result | {"detectors": used["detectors"]} for result in results]
+    return [used | result | {selector: used.get(selector)} for result in results]
 
 
 def text(value: Any) -> str:
@@ -65,5 +69,10 @@ def order(value: Any) -> tuple[Any, ...]:
     return _FIRST.index(word) if word in _FIRST else len(_FIRST), natural, text(value)
 
 
+def _is_last_resort(key: str) -> bool:
+    """Hashes and the like say little to a reader, so they label results only if nothing else differs."""
+    return key in _LAST_RESORT or key.endswith(".code")
+
+
 def _short(key: str, value: str) -> str:
-    return value[:12] if key in _LAST_RESORT else value.replace("\n", "\\n")
+    return value[:12] if _is_last_resort(key) else value.replace("\n", "\\n")

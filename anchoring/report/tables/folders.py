@@ -1,12 +1,20 @@
 """One or more sweep folders, read as one."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from anchoring.errors import UserError
-from anchoring.report.tables.catalogue import JOB, KNOCKOUT, Tables
+from anchoring.report import registry
+from anchoring.report.claims.verdicts import count_verdicts
+from anchoring.report.kept import Kept
+from anchoring.report.plots.figures import Picture
+from anchoring.report.tables.catalogue import CLAIMS, JOB, KNOCKOUT, Tables
 from anchoring.report.tables.collect import collect
 from anchoring.report.tables.merge import merge
 from anchoring.store.jobs import JobFolder
@@ -15,12 +23,36 @@ from anchoring.store.sweeps import FORMAT_VERSION, SweepFolder
 
 @dataclass(frozen=True)
 class Sources:
+    """All that a report is built from."""
+
     sweeps: list[SweepFolder]
     tables: Tables
     manifest: dict[str, Any]
     """A `sweep.json` for these tables that names no path, account or cluster job."""
     copies: dict[str, list[JobFolder]]
-    """Each job's folders that got as far with it as the tables did; none in an export."""
+    """For each job, the folders that hold its per-example files. An export has none.
+
+    A folder is left out if its copy of the job is less complete than the one in the tables, or ran in
+    another dtype, because its rows would not match them.
+    """
+    kept: Kept
+    """The saved sections of plug-ins that are not loaded."""
+
+    @cached_property
+    def labelled(self) -> dict[str, pd.DataFrame]:
+        """Every table as it is written."""
+        return registry.labelled(self.tables)
+
+    @cached_property
+    def verdicts(self) -> dict[str, Counter[str]]:
+        return count_verdicts(self.labelled[CLAIMS]) if CLAIMS in self.labelled else {}
+
+    def missing(self, pictures: Iterable[Picture] = ()) -> list[str]:
+        """A line for each result that is missing, and for each section or figure that a plug-in broke."""
+        kinds = {entry.kind for entry in self.tables.entries.values()}
+        faults = [fault for study, fault in registry.faults().items() if study in kinds]
+        failures = dict.fromkeys(picture.failure for picture in pictures if picture.failure)
+        return [*self.tables.lines("missing"), *faults, *failures]
 
     @property
     def jobs(self) -> dict[str, JobFolder]:
@@ -36,7 +68,8 @@ class Sources:
         manifests = [{"name": sweep.path.resolve().name} | sweep.read() for sweep in sweeps]
         parts = [collect(sweep) for sweep in sweeps]
         tables = merge(parts)
-        return cls(sweeps, tables, _manifest(manifests, tables), _copies(sweeps, parts, tables))
+        copies, kept = _copies(sweeps, parts, tables), Kept.read(sweeps, tables)
+        return cls(sweeps, tables, _manifest(manifests, tables), copies, kept)
 
 
 def _manifest(manifests: list[dict[str, Any]], tables: Tables) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from anchoring.report.stats import intervals
+from anchoring.report.stats import aucs, intervals
 from anchoring.report.tables.saved_job import SavedJob
 
 TABLES = ("jobs", "dropped", "auc")
@@ -17,9 +17,9 @@ def tabulate(job: SavedJob) -> dict[str, pd.DataFrame]:
     row |= {"auc": np.nan, "auc_low": np.nan, "auc_high": np.nan, "best_layers": ""}
     if job.modes:
         scored, effect = job.scored(job.modes[0]), job.effect(mode=job.modes[0])
-        row |= intervals.auc("auc", scored["p_clean"], scored["correct"])
+        row |= aucs.auc("auc", scored["p_clean"], scored["correct"])
         row["best_layers"] = " ".join(map(str, job.best_layers))
-        by_layer = pd.DataFrame(intervals.auc("auc", effect.p_clean, scored["correct"]))
+        by_layer = pd.DataFrame(aucs.auc("auc", effect.p_clean, scored["correct"]))
         by_layer = by_layer.rename_axis("layer").reset_index()
         by_layer["above_chance"] = by_layer["auc_low"] > 50
     return {"jobs": pd.DataFrame([row]), "dropped": _dropped(job), "auc": by_layer}

@@ -8,21 +8,12 @@ import numpy as np
 import pandas as pd
 
 from anchoring.errors import UserError
+from anchoring.report.stats.change import delta_p, flipped
 from anchoring.store.io import read_json, read_table
 from anchoring.store.jobs import JobFolder, Result
 
 Q_ANCHORED, A_ANCHORED, UNGROUPED = "Q-Anchored", "A-Anchored", "All"
 PATHWAYS = (Q_ANCHORED, A_ANCHORED)
-
-
-def flipped(p_clean: Any, p_cut: Any) -> Any:
-    """Whether the probe's verdict changed."""
-    return (p_clean > 0.5) != (p_cut > 0.5)
-
-
-def delta_p(p_clean: Any, p_cut: Any) -> Any:
-    """The change, in points, in the probability of the class predicted on the clean input."""
-    return 100 * np.where(p_clean > 0.5, p_cut - p_clean, p_clean - p_cut)
 
 
 @dataclass(frozen=True)
@@ -33,8 +24,9 @@ class Effect:
     p_clean: np.ndarray
     p_cut: np.ndarray
     n_cut: np.ndarray
+    """How many tokens were cut, for each example."""
     n_exact: np.ndarray
-    """Like `n_cut`, one value for each example."""
+    """How many exact question tokens each example has."""
 
     @classmethod
     def read(cls, result: Result) -> "Effect":
@@ -64,7 +56,7 @@ class Effect:
 
 
 class SavedJob:
-    """Reads each file once. Make one for a job, and let it go before the next."""
+    """One job's saved files. Each is read on first use and then held in memory, so keep few of these."""
 
     def __init__(self, folder: JobFolder) -> None:
         self.folder = folder
@@ -113,7 +105,10 @@ class SavedJob:
         return self._effects[cell.name]
 
     def at_best_layer(self, effect: Effect) -> pd.DataFrame:
-        """`layer`, `p_clean`, `p_cut`, `delta_p`, `flipped`, `n_cut` and `n_exact`, indexed by id."""
+        """Each example's values at the best layer of its fold, indexed by id.
+
+        The columns are `layer`, `p_clean`, `p_cut`, `delta_p`, `flipped`, `n_cut` and `n_exact`.
+        """
         layer = self.best_layers.loc[self.examples.loc[effect.ids, "fold"].astype(int)].to_numpy()
         rows = np.arange(len(layer))
         clean, cut = effect.p_clean[rows, layer], effect.p_cut[rows, layer]

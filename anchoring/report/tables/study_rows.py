@@ -1,4 +1,4 @@
-"""A study's saved rows, beside what the job knows of those examples."""
+"""Reading a study's saved rows, joined with the job's columns for the same examples."""
 
 from collections.abc import Callable
 
@@ -20,11 +20,14 @@ def left_out(study: Result) -> int:
 
 
 def read(job: SavedJob, study: Result, *numbers: str, part: str = "") -> pd.DataFrame:
-    """The study's rows by id, with the columns of `job.scored` that it lacks. `numbers` must be finite."""
+    """The study's rows by id, joined with `job.scored`. The columns named in `numbers` must be finite."""
     table, scored = study.read(part), job.scored(mode_of(study))
-    known = (
-        len(table) and {"id", *numbers} <= set(table) and (scored.index.get_indexer(table["id"]) >= 0).all()
-    )
+    if absent := [column for column in ("id", *numbers) if column not in table]:
+        raise UserError(
+            f"{study.name}.parquet has no column {absent[0]}, which its section reads: "
+            "check what the study saves, or delete it and run the sweep again."
+        )
+    known = len(table) and (scored.index.get_indexer(table["id"]) >= 0).all()
     if not known or not np.isfinite(table[list(numbers)].to_numpy(float)).all():
         raise UserError(
             f"{study.name}.parquet lacks finite values for this job's examples: "
@@ -36,7 +39,10 @@ def read(job: SavedJob, study: Result, *numbers: str, part: str = "") -> pd.Data
 
 
 def sibling(job: SavedJob, study: Result, kind: str, use: Callable[[Result], pd.DataFrame]) -> pd.DataFrame:
-    """What `use` makes of the job's study of another kind with the same mode: of several, the largest."""
+    """Call `use` on the job's result of another study that has the same knockout mode.
+
+    If there are several, it gets the one with the most examples. Raises `NotApplicable` if none is usable.
+    """
     found = [
         one for one in job.folder.studies() if one.note["kind"] == kind and mode_of(one) == mode_of(study)
     ]

@@ -17,6 +17,7 @@ from anchoring.report.plots.view import View
 from anchoring.report.section import Curve
 from anchoring.report.tables import facets
 from anchoring.report.tables.catalogue import Tables
+from anchoring.report.tables.folders import Sources
 from anchoring.report.wandb.tracking import group, open_run, tolerated
 from anchoring.store.sweeps import SweepFolder
 
@@ -30,9 +31,9 @@ class LineChart:
     """`layer`, `series` and the column."""
 
 
-def publish(out: SweepFolder, tables: Tables, pictures: list[Picture], wandb: WandbConfig) -> str | None:
-    """Log the reducer's run, and say where it is. Each part is tried whatever became of the others."""
-    missing = tables.lines("missing")
+def publish(out: SweepFolder, sources: Sources, pictures: list[Picture], wandb: WandbConfig) -> str | None:
+    """Log the reducer's run, and return where it is. If one part fails, the others are still logged."""
+    tables, missing = sources.tables, sources.missing(pictures)
     config = {"jobs": list(tables.jobs), "swept": tables.swept}
     with open_run(out, wandb, failed=bool(missing), name="report", job_type="reducer", config=config) as run:
         if run is None:
@@ -54,7 +55,7 @@ def publish(out: SweepFolder, tables: Tables, pictures: list[Picture], wandb: Wa
                 }
             )
         with tolerated("log the tables"):
-            run.log({f"tables/{name}": _table(table) for name, table in registry.labelled(tables).items()})
+            run.log({f"tables/{name}": _table(table) for name, table in sources.labelled.items()})
         with tolerated("log the result folder"):
             run.log_artifact(_artifact(out))
         if wandb.mode == "offline":
@@ -68,7 +69,7 @@ def publish(out: SweepFolder, tables: Tables, pictures: list[Picture], wandb: Wa
 def line_charts(tables: Tables) -> Iterator[LineChart]:
     """One for each curve, model and combination of settings, whatever `plot.*` says."""
     view = View(tables, PlotConfig())
-    for curve in (curve for section in registry.sections() for curve in section.curves):
+    for curve in (curve for section in registry.sections().values() for curve in section.curves):
         for title, rows in _panels(view, curve):
             key = f"{curve.table}_{curve.column}/{_name(title)}"
             series = rows["pathway"] + " (" + rows["dataset"] + ")" if "pathway" in rows else rows["dataset"]
@@ -111,7 +112,7 @@ def _panels(view: View, curve: Curve) -> Iterator[tuple[str, pd.DataFrame]]:
 
 
 def _name(text: str) -> str:
-    """Short and plain enough for an artifact, and still different for each text."""
+    """A name that W&B accepts for an artifact. The hash keeps different texts' names apart."""
     return f"{re.sub(r'[^A-Za-z0-9_]+', '_', text)[:56]}_{hashlib.sha256(text.encode()).hexdigest()[:6]}"
 
 

@@ -129,9 +129,8 @@ class _Progress:
 
 def _summary(sweep: SweepFolder, job: Job) -> dict[str, Any]:
     """The job's rows of `jobs.csv`, `dropped.csv` and `pathways.csv`, and its timings."""
-    from anchoring.report.tables.collect import (
-        tabulate,  # pandas and matplotlib, which a disabled run does not need
-    )
+    # Imported here because it loads pandas and matplotlib, which a disabled run does not need.
+    from anchoring.report.tables.collect import tabulate
 
     tables = tabulate(sweep, {job.name: {"settings": job.settings}}, [])
     summary: dict[str, Any] = {}

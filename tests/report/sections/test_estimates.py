@@ -4,7 +4,8 @@ import pytest
 from pytest import approx  # noqa: PT013
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from anchoring.report.stats import aucs, gaps, intervals, ranking
+from anchoring.report.sections import saliency
+from anchoring.report.stats import aucs, gaps, ranking
 
 
 def sample(n=300, seed=0, decimals=1):
@@ -55,9 +56,7 @@ def test_the_auc_within_groups_counts_only_pairs_of_one_group():
     pairs = labels[:, None] & ~labels & (groups[:, None] == groups)
     expected = 50 * (1 + np.sign(scores[:, None] - scores)[pairs].mean())
     assert aucs.within("a", scores + 100 * groups, labels, groups)["a"] == approx(expected)
-    assert aucs.within("a", scores, labels, 0 * groups) == approx(
-        intervals.auc("a", scores, labels), abs=0.05
-    )
+    assert aucs.within("a", scores, labels, 0 * groups) == approx(aucs.auc("a", scores, labels), abs=0.05)
     assert np.isnan(aucs.within("a", scores, labels, labels)["a"])
 
 
@@ -84,3 +83,12 @@ def test_a_constant_score_gains_nothing_from_the_order_of_the_rows():
 def test_the_calibration_error():
     p, correct = np.repeat([0.25, 1.0], [80, 20]), np.repeat([True, False, True, False], [28, 52, 15, 5])
     assert ranking.calibration_error(p, correct) == approx(0.8 * 10 + 0.2 * 25)
+
+
+@pytest.mark.parametrize("spread", [0, 1e-12, 0.01, 2])
+def test_the_saliency_density_is_a_mean_of_gaussians_of_silvermans_width(spread):
+    values, grid = -3 + spread * np.random.default_rng(0).normal(size=200), np.linspace(-9, 3, 241)
+    quartiles = np.ptp(np.percentile(values, [25, 75]))
+    width = max(0.05, 0.9 * min(values.std(), quartiles / 1.34) * 200**-0.2)
+    kernels = np.exp(-0.5 * ((grid[:, None] - values) / width) ** 2) / (width * np.sqrt(2 * np.pi))
+    assert saliency._density(values, grid) == approx(kernels.mean(axis=1), abs=1e-9)

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from anchoring.report import registry, sections
+from anchoring.report import registry
 from anchoring.report.build import build_report
 from anchoring.report.results import load_results
 from anchoring.report.tables.collect import collect
@@ -14,7 +14,8 @@ from tests.report.sections import planted
 from tests.report.sections.planted import CLEAN, cells, claim, one, plant, set_examples, tables_of
 from tests.report.synthetic import NO_WANDB, QUICK, make_job, make_sweep
 
-CHARTS = [chart for section in sections.SECTIONS for chart in section.charts]
+SECTIONS = {study: registry.sections()[study] for study in planted.STUDIES[1:]}
+CHARTS = [chart for section in SECTIONS.values() for chart in section.charts]
 
 
 @pytest.fixture(scope="module")
@@ -37,9 +38,9 @@ def test_every_study_is_drawn_from_its_tables_alone(tmp_path, monkeypatch):
     assert build_report([tmp_path], QUICK, NO_WANDB).missing == []
     assert {path.name: path.read_bytes() for path in sweep.tables.iterdir()} == written
     html = sweep.report.read_text()
-    for section in sections.SECTIONS:
-        assert f"{section.kind}.csv" in written
-        assert list(sweep.figures.glob(f"{section.kind}*.png"))
+    for study, section in SECTIONS.items():
+        assert f"{study}.csv" in written
+        assert list(sweep.figures.glob(f"{study}*.png"))
         assert html.index("not one shifted signal") < html.index(f"<h2>{section.title}</h2>")
     charted = {chart.key.partition("/")[0] for chart in line_charts(collect(sweep))}
     assert {"answer_only_delta_p", "boundary_abstained", "audit_null_random_delta_p"} <= charted

@@ -7,12 +7,15 @@ import numpy as np
 import pandas as pd
 
 from anchoring.errors import NotApplicable
+from anchoring.report.claims.checks import AUC_MARGIN, beats_confidence, beyond
+from anchoring.report.claims.claim import Check, Claim, Find
 from anchoring.report.section import Curve, Section
 from anchoring.report.sections import boundary, patching
 from anchoring.report.sections.audit import charts, measures
 from anchoring.report.stats import gaps, groups, intervals
+from anchoring.report.stats.change import delta_p, flipped
 from anchoring.report.tables import study_rows
-from anchoring.report.tables.saved_job import Effect, SavedJob, delta_p, flipped
+from anchoring.report.tables.saved_job import Effect, SavedJob
 from anchoring.store.jobs import Result
 
 _BIN = 5
@@ -41,7 +44,7 @@ def _distribution(**cuts: pd.Series) -> pd.DataFrame:
 
 
 def _null(**cuts: Effect) -> pd.DataFrame:
-    """Each cut's curves, grouped by its own flips."""
+    """Each cut's share and ΔP by layer, with examples grouped by whether that same cut flips them."""
     columns: dict[str, dict[str, Any]] = {}
     for name, cut in cuts.items():
         for pathway, group in groups.pathways(flipped(cut.p_clean, cut.p_cut)).items():
@@ -73,8 +76,23 @@ def _patching_gaps(job: SavedJob, study: Result) -> pd.DataFrame:
         return gaps.absent("patching", str(reason))
 
 
+def _exact_tokens(find: Find) -> list[Check]:
+    row = find("audit", measure="flips_excess_equal")
+    return [
+        beyond("Flips, exact − random cut", row, "value", "the exact cut flips no more than a random one")
+    ]
+
+
+def _two_pathways(find: Find) -> list[Check]:
+    lost, gain = (find("audit", measure=name) for name in ("auc_lost", "pathway_auc_gain"))
+    shifted = "a refitted probe recovers the signal, so the cut may only shift it"
+    return [
+        beyond("AUC lost after refitting", lost, "value", shifted, AUC_MARGIN),
+        beats_confidence(gain, "value"),
+    ]
+
+
 SECTION = Section(
-    kind="audit",
     title="Audit",
     text=(
         "The pathways are defined by a flip, so one signal that the cut merely shifts would also give two "
@@ -91,4 +109,8 @@ SECTION = Section(
         "audit_gaps": f"Point 3. {gaps.CAPTION}",
     },
     curves=(Curve("audit_null", "random_delta_p"),),
+    claims=(
+        Claim("Verdicts rest on the exact question tokens", _exact_tokens, headline=True),
+        Claim("There are two pathways, not one shifted signal", _two_pathways, headline=True),
+    ),
 )

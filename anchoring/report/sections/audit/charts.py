@@ -2,7 +2,8 @@
 
 from matplotlib.figure import Figure
 
-from anchoring.report.plots.distributions import READING, Densities, Dots
+from anchoring.report.plots.densities import Densities
+from anchoring.report.plots.dots import DOTS_CAPTION, Dots
 from anchoring.report.plots.lines import PERCENT, LayerPlot
 from anchoring.report.plots.view import View
 from anchoring.report.section import Chart
@@ -91,7 +92,8 @@ CHARTS = (
     Chart(
         "audit_flips",
         "Points 1 and 6: the verdicts that each cut flips, also where both cut as many tokens; those that "
-        f"rounding flips; and the share of each pathway that changes under any further probe seed. {READING}",
+        "rounding flips; and the share of each pathway that changes under any further probe seed. "
+        f"{DOTS_CAPTION}",
         "audit",
         flips,
     ),

@@ -8,9 +8,10 @@ import pandas as pd
 from anchoring.errors import NotApplicable
 from anchoring.report.sections import awareness
 from anchoring.report.stats import aucs, intervals
+from anchoring.report.stats.change import flipped
 from anchoring.report.stats.estimates import Estimate, estimate, parts, unknown
 from anchoring.report.tables import study_rows
-from anchoring.report.tables.saved_job import SavedJob, flipped
+from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.jobs import Result
 
 Measures = Iterator[dict[str, Any]]
@@ -40,7 +41,7 @@ def _flips(rows: pd.DataFrame, control: pd.DataFrame) -> Measures:
 
 
 def _prediction(job: SavedJob, study: Result, rows: pd.DataFrame) -> Measures:
-    """On the examples of the self-awareness study, so that the AUCs can be compared."""
+    """How well the pathway is predicted. All AUCs use the awareness study's examples, if it ran."""
     try:
         rows = study_rows.sibling(
             job, study, "awareness", lambda found: study_rows.read(job, found, "p_q_anchored")
@@ -56,7 +57,8 @@ def _prediction(job: SavedJob, study: Result, rows: pd.DataFrame) -> Measures:
 def _information(rows: pd.DataFrame, seeds: pd.DataFrame, *, limited: bool) -> Measures:
     for name in ("clean", "cut", "refit"):
         yield _auc(f"auc_{name}", rows, f"p_{name}")
-    # Under a limit the job's probe saw more examples than the refit; a further seed's saw as many.
+    # With `audit.limit`, the job's probe was trained on more examples than the refitted one. A further
+    # seed's probe was trained on as many, so it is the fair baseline.
     clean = seeds[seeds["seed"] == seeds["seed"].min()].loc[rows.index] if limited else rows
     yield _row("auc_lost", len(rows), aucs.gain(_VALUE, clean["p_clean"], rows["p_refit"], rows["correct"]))
 
@@ -89,7 +91,7 @@ def _stability(rows: pd.DataFrame, seeds: pd.DataFrame) -> Measures:
 
 
 def _auc(measure: str, rows: pd.DataFrame, column: str) -> dict[str, Any]:
-    return _row(measure, len(rows), intervals.auc(_VALUE, rows[column], rows["correct"]))
+    return _row(measure, len(rows), aucs.auc(_VALUE, rows[column], rows["correct"]))
 
 
 def _row(measure: str, n: int, value: Estimate, reason: str = "") -> dict[str, Any]:

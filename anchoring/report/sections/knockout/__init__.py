@@ -9,8 +9,8 @@ import pandas as pd
 from anchoring.report.section import Curve, Section
 from anchoring.report.sections.knockout import charts
 from anchoring.report.stats import groups, intervals
-from anchoring.report.tables.catalogue import KNOCKOUT
-from anchoring.report.tables.saved_job import UNGROUPED, SavedJob, delta_p, flipped
+from anchoring.report.stats.change import delta_p, flipped
+from anchoring.report.tables.saved_job import UNGROUPED, SavedJob
 from anchoring.store.jobs import Result
 
 
@@ -55,7 +55,6 @@ def _estimates(p_clean: np.ndarray, p_cut: np.ndarray, correct: np.ndarray, grou
 
 
 SECTION = Section(
-    kind=KNOCKOUT,
     title="Attention knockout",
     text=(
         "An example is Q-Anchored at a layer if cutting attention to the question's exact tokens flips the "

@@ -1,9 +1,10 @@
-"""The two main figures, and the two that are needed to read them."""
+"""The knockout's figures by layer: ΔP, accuracy, each pathway's share, and the probe's AUC."""
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from anchoring import plugins
 from anchoring.errors import UserError
 from anchoring.report.plots.lines import PERCENT, LayerPlot
 from anchoring.report.plots.panels import Panel, PanelRow, note
@@ -15,36 +16,26 @@ from anchoring.report.tables import facets
 
 _TABLES = {"layer": "curves", "reference": "curves_reference", "none": "curves_ungrouped"}
 _GROUPED = {"layer": "", "reference": "\nby reference pathway", "none": ""}
-_CUTS = {
-    "question": "question tokens cut",
-    "random": "random control",
-    "answer": "answer tokens cut",
-    "subject": "subject cut",
-    "property": "property cut",
-    "whole_question": "whole question cut",
-}
 
 
 def delta_p(view: View) -> Figure:
-    lines, present = _curves(view), view.values("anchor")
-    if absent := [anchor for anchor in view.plot.anchors if anchor not in present]:
-        raise UserError(f"plot.anchors names {absent[0]}, but the results have {', '.join(present)}.")
-    rows = [_delta_row(lines, anchor) for anchor in view.plot.anchors or view.selected("anchor")]
+    lines = _curves(view)
+    rows = [_delta_row(lines, anchor) for anchor in _anchors(view)]
     if view.plot.share and view.plot.grouping != "none":
-        rows.append(lines.row("share", "Share (%)", _groups(lines), limits=PERCENT, height=0.6))
+        rows.append(lines.row("share", "Share (%)", _question_rows(lines), limits=PERCENT, height=0.6))
     return lines.figure(rows)
 
 
 def accuracy(view: View) -> Figure:
     lines, label = _curves(view), "Answer accuracy (%)" + _GROUPED[view.plot.grouping]
     return lines.figure(
-        [lines.row("accuracy", label, _groups(lines), limits=view.plot.accuracy_range or PERCENT)]
+        [lines.row("accuracy", label, _question_rows(lines), limits=view.plot.accuracy_range or PERCENT)]
     )
 
 
 def share(view: View) -> Figure:
     lines, label = _curves(view), "Share of examples (%)" + _GROUPED[view.plot.grouping]
-    return lines.figure([lines.row("share", label, _groups(lines), limits=PERCENT)])
+    return lines.figure([lines.row("share", label, _question_rows(lines), limits=PERCENT)])
 
 
 def auc(view: View) -> Figure:
@@ -59,12 +50,27 @@ def auc(view: View) -> Figure:
     )
 
 
+def _anchors(view: View) -> list[str]:
+    """The anchors to draw. A plug-in's is saved as `<name>-<version>`, and its name selects every version."""
+    present, chosen = view.values("anchor"), []
+    for name in view.plot.anchors:
+        if not (matches := [anchor for anchor in present if name in (anchor, anchor.partition("-")[0])]):
+            raise UserError(f"plot.anchors names {name}, but the results have {', '.join(present)}.")
+        chosen += matches
+    return chosen or view.selected("anchor")
+
+
+def _anchor_label(saved_name: str) -> str:
+    labels = {anchor.saved_name: anchor.label for anchor in plugins.anchors()}
+    return labels.get(saved_name) or f"{saved_name} cut"
+
+
 def _curves(view: View) -> LayerPlot:
-    """With every anchor, since the question's cell has the groups whichever others are drawn."""
+    """It keeps every anchor's rows, because shares and accuracies come from the question's cell."""
     return LayerPlot(view.only(anchor=view.values("anchor")), _TABLES[view.plot.grouping])
 
 
-def _groups(lines: LayerPlot) -> pd.DataFrame:
+def _question_rows(lines: LayerPlot) -> pd.DataFrame:
     return lines.frame[lines.frame["anchor"] == "question"]
 
 
@@ -79,23 +85,28 @@ def _delta_row(lines: LayerPlot, anchor: str) -> PanelRow:
         elif not axes.lines:
             note(axes, "No result")
 
-    label = f"{name} (points)\n{_CUTS[anchor]}{_GROUPED[plot.grouping]}"
+    label = f"{name} (points)\n{_anchor_label(anchor)}{_GROUPED[plot.grouping]}"
     return PanelRow(label, draw, limits=plot.delta_range, scale=column)
 
 
 def _not_applicable(view: View, panel: Panel) -> list[str]:
-    """The data sets whose cell in this panel means nothing."""
+    """The data sets whose cell in this panel is marked as not applicable."""
     skipped = [view.tables.settings(entry) for entry in view.entries() if entry.state == "not applicable"]
     here = (each for each in skipped if all(facets.text(each.get(k)) == v for k, v in panel.items()))
     return list(dict.fromkeys(each["dataset"] for each in here))
 
 
-_READING = (
+_BANDS_CAPTION = (
     f"Bands are 95% intervals. A group of fewer than {MIN_GROUP} leaves a gap, and × marks a layer whose "
     "probe is no better than chance."
 )
 CHARTS = (
-    Chart("delta_p", f"The change in the probe's probability under each cut. {_READING}", "curves", delta_p),
+    Chart(
+        "delta_p",
+        f"The change in the probe's probability under each cut. {_BANDS_CAPTION}",
+        "curves",
+        delta_p,
+    ),
     Chart("accuracy", "The share of each group that the model answered correctly.", "curves", accuracy),
     Chart("share", "The share of the examples in each group.", "curves", share),
     Chart("auc", "How well each layer's probe tells right from wrong held-out answers.", "auc", auc),

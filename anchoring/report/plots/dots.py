@@ -1,4 +1,4 @@
-"""Figures that are not curves by layer: estimates by category, and distributions."""
+"""Figures of estimates by category: a dot for each, with a bar for its interval."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,33 +9,20 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from anchoring.report.plots.panels import Panel, PanelRow, grid, legend, note, panels_of, select
-from anchoring.report.plots.style import GREY, colours
+from anchoring.report.plots.panels import Panel, PanelRow, select
+from anchoring.report.plots.style import GREY
+from anchoring.report.plots.table_plot import TablePlot
 from anchoring.report.plots.view import View
 from anchoring.report.stats.estimates import ENDS
 from anchoring.report.tables.saved_job import A_ANCHORED, PATHWAYS
 
-READING = "Bars are 95% intervals. Where there is no estimate, the table says why."
+DOTS_CAPTION = "Bars are 95% intervals. Where there is no estimate, the table says why."
 
 _LETTERS_ACROSS = 44
 
 
-class _Plot:
-    """A figure of one table, with a colour for each data set."""
-
-    def __init__(self, view: View, table: str, by: Sequence[str]) -> None:
-        self.view, self.frame, self.keys = view, view.get(table, by), view.facets(table)
-        self.colours = {name: c for name, c in colours(view).items() if name in set(self.frame["dataset"])}
-
-    def _figure(self, rows: Sequence[PanelRow], xlabel: str, styles: list[Line2D], **look: Any) -> Figure:
-        figure = grid(self.view, panels_of(self.view, self.frame, self.keys), rows, xlabel)
-        datasets = [Line2D([], [], color=colour, label=name, **look) for name, colour in self.colours.items()]
-        legend(figure, [[handle] for handle in datasets + styles])
-        return figure
-
-
-class Dots(_Plot):
-    """A dot and an interval for each category and data set; and pathway, if `by` has it."""
+class Dots(TablePlot):
+    """A dot with an interval for each category and data set, and for each pathway if `by` lists it."""
 
     def __init__(self, view: View, table: str, by: Sequence[str], labels: Mapping[str, str]) -> None:
         """`labels` names the categories, which are values of the first column in `by`."""
@@ -95,34 +82,6 @@ class Dots(_Plot):
             axes.axvspan(left - 0.5, left + 0.5, color="#f5f5f5", linewidth=0, zorder=0)
 
 
-class Densities(_Plot):
-    """Distributions over the column `x`: one solid and one dashed for each data set."""
-
-    def __init__(self, view: View, table: str, x: str, labels: tuple[str, str]) -> None:
-        super().__init__(view, table, [x])
-        self._x = x
-        self._styles: dict[str, Any] = dict(zip(labels, ("-", "--"), strict=True))
-
-    def row(self, columns: tuple[str, str], label: str) -> PanelRow:
-        def draw(axes: Axes, panel: Panel) -> None:
-            rows = select(self.frame, panel).sort_values(self._x)
-            for dataset, own in rows.groupby("dataset", sort=False):
-                for column, dash in zip(columns, self._styles.values(), strict=True):
-                    axes.plot(own[self._x], own[column], color=self.colours[dataset], linestyle=dash)
-            if self.frame[self._x].nunique() > 1:
-                axes.set_xlim(self.frame[self._x].min(), self.frame[self._x].max())
-            if empty := rows.loc[rows[list(columns)].isna().any(axis=1), "dataset"].unique().tolist():
-                note(axes, f"Too few examples: {', '.join(empty)}")
-
-        return PanelRow(label, draw)
-
-    def figure(self, rows: Sequence[PanelRow], xlabel: str) -> Figure:
-        styles = [
-            Line2D([], [], color=GREY, linestyle=dash, label=name) for name, dash in self._styles.items()
-        ]
-        return self._figure(rows, xlabel, styles)
-
-
 def _dot(colour: Any, pathway: str, size: float = 4) -> dict[str, Any]:
     face = "white" if pathway == A_ANCHORED else colour
     look = {"marker": "o", "markersize": size, "markeredgewidth": 0.9, "linestyle": "none"}
@@ -130,6 +89,6 @@ def _dot(colour: Any, pathway: str, size: float = 4) -> dict[str, Any]:
 
 
 def _say_absent(axes: Axes, x: float, height: float, **look: Any) -> None:
-    """In words, since any mark would be read as a value."""
+    """Write "no estimate" in place of a dot. A symbol could be mistaken for a value."""
     look |= {"rotation": 90, "ha": "center", "va": "center", "alpha": 0.8, "in_layout": False}
     axes.text(x, height, "no estimate", transform=axes.get_xaxis_transform(), **look)

@@ -1,0 +1,82 @@
+"""What a study's section must keep to, and the messages for one that does not."""
+
+import re
+import traceback
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from anchoring import plugins
+from anchoring.errors import NotApplicable, UserError
+from anchoring.report.section import Section
+
+FILE_NAME = r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$"
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+class SectionError(UserError):
+    """A fault in one study's section. The rest of the report is still built."""
+
+    def __init__(self, study: str, problem: str) -> None:
+        super().__init__(f"The report section of the study {study} {problem}")
+
+
+@contextmanager
+def blaming(study: str, action: str) -> Iterator[None]:
+    """Turn an exception in a plug-in's code into a `SectionError` that says where it was raised."""
+    try:
+        yield
+    except (NotApplicable, UserError):
+        raise
+    except Exception as error:
+        if plugins.find_study(study).builtin:
+            raise
+        frames = traceback.extract_tb(error.__traceback__)[1:]
+        outside = [frame for frame in frames if not Path(frame.filename).is_relative_to(_PACKAGE)]
+        own = [frame for frame in outside if "site-packages" not in frame.filename]
+        place = f" at {Path(own[-1].filename).name}:{own[-1].lineno}" if own else ""
+        cause = " ".join(f"{type(error).__name__}{place}: {error}".split())
+        raise SectionError(study, f"failed to {action} ({cause}).") from error
+
+
+def check_section(study: str, section: Any, tables: Collection[str], charts: Collection[str]) -> None:
+    """Check what a section declares. `tables` and `charts` are the names that are already taken."""
+    if not isinstance(section, Section):
+        raise SectionError(study, f"is a {type(section).__name__}: it must be a Section.")
+    if isinstance(section.tables, str):
+        raise SectionError(study, f'needs a tuple of names, as in tables=("{section.tables}",).')
+    for what, names, taken in (
+        ("table", list(section.tables), tables),
+        ("figure", [chart.name for chart in section.charts], charts),
+    ):
+        for index, name in enumerate(names):
+            if not re.fullmatch(FILE_NAME, name):
+                raise SectionError(study, f"names a {what} {name!r}: use letters, digits and underscores.")
+            # Some file systems ignore case.
+            if name.lower() in {other.lower() for other in (*taken, *names[:index])}:
+                raise SectionError(study, f"names a {what} {name}, as the report already does: rename it.")
+    used = [*section.shown, *(curve.table for curve in section.curves), *(c.table for c in section.charts)]
+    if unknown := [name for name in used if name not in (*section.tables, *tables)]:
+        raise SectionError(study, f"shows a table {unknown[0]} that it does not list: add it to `tables`.")
+
+
+def check_rows(study: str, section: Section, rows: Any, reserved: Collection[str]) -> None:
+    """Check what `tabulate` returned. `reserved` are the columns that the report adds itself."""
+    if not (isinstance(rows, Mapping) and all(isinstance(one, pd.DataFrame) for one in rows.values())):
+        raise SectionError(study, "must return a dict from each table's name to its DataFrame.")
+    for name, frame in rows.items():
+        if name not in section.tables:
+            raise SectionError(study, f"made a table {name} that it does not list: add it to `tables`.")
+        if not (frame.columns.is_unique and all(isinstance(column, str) for column in frame)):
+            raise SectionError(study, f"must give each column of {name} a name of its own, as text.")
+        if clashes := [column for column in frame if column in reserved]:
+            raise SectionError(
+                study, f"has a column {clashes[0]} in {name}, which the report adds itself: rename it."
+            )
+        needed = [c for curve in section.curves if curve.table == name for c in ("layer", curve.column)]
+        if len(frame) and (absent := [column for column in needed if column not in frame]):
+            raise SectionError(study, f"has a Curve of {name}, which needs the column {absent[0]}.")

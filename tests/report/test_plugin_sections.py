@@ -1,0 +1,273 @@
+"""A plug-in's section: writing one, breaking its contract, and plotting its folder without it."""
+
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from anchoring import plugins
+from anchoring.errors import NotApplicable, UserError
+from anchoring.job import Cell
+from anchoring.plugins import registry as known
+from anchoring.report import registry
+from anchoring.report.build import build_report
+from anchoring.report.export import export
+from anchoring.report.plots import figures
+from anchoring.report.plots.view import View
+from anchoring.report.results import load_results
+from anchoring.report.section import (
+    Chart,
+    Check,
+    Claim,
+    Curve,
+    Section,
+    delta_p,
+    layer_chart,
+    mean_by_layer,
+    read_rows,
+)
+from anchoring.report.tables.collect import collect
+from anchoring.report.wandb.publish import line_charts
+from tests.report.sections import planted
+from tests.report.sections.planted import CLEAN, DEPTH, IDS, N, Q
+from tests.report.synthetic import NO_WANDB, QUICK, make_job, make_sweep, save_cell
+
+SHIFT = np.linspace(0, 0.04, N)
+
+
+def tabulate(job, result):
+    if result.read().empty:
+        raise NotApplicable("it has no rows")
+    rows = read_rows(job, result, "layer", "p_clean", "p_steered")
+    change = delta_p(rows["p_clean"], rows["p_steered"])
+    return {
+        "steering": mean_by_layer(rows, delta_p=change, falls=change < 0),
+        "steering_total": pd.DataFrame({"anchor": ["everything"], "change": change.mean()}),
+    }
+
+
+def rises(find):
+    return [Check("The mean change", np.float64(find("steering_total")["change"]) > 0, "it falls")]
+
+
+SECTION = Section(
+    title="Steering <1>",
+    text="A vector is added.",
+    tables=("steering", "steering_total"),
+    tabulate=tabulate,
+    charts=(layer_chart("steering", "delta_p", label="ΔP (points)"),),
+    shown={"steering_total": "The mean of all."},
+    curves=(Curve("steering", "delta_p"),),
+    claims=(Claim("Steering makes the probe surer", rises),),
+)
+
+
+@pytest.fixture(autouse=True)
+def own_registry(monkeypatch):
+    """What a test registers ends with it. Of the built-in figures only `accuracy` is drawn."""
+    monkeypatch.setattr(known, "_active", {key: one for key, one in known._active.items() if one.builtin})
+    monkeypatch.setattr(known, "_by_module", {})
+    every = registry.charts
+    skipped = [chart for chart in every() if chart.name != "accuracy"]
+    monkeypatch.setattr(registry, "charts", lambda: [chart for chart in every() if chart not in skipped])
+
+
+def load(section=SECTION):
+    plugins.register(plugins.Study("steering", print, section)).module = "my_lab.steering"
+
+
+def unload():
+    del known._active["study", "steering"]
+
+
+def steered(path, model="Tiny", code="0123abcd", n=N):
+    job = make_job(model)
+    sweep = make_sweep(path, [job], n=N, depth=DEPTH, values=planted.cells())
+    rows = pd.concat(
+        pd.DataFrame({"id": IDS, "layer": k, "p_clean": CLEAN, "p_steered": CLEAN - k * SHIFT})[:n]
+        for k in range(DEPTH)
+    )
+    settings = {"knockout.mode": "zero", "steering.code": code}
+    sweep.job(job.name).study(f"steering-{code}").save("steering", settings, {"": rows})
+    return sweep
+
+
+def build(*sweeps, **plot):
+    return build_report([sweep.path for sweep in sweeps], replace(QUICK, **plot), NO_WANDB)
+
+
+def files(folder):
+    paths = [*folder.glob("tables/*"), *folder.glob("figures/*")]
+    return {path.name: path.read_bytes() for path in paths}
+
+
+def test_a_section_gives_a_table_a_figure_a_curve_and_a_claim(tmp_path):
+    load()
+    outcome = build(sweep := steered(tmp_path))
+    assert outcome.missing == []
+    row = planted.one(pd.read_csv(sweep.tables / "steering.csv"), layer=2, pathway="Q-Anchored")
+    values = (200 * SHIFT * np.where(CLEAN > 0.5, -1, 1))[Q]
+    interval = stats.ttest_1samp(values, 0).confidence_interval()
+    found = [row[column] for column in ("n", "delta_p", "delta_p_low", "delta_p_high", "falls")]
+    assert found == pytest.approx([Q.sum(), values.mean(), *interval, 100 * (values < 0).mean()], abs=1e-6)
+    assert '<img alt="steering"' in sweep.report.read_text()
+    assert "Steering &lt;1&gt;" in sweep.report.read_text()
+    assert "steering_delta_p" in {chart.key.partition("/")[0] for chart in line_charts(collect(sweep))}
+    assert "Steering makes the probe surer: supported" in outcome.summary
+
+
+def test_a_failed_check_in_numpy_terms_is_not_support(tmp_path):
+    load(replace(SECTION, claims=(Claim("It is so", lambda find: [Check("", np.False_, "it is not")]),)))
+    assert (
+        planted.claim(load_results(steered(tmp_path).path).tables, "It is so")["verdict"] == "not supported"
+    )
+
+
+def test_versions_of_a_study_are_told_apart(tmp_path):
+    load()
+    steered(tmp_path, code="aa"), steered(tmp_path, code="bb")
+    outcome = build(sweep := steered(tmp_path, code="cc", n=0))
+    assert pd.read_csv(sweep.tables / "steering_total.csv")["steering.code"].tolist() == ["aa", "bb"]
+    assert "surer: 2 supported, 1 not applicable" in outcome.summary
+    assert "<tr><td>Steering makes the probe surer</td><td>2</td><td>1</td>" in sweep.report.read_text()
+    before = files(tmp_path)
+    unload()
+    assert "it has no rows" in build(sweep).summary
+    assert files(tmp_path) == before
+
+
+def returning(**tables):
+    return replace(SECTION, tabulate=lambda job, result: tables)
+
+
+def averaging(rows=lambda rows: rows, value=lambda rows: rows["p_clean"]):
+    def wrongly(job, result):
+        own = rows(read_rows(job, result))
+        return {"steering": mean_by_layer(own, delta_p=value(own))}
+
+    return replace(SECTION, tabulate=wrongly)
+
+
+def drawing(draw):
+    return replace(SECTION, charts=(Chart("steering", "", "steering", draw),))
+
+
+@pytest.mark.parametrize(
+    ("section", "message"),
+    [
+        (returning(other=pd.DataFrame({"x": [1]})), "made a table other that it does not list"),
+        (returning(steering_total=pd.DataFrame({"seed": [1]})), "has a column seed in steering_total"),
+        (returning(steering=pd.DataFrame({"x": [1]})), "needs the column layer"),
+        (returning(steering=[1]), "must return a dict"),
+        (replace(SECTION, tables=(*SECTION.tables, "curves")), "names a table curves, as the report already"),
+        (replace(SECTION, tables=("../steering",)), "use letters"),
+        (replace(SECTION, tables="steering"), "needs a tuple"),
+        (replace(SECTION, charts=(layer_chart("steering", "n", name="auc"),)), "names a figure auc"),
+        (
+            replace(SECTION, tabulate=lambda job, result: 1 / 0),
+            "ZeroDivisionError at test_plugin_sections.py:",
+        ),
+        (averaging(rows=lambda rows: pd.concat([rows, rows])), "one row for each example and layer"),
+        (averaging(value=lambda rows: rows["p_clean"].sort_values()), "in the rows' order"),
+        (drawing(lambda view: {}["x"]), "failed to draw steering (KeyError"),
+        (drawing(lambda view: None), "must return a matplotlib Figure"),
+        ("no_such_module:SECTION", "failed to load (ModuleNotFoundError"),
+    ],
+)
+def test_a_broken_section_is_named_and_costs_only_itself(tmp_path, section, message):
+    load(section)
+    (line,) = build(sweep := steered(tmp_path)).missing
+    assert "the study steering" in line
+    assert message in line
+    assert {"curves.csv", "accuracy.png"} <= set(files(tmp_path))
+    assert "section of the study steering" in sweep.report.read_text()
+
+
+def test_without_the_plugin_its_tables_and_figures_are_kept(tmp_path):
+    load()
+    build(sweep := steered(tmp_path / "a"))
+    before, table = files(sweep.path), load_results(sweep.path).tables["steering"]
+    unload()
+
+    outcome = build(sweep)
+    assert outcome.missing == []
+    assert f"`anchoring plot {sweep.path} studies=[my_lab.steering]` redraws them" in outcome.summary
+    assert files(sweep.path) == before
+    results = load_results(sweep.path)
+    pd.testing.assert_frame_equal(results.tables["steering"], table, check_dtype=False)
+    with pytest.raises(UserError, match="import its module"):
+        results.figure("steering")
+
+    build(sweep, folder=str(tmp_path / "copy"))
+    export(sweep.path, tmp_path / "shared")
+    shutil.rmtree(sweep.jobs)
+    build(sweep)
+    assert files(sweep.path) == files(tmp_path / "copy") == before
+    for name in ("a", "copy", "shared"):
+        html = (tmp_path / name / "report.html").read_text()
+        for text in ('<img alt="steering"', "The mean of all.", "is not loaded", "makes the probe surer"):
+            assert text in html
+        assert files(tmp_path / name)["steering_total.csv"] == before["steering_total.csv"]
+
+    load()
+    assert load_results(tmp_path / "shared").figure("steering").axes
+
+
+def test_a_merge_without_the_plugin_joins_its_tables_and_keeps_each_figure(tmp_path):
+    load()
+    sweeps = [steered(tmp_path / model, model) for model in ("A", "B")]
+    build(sweeps[0]), build(sweeps[1])
+    expected = load_results(tmp_path / "A", tmp_path / "B").tables
+    unload()
+    build(*sweeps)
+    for name in ("steering", "claims"):
+        merged = pd.read_csv(tmp_path / f"A+B/tables/{name}.csv", keep_default_na=False)
+        pd.testing.assert_frame_equal(merged, expected[name], check_dtype=False)
+    assert len(list(tmp_path.glob("A+B/figures/steering*.png"))) == 2
+    assert "Kept from the report of B." in (tmp_path / "A+B/report.html").read_text()
+
+
+def test_results_that_the_saved_tables_lack_are_counted(tmp_path):
+    assert "has no tables or figures here" in build(sweep := steered(tmp_path)).summary
+    load()
+    build(sweep)
+    unload()
+    assert "without 1 of its 2 results" in build(steered(tmp_path, "Later")).summary
+
+
+def test_a_damaged_record_is_named(tmp_path):
+    load()
+    build(sweep := steered(tmp_path))
+    unload()
+    record = sweep.tables / "plugins.json"
+    record.write_text(record.read_text().replace('"steering_total"', '"../elsewhere"'))
+    with pytest.raises(UserError, match=r"plugins\.json is damaged"):
+        build(sweep)
+    assert (sweep.tables / "steering.csv").exists()
+
+
+def test_saved_detectors_and_anchors_that_are_not_registered_are_shown(tmp_path):
+    scores = planted.studies()["detectors"][""]
+    scores = pd.concat([scores, scores.query("detector == 'mop'").assign(detector="entropy")])
+    sweep, job = planted.plant(tmp_path, asked=["knockout", "detectors"])
+    (study,) = job.studies
+    details = {"passes": {"probe": 0, "mop": 0, "entropy": 0}, "not_applicable": {}}
+    sweep.job(job.name).study(study.name).save("detectors", study.settings, {"": scores}, details=details)
+    save_cell(sweep, job, Cell("verbs-0123abcd"), IDS, planted.layered(CLEAN), planted.layered(CLEAN))
+    results = load_results(tmp_path)
+    table = results.tables["detectors"]
+    assert table["detector"].tolist() == ["probe", "mop", "entropy"]
+    assert table["auc"][1] == table["auc"][2]
+    chart = registry.sections()["knockout"].charts[0]
+    figure = figures.draw(chart, View.of(collect(sweep), replace(QUICK, anchors=("verbs",))))
+    assert figure.axes[0].get_ylabel().endswith("verbs-0123abcd cut")
+
+
+def test_declaring_a_section_imports_neither_pandas_nor_matplotlib():
+    script = "import sys, anchoring.report.section; assert not {'pandas', 'matplotlib'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
