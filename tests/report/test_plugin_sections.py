@@ -233,7 +233,8 @@ def test_a_merge_without_the_plugin_joins_its_tables_and_keeps_each_figure(tmp_p
 
 
 def test_results_that_the_saved_tables_lack_are_counted(tmp_path):
-    assert "has no tables or figures here" in build(sweep := steered(tmp_path)).summary
+    sweep = steered(tmp_path)
+    assert "has no tables or figures here" in build(sweep).summary
     load()
     build(sweep)
     unload()
@@ -258,7 +259,9 @@ def test_saved_detectors_and_anchors_that_are_not_registered_are_shown(tmp_path)
     (study,) = job.studies
     details = {"passes": {"probe": 0, "mop": 0, "entropy": 0}, "not_applicable": {}}
     sweep.job(job.name).study(study.name).save("detectors", study.settings, {"": scores}, details=details)
-    save_cell(sweep, job, Cell("verbs-0123abcd"), IDS, planted.layered(CLEAN), planted.layered(CLEAN))
+    plugins.register(plugins.Anchor("verbs", print, "verbs removed", version="0123abcd"))
+    save_cell(sweep, job, Cell("verbs"), IDS, planted.layered(CLEAN), planted.layered(CLEAN))
+    del known._active["anchor", "verbs"]
     results = load_results(tmp_path)
     table = results.tables["detectors"]
     assert table["detector"].tolist() == ["probe", "mop", "entropy"]
