@@ -221,7 +221,7 @@ class Tracer:
         folds = self._job.folds
         if fold is not None and (isinstance(fold, bool) or not isinstance(fold, Integral)):
             raise UserError(f"fold must be a whole number or None, and got {fold!r}.")
-        if fold is not None and not 0 <= fold < folds:
+        if fold is not None and fold not in range(folds):
             raise UserError(f"fold={fold} does not exist: this job has folds 0 to {folds - 1}.")
         fitted_on = {example.question.text for example, own in self._job.scored if own != fold}
         if seen := sum(item.question.text in fitted_on for item in items):

@@ -1,7 +1,7 @@
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-import anchoring.api
+import anchoring
 
 
 @pytest.fixture(scope="session")
@@ -22,7 +22,7 @@ def overrides(lab):
 def swept(lab, overrides):
     """The folder and results of a sweep on the model's files."""
     sweep = ["anchor=question,random", "layers=all,late,window", "layers.width=2"]
-    results = anchoring.api.run(*overrides, f"model.id={lab.root / 'model'}", "name=swept", *sweep)
+    results = anchoring.run(*overrides, f"model.id={lab.root / 'model'}", "name=swept", *sweep)
     return lab.root / "swept", results
 
 

@@ -6,14 +6,12 @@ import pytest
 import torch
 from transformers import AutoModel, AutoModelForCausalLM
 
-from anchoring import Detector, UserError
-from anchoring.api import run
+from anchoring import Detector, Tracer, UserError, run
 from anchoring.cli import main
 from anchoring.lm import cpu
 from anchoring.lm.edits import Knockout
 from anchoring.lm.weights import loans
 from anchoring.lm.weights.loaded import LoadedModel
-from anchoring.tracing.tracer import Tracer
 
 NEW = "What is the capital of Nowhereland?"
 

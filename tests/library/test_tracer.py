@@ -7,9 +7,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from anchoring import Question, UserError
+from anchoring import Question, Tracer, UserError, load_results
 from anchoring.lm.edits import Knockout
-from anchoring.tracing.tracer import Tracer
 from tests.tiny import tiny_model
 
 NEW = "What is the capital of Nowhereland?"
@@ -48,6 +47,14 @@ def test_delta_p_is_the_reports(tracer, own):
     both = own.merge(tracer.trace(own.question, fold=1), on=["question", "layer"])
     assert len(both) == len(own)
     np.testing.assert_allclose(both.delta_p_x, both.delta_p_y, atol=1e-2)
+
+
+def test_a_folder_of_the_first_release_gives_its_saved_probabilities(monkeypatch):
+    monkeypatch.chdir(Path(__file__).parents[1] / "release" / "saved")
+    own = load_results("sweep").examples().query("fold == 2")
+    both = own.merge(Tracer.load("sweep").trace(own.question, fold=2), on=["question", "response", "layer"])
+    assert len(both) == len(own) > 0
+    np.testing.assert_allclose(both[["p_clean_x", "p_cut_x"]], both[["p_clean_y", "p_cut_y"]], atol=1e-5)
 
 
 def test_the_folds_logits_are_averaged(tracer):

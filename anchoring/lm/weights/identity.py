@@ -74,7 +74,8 @@ def _describe(module: nn.Module, path: str) -> Iterator[list[Any]]:
 def _hash(tensor: Tensor, name: str) -> str:
     if tensor.is_meta:
         raise UserError(f"The model's {name} is on the meta device and has no values: load its weights.")
-    return hashlib.sha256(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()).hexdigest()
+    as_bytes = tensor.detach().cpu().contiguous().view(-1).view(torch.uint8)
+    return hashlib.sha256(as_bytes.numpy().data).hexdigest()
 
 
 def _effective(config: dict[str, Any]) -> dict[str, Any]:
