@@ -6,7 +6,7 @@ from typing import Any
 
 from anchoring.data.questions import Question
 from anchoring.errors import UserError
-from anchoring.lm.prompts import Prompt, Prompter
+from anchoring.lm.prompts import Prompter
 from anchoring.pipeline import assistant
 from anchoring.pipeline.answers import Answer, complete, prompter_for, to_answer
 from anchoring.pipeline.examples import Example
@@ -70,14 +70,15 @@ def add_examples(job: FittedJob, workspace: Workspace, items: list[Item]) -> Non
         if own and own.input_ids[: own.prompt_length] == prompt.ids:
             item.example = own  # with the very tokens that the model wrote, which encoding may not give back
             continue
-        given = None if item.response is None else _encode_response(prompter, prompt, item)
-        length = len(prompt.ids) + (len(given.ids) if given else prompter.config.max_new_tokens)
+        given = None if item.response is None else _encode_response(prompter, item)
+        length = len(prompt.ids) + (prompter.config.max_new_tokens if given is None else len(given))
         if checkpoint.context and length > checkpoint.context:
             item.dropped = "longer than the model's context"
         elif given is None:
             to_generate.append(index)
         elif not item.dropped:
-            answers[index] = given
+            text, offsets = prompter.decode(given)
+            answers[index] = Answer(prompt, text, tuple(given), offsets, logprobs=())
     if to_generate:
         completions = complete(checkpoint, prompter, [prompts[index].ids for index in to_generate])
         for index, completion in zip(to_generate, completions, strict=True):
@@ -99,7 +100,7 @@ def _span_inputs(question: Question) -> Question:
     return replace(Question("", question.text), subject=question.subject, property=question.property)
 
 
-def _encode_response(prompter: Prompter, prompt: Prompt, item: Item) -> Answer:
+def _encode_response(prompter: Prompter, item: Item) -> list[int]:
     """The response in the tokens that would follow the prompt. Marks the item if that loses any text."""
     tokenizer, response = prompter.tokenizer, (item.response or "").strip()
     lead = prompter.before + item.question.text + prompter.after
@@ -112,5 +113,4 @@ def _encode_response(prompter: Prompter, prompt: Prompt, item: Item) -> Answer:
         item.dropped = "special token in the response"
     elif "\n" in response and not prompter.chat:
         item.dropped = "several lines, where this job's responses have one"
-    text, offsets = prompter.decode(ids)
-    return Answer(prompt, text, tuple(ids), offsets, logprobs=())
+    return ids

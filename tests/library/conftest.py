@@ -13,6 +13,9 @@ def overrides(lab):
         f"dataset.path={questions}",
         f"output_dir={lab.root}",
         "device=cpu",
+        "wandb.mode=disabled",
+        "plot.formats=[png]",
+        "plot.dpi=30",
         "probe.folds=3",
         "probe.c=0.1",  # tuned on random labels, the probes would barely move
     ]

@@ -6,8 +6,7 @@ import pytest
 import torch
 from transformers import AutoModel, AutoModelForCausalLM
 
-from anchoring import Detector, Tracer, UserError, run
-from anchoring.cli import main
+from anchoring import Detector, Tracer, UserError, load_results, run
 from anchoring.lm import cpu
 from anchoring.lm.edits import Knockout
 from anchoring.lm.weights import loans
@@ -108,7 +107,9 @@ def test_a_run_knows_a_loaded_model_by_its_weights(lab, swept, overrides, in_tra
     both = run(*overrides, "name=loaded", model=model, tokenizer=tokenizer).per_example()
     original, tuned = (rows.p_clean[:100].to_numpy() for _, rows in both.groupby("job"))
     assert not np.allclose(original, tuned, atol=1e-4)
-    assert main(["plot", str(folder), "plot.formats=[pdf]"]) == 0
+    results = load_results(folder)
+    assert results.tables["jobs"]["model.commit"].nunique() == 2
+    assert results.figure("delta_p").axes
 
 
 def test_the_fingerprint_follows_all_that_changes_results(lab, model, tokenizer, tmp_path):
