@@ -25,7 +25,7 @@ def is_loaded(model: ModelConfig) -> bool:
 def find(model: ModelConfig) -> "tuple[LoadedModel, str]":
     if model.id not in ACTIVE:
         raise UserError(
-            f"{model.name} was passed in from Python as a loaded model, so there are no files to load it "
+            f"The model {model.name} was passed in from Python, so there are no files to load it "
             "from: load it again, and pass it in Python as model=model, tokenizer=tokenizer."
         )
     return ACTIVE[model.id]
