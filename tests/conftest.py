@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -49,3 +50,28 @@ def every_study(lab):
     from tests.lab import EVERY_STUDY
 
     return lab.run("name=every", *EVERY_STUDY)
+
+
+class OwnPlugins:
+    """Takes the process back to before a test imported or registered its own plug-ins."""
+
+    def imported(self):
+        from anchoring.plugins import registry
+
+        return [module for module in registry._by_module if module != "anchoring.plugins.builtin"]
+
+    def forget(self):
+        from anchoring.plugins import registry
+
+        for module in self.imported():
+            for key in registry._by_module.pop(module):
+                registry._active.pop(key, None)
+            if not module.startswith("test"):
+                sys.modules.pop(module, None)
+
+
+@pytest.fixture
+def own_plugins(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield OwnPlugins()
+    OwnPlugins().forget()

@@ -11,18 +11,6 @@ Mode = Literal["zero", "renormalize"]
 Site = Literal["mlp", "attention", "residual"]
 Token = Literal["last_answer", "before_answer", "final"]
 
-DetectorName = Literal[
-    "p_true",
-    "logits_mean",
-    "logits_min",
-    "probe_default",
-    "probe",
-    "mop",
-    "mop_random_gate",
-    "mop_vanilla",
-    "pr",
-    "stacked",
-]
 _THIRDS = ("early", "middle", "late")
 
 

@@ -258,3 +258,13 @@ def test_a_refusal_halfway_takes_back_what_was_queued(slurm, cli, cluster, tmp_p
     assert "too many jobs" in result.err
     assert [entry.state for entry in snapshot(SWEEP).values()] == ["CANCELLED"]
     assert "not queued" in cli("status", SWEEP.path).out
+
+
+def test_an_outside_study_reaches_the_job_and_the_reducer(slurm, cli, own_plugins, monkeypatch):
+    Path("elsewhere").mkdir()
+    shutil.copy(Path(__file__).parents[2] / "examples" / "steering.py", "elsewhere/my_steering.py")
+    monkeypatch.syspath_prepend(Path("elsewhere").absolute())
+    result = cli(*slurm, "studies=[knockout,my_steering]", "steering.layer=1", "launcher.wait=true")
+    assert result.code == 0, result.out
+    assert pd.read_csv(SWEEP.tables / "steering.csv").query("layer == 1").change.min() > 0
+    assert 'alt="steering"' in SWEEP.report.read_text()

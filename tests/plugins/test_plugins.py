@@ -1,0 +1,165 @@
+"""Outside studies, detectors and anchors, copied under other names as a user would."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+
+import anchoring
+from anchoring import Anchor, Needs, Study, UserError, register
+from anchoring.cli import main
+from anchoring.job import Job
+from anchoring.store.sweeps import SweepFolder
+from anchoring.sweep.compose.grid import expand
+from tests.report.offline import read_runs
+from tests.tiny import tiny_model
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+ANCHOR = """
+from anchoring import Anchor, register
+register(Anchor("last", lambda example, seed: example.question_tokens[-1:]))
+"""
+
+pytestmark = pytest.mark.usefixtures("own_plugins")
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(EXAMPLES / "steering.py", "my_steering.py")
+    shutil.copy(EXAMPLES / "mass_mean.py", "my_detector.py")
+    Path("my_anchor.py").write_text(ANCHOR)
+
+
+def job_of(*overrides):
+    return Job(tuple(expand(["~local", *overrides], multirun=True)[0].points), "commit", "data")
+
+
+def test_the_examples_run_from_any_module_and_reach_the_report(lab, own_plugins, capsys):
+    data = [f"model.id={lab.root / 'model'}", "dataset=file", f"dataset.path={lab.root / 'questions.jsonl'}"]
+    plugins = ["studies=[knockout,my_steering,detectors]", "detectors=[my_detector]", "anchor=my_anchor"]
+    quick = ["device=cpu", "probe.folds=3", "plot.formats=[png]", "plot.dpi=30", "steering.scale=3"]
+    assert main(["~local", *data, *plugins, *quick]) == 0
+    sweep, results = SweepFolder(Path("outputs/default")), anchoring.load_results("outputs/default")
+    assert set(results.tables["detectors"].detector) == {"probe", "mass_mean"}
+    assert results.per_example().query("anchor != 'question'").n_cut.unique().tolist() == [1]
+    reducer = next(run for run in read_runs(sweep) if run.info.job_type == "reducer")
+    assert len(reducer.table("tables/steering")) == len(results.tables["steering"]) == 8
+    assert reducer.file("figures/steering").exists()
+
+    probed, saved = lab.job("probe.folds=3").probed(), results.per_example("steering")
+    model, one, others = tiny_model(), probed.examples[0], probed.folds != probed.folds[0]
+    right, wrong = (probed.clean(2)[others & side].mean(dim=0) for side in (probed.labels, ~probed.labels))
+    seen = []
+
+    def steer(module, inputs, output):
+        output[0, -1] += 3 * (right - wrong)
+
+    model.model.layers[2].mlp.register_forward_hook(steer)
+    model.model.layers[3].mlp.register_forward_hook(lambda *hook: seen.append(hook[2][:, -1]))
+    with torch.no_grad():
+        model(torch.tensor([one.row().ids]))
+    expected = probed.probes[3].logits(seen[0], probed.folds[:1]).sigmoid().item()
+    assert saved.set_index(["id", "layer"]).p_steered[one.question.id, 3] == pytest.approx(expected, abs=1e-4)
+
+    # As in a new process: the saved folder imports nothing, and loses nothing.
+    own_plugins.forget()
+    kept = {
+        path: path.read_bytes() for path in (sweep.tables / "steering.csv", sweep.figures / "steering.png")
+    }
+    capsys.readouterr()
+    assert main(["plot", str(sweep.path), "plot.dpi=35"]) == 0
+    assert "studies=[" in capsys.readouterr().out
+    assert {path: path.read_bytes() for path in kept} == kept
+    assert 'alt="steering"' in sweep.report.read_text()
+    with pytest.raises(UserError, match="name its module"):
+        anchoring.Detector.load(sweep.path, "mass_mean")
+    assert not own_plugins.imported()
+
+    assert main(["plot", str(sweep.path), "plot.dpi=35", "studies=[my_steering]"]) == 0
+    assert (sweep.figures / "steering.png").read_bytes() != kept[sweep.figures / "steering.png"]
+    Path("new.txt").write_text("What is the river of Kalomi?\n")
+    assert main(["detect", str(sweep.path), "new.txt", "--detector", "my_detector"]) == 0
+    assert pd.read_csv("new.detected.csv").p_correct.between(0, 1).all()
+
+
+def test_other_settings_or_other_code_give_a_result_of_another_name(own_plugins):
+    first = job_of("studies=[my_steering]", "steering.scale=1,2", "anchor=my_anchor")
+    assert [study.options.scale for study in first.studies] == [1, 2]
+    names = {study.name for study in first.studies}
+    own_plugins.forget()
+    Path("my_steering.py").write_text(
+        Path("my_steering.py").read_text().replace("depth // 2", "depth // 3 + 0")
+    )
+    second = job_of("studies=[my_steering]")
+    assert len(names | {second.studies[0].name}) == 3
+    assert second.name == job_of().name
+
+
+def test_an_experiment_file_can_name_a_plug_in_and_set_its_keys():
+    Path("conf/experiment").mkdir(parents=True)
+    Path("conf/experiment/mine.yaml").write_text(
+        "# @package _global_\nstudies: [my_steering]\nsteering: {layer: 1}\n"
+        "hydra: {sweeper: {params: {steering.scale: '1,2'}}}"
+    )
+    points = expand(["experiment=mine"], config_dir=Path("conf"))[0].points
+    assert [point.plugin_settings["steering"] for point in points] == [
+        {"scale": scale, "layer": 1} for scale in (1, 2)
+    ]
+
+
+def test_a_study_gets_what_it_needs_and_can_be_registered_in_a_notebook():
+    register(Study("mine", print, needs=Needs(anchors=("subject",), studies=("saliency",))))
+    job = job_of("studies=[mine]")
+    assert [study.kind for study in job.studies] == ["saliency", "mine"]
+    assert [cell.anchor for cell in job.cells] == ["question", "subject"]
+    assert job.needs.gradients
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["studies=[knokout]"], "no study 'knokout': choose from answer_only"),
+        (["studies=[my_anchor]"], "registers no study"),
+        (["studies=[broken]"], "Importing broken failed .*no_such_library"),
+        (["studies=[my_steering,twin]"], "both register a study named steering"),
+        (["studies=[my_steering]", "steering.scal=2"], "did you mean steering.scale"),
+        (["studies=[my_steering]", "steering.scale=big"], "steering.scale='big' is not valid"),
+        (["steering.scale=2"], "not a config key"),
+        (["plugins=[json]"], "no module of that name registers"),
+    ],
+)
+def test_a_bad_name_or_key_is_explained(overrides, message):
+    Path("broken.py").write_text("import no_such_library")
+    shutil.copy("my_steering.py", "twin.py")
+    with pytest.raises(UserError, match=message):
+        expand(overrides)
+
+
+@dataclass
+class Settings:
+    scale: float = 1
+
+
+@pytest.mark.parametrize(
+    ("plugin", "message"),
+    [
+        (Study("audit", print), "name of a built-in"),
+        (Study("my-study", print), "lower-case letters"),
+        (Study("probe", print, settings=Settings()), "config key probe"),
+        (Study("mine", print, settings=Settings), "instance of a dataclass"),
+        (print, "takes a Study"),
+    ],
+)
+def test_a_bad_plug_in_is_refused(plugin, message):
+    with pytest.raises(UserError, match=message):
+        register(plugin)
+
+
+def test_an_anchor_must_give_positions_of_the_example(every_study):
+    register(Anchor("negative", lambda example, seed: [-1]))
+    with pytest.raises(UserError, match="must give positions"):
+        every_study.probed().examples[0].anchor_tokens("negative")
