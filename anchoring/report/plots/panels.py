@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from anchoring.config import PlotConfig
-from anchoring.report.plots.style import GREY, PortableFigure
+from anchoring.report.plots.style import GREY, Sheet
 from anchoring.report.plots.view import View
 from anchoring.report.tables import facets
 
@@ -105,7 +105,7 @@ def note(axes: Axes, text: str) -> None:
 
 def _empty_figure(plot: PlotConfig, columns: int, rows: float) -> Figure:
     width = plot.width or max(4.2, 0.6 + _PANEL_INCHES[0] * columns)
-    return PortableFigure(figsize=(width, plot.height or 0.6 + _PANEL_INCHES[1] * rows), layout="constrained")
+    return Sheet(figsize=(width, plot.height or 0.6 + _PANEL_INCHES[1] * rows), layout="constrained")
 
 
 def _title(view: View, panel: Panel, inches: float) -> str:

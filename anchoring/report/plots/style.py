@@ -34,7 +34,7 @@ _FILES: dict[Any, Any] = {
 _UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 
-class PortableFigure(Figure):
+class Sheet(Figure):
     """A figure that embeds TrueType fonts wherever it is saved, and that a notebook shows without pyplot."""
 
     def savefig(self, *args: Any, **kwargs: Any) -> None:
