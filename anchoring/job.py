@@ -9,16 +9,19 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from anchoring import plugins
 from anchoring.config import Config, LayersConfig, Mode, flatten
-from anchoring.config.base import section
+from anchoring.config.base import naming_values, section
 from anchoring.errors import UserError
 
 METHOD_VERSION = 1
 """Raise this with any change to the code that alters results: reruns then make new jobs beside the old."""
+
+
+_DATASET_SETTINGS = ("limit", "split", "config", "columns", "encoding")
 
 
 def digest(value: Any) -> str:
@@ -84,8 +87,8 @@ class Job:
     """The hub commit, or a fingerprint of the model's folder."""
     data_fingerprint: str
     """The hub commit, or a hash of the file's bytes."""
-    llm_commit: str | None = None
-    """As `model_commit`, for the judge or extractor if there is one."""
+    helper_commits: dict[str, str] = field(default_factory=dict)
+    """As `model_commit`, for each of `Config.helpers`."""
 
     @property
     def config(self) -> Config:
@@ -99,7 +102,7 @@ class Job:
     def settings(self) -> dict[str, Any]:
         """All that decides the job's answers and probes. Content stands in for paths, so files can move."""
         config = self.config
-        dataset, prompt = asdict(config.dataset), asdict(config.prompt)
+        dataset, prompt = naming_values(config.dataset), naming_values(config.prompt)
         values = {
             "model": config.model.name,
             "dataset": config.dataset.title,
@@ -107,20 +110,20 @@ class Job:
             "seed": config.seed,
             "grader": config.grader,
             "spans": config.spans,
-            **flatten(asdict(config.probe), "probe."),
+            **flatten(naming_values(config.probe), "probe."),
             **flatten(prompt, "prompt."),
-            **flatten({key: dataset[key] for key in ("limit", "split", "config", "columns")}, "dataset."),
+            **flatten({key: dataset[key] for key in _DATASET_SETTINGS if key in dataset}, "dataset."),
             "model.dtype": config.model.dtype,
             "model.chat": config.model.chat,
             "model.commit": self.model_commit,
             "dataset.fingerprint": self.data_fingerprint,
             "method_version": METHOD_VERSION,
         }
-        if config.uses_llm:
+        for key, model in config.helpers.items():
             values |= {
-                "llm": config.llm.model.name,
-                "llm.dtype": config.llm.dtype,
-                "llm.commit": self.llm_commit,
+                key: model.name,
+                f"{key}.dtype": model.dtype,
+                f"{key}.commit": self.helper_commits[key],
             }
         return values
 

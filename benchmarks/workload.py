@@ -16,7 +16,8 @@ from anchoring.lm.layout import Row
 from anchoring.lm.prompts import Prompter
 from anchoring.lm.weights import hub
 from anchoring.lm.weights.checkpoint import Checkpoint, adopt, resolve_device, resolve_dtype
-from anchoring.text.spans import overlapping, question_spans
+from anchoring.text.question_spans import question_spans
+from anchoring.text.spans import overlapping
 
 
 @dataclass

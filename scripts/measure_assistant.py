@@ -19,10 +19,11 @@ from anchoring.data.questions import Question
 from anchoring.data.sources import load_questions
 from anchoring.lm.weights.checkpoint import Checkpoint, resolve_device, resolve_dtype
 from anchoring.lm.weights.hub import resolve_commit
-from anchoring.pipeline import assistant
+from anchoring.pipeline.labels import assistant
 from anchoring.pipeline.workspace import Workspace
 from anchoring.text.grading import grade
-from anchoring.text.spans import Span, question_spans
+from anchoring.text.question_spans import question_spans
+from anchoring.text.spans import Span
 
 
 def letters(text: str, spans: tuple[Span, ...]) -> set[int]:

@@ -54,8 +54,8 @@ class Lab:
         given = {override.partition("=")[0]: override for override in [*base, *overrides]}
         points = expand(list(given.values()), multirun=True)[0].points
         config = points[0]
-        llm = resolve_commit(config.llm.model) if config.uses_llm else None
-        job = Job(tuple(points), resolve_commit(config.model), fingerprint(config.dataset, None), llm)
+        helpers = {key: resolve_commit(model) for key, model in config.helpers.items()}
+        job = Job(tuple(points), resolve_commit(config.model), fingerprint(config.dataset, None), helpers)
         return Ran(job, JobFolder(config.folder / "jobs" / job.name))
 
     def run(self, *overrides):

@@ -4,7 +4,8 @@ from anchoring.config.base import flatten, parse
 from anchoring.config.dataset import Columns, DatasetConfig
 from anchoring.config.launcher import LauncherConfig
 from anchoring.config.method import LayersConfig, Mode, ProbeConfig, Site, Token
-from anchoring.config.model import ModelConfig, PromptConfig
+from anchoring.config.model import ModelConfig
+from anchoring.config.prompt import PromptConfig
 from anchoring.config.run import Config, Device
 from anchoring.config.views import PlotConfig, WandbConfig
 

@@ -1,5 +1,6 @@
 """What every config section shares: it is frozen, takes no unknown key, and explains a bad value."""
 
+from dataclasses import field, fields, is_dataclass
 from typing import Any, TypeVar, cast, dataclass_transform
 
 import pydantic
@@ -15,6 +16,24 @@ _RULES = pydantic.ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_i
 def section(cls: type[T]) -> type[T]:
     """Make `cls` a frozen dataclass that checks its fields against their annotations."""
     return cast(type[T], pydantic.dataclasses.dataclass(frozen=True, config=_RULES)(cls))
+
+
+def named_if_set(default: T) -> T:
+    """A field that enters a result's name only when it is not at its default.
+
+    Every setting that is added after a release must be one, so that existing jobs keep their names.
+    """
+    return field(default=default, metadata={"named_if_set": True})
+
+
+def naming_values(section: Any) -> dict[str, Any]:
+    """As `asdict`, without the `named_if_set` fields that are at their default."""
+    values = {}
+    for one in fields(section):
+        value = getattr(section, one.name)
+        if not (one.metadata.get("named_if_set") and value == one.default):
+            values[one.name] = naming_values(value) if is_dataclass(value) else value
+    return values
 
 
 def parse(cls: type[T], values: Any, prefix: str = "") -> T:

@@ -1,4 +1,4 @@
-"""Which model answers, and how it is asked."""
+"""Which model answers."""
 
 from dataclasses import field
 from pathlib import PurePath
@@ -7,7 +7,6 @@ from typing import Any, Literal
 from pydantic import NonNegativeInt, PositiveInt
 
 from anchoring.config.base import section
-from anchoring.errors import UserError
 
 DType = Literal["auto", "float32", "bfloat16", "float16"]
 
@@ -47,25 +46,3 @@ class ModelConfig:
     @property
     def _basename(self) -> str:
         return PurePath(self.id).name.removeprefix("Meta-")
-
-
-@section
-class PromptConfig:
-    name: str = "short"
-    template: str = (
-        "Q: Who painted the Mona Lisa?\nA: Leonardo da Vinci\n"
-        "Q: What language is spoken in Brazil?\nA: Portuguese\n"
-        "Q: {question}\nA:"
-    )
-    """The text that the model continues, up to a newline."""
-    chat: bool = False
-    """Give an instruct model its chat template instead, and let it stop by itself."""
-    skip_blank_lines: bool = False
-    """Stop at the newline after the answer, not at one before it."""
-    max_new_tokens: PositiveInt = 16
-    answer_span: Literal["response", "entity"] = "response"
-    """The exact answer: the whole response less its punctuation, or its key entity."""
-
-    def __post_init__(self) -> None:
-        if self.template.count("{question}") != 1:
-            raise UserError("prompt.template must contain {question} exactly once.")

@@ -9,8 +9,10 @@ from pydantic import NonNegativeInt, PositiveInt
 from anchoring.config.base import section
 from anchoring.config.dataset import DatasetConfig
 from anchoring.config.launcher import LauncherConfig
+from anchoring.config.llm import LlmConfig
 from anchoring.config.method import AnchorConfig, KnockoutConfig, LayersConfig, ProbeConfig
-from anchoring.config.model import DType, ModelConfig, PromptConfig
+from anchoring.config.model import ModelConfig
+from anchoring.config.prompt import PromptConfig
 from anchoring.config.views import PlotConfig, WandbConfig
 
 Device = Literal["auto", "cpu", "cuda"]
@@ -19,19 +21,6 @@ _DEFAULT_DETECTORS = (
     *("p_true", "logits_mean", "logits_min", "probe_default", "probe"),
     *("mop", "mop_random_gate", "mop_vanilla", "pr", "stacked"),
 )
-
-
-@section
-class LlmConfig:
-    """The instruct model behind `spans=llm` and `grader=llm`."""
-
-    id: str = "HuggingFaceTB/SmolLM2-360M-Instruct"
-    revision: str | None = None
-    dtype: DType = "auto"
-
-    @property
-    def model(self) -> ModelConfig:
-        return ModelConfig(id=self.id, revision=self.revision, dtype=self.dtype)
 
 
 @section
@@ -83,6 +72,11 @@ class Config:
     @property
     def cache(self) -> Path:
         return Path(self.cache_dir or Path(self.output_dir) / ".cache").expanduser()
+
+    @property
+    def helpers(self) -> dict[str, ModelConfig]:
+        """The further models that find spans or grades, each under its config key."""
+        return {"llm": self.llm.model} if self.uses_llm else {}
 
     @property
     def uses_llm(self) -> bool:

@@ -22,6 +22,16 @@ class Question:
     """The kind of question, such as PopQA's relation."""
     fold_key: str = ""
     """Questions that share it stay in one fold."""
+    context: str | None = None
+    """A passage that the model reads before the question."""
+    response: str | None = None
+    """The user's own answer, which is used instead of generating one."""
+    correct: bool | None = None
+    """The user's own grade of that response."""
+    exact_answer: tuple[str, ...] = ()
+    """The user's own phrases of the response that are its answer."""
+    exact_question: tuple[str, ...] = ()
+    """The user's own phrases of the question that are cut."""
 
 
 @dataclass(frozen=True)

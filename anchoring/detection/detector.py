@@ -19,11 +19,11 @@ from anchoring.detection.methods import Method
 from anchoring.detection.training import Parameters, linear
 from anchoring.errors import UserError
 from anchoring.lm.weights.source import ModelSource
-from anchoring.pipeline import assistant
 from anchoring.pipeline.activations import read_clean, read_contrast
 from anchoring.pipeline.answers import answer, prompter_for
 from anchoring.pipeline.examples import Example
 from anchoring.pipeline.job_files import read_tensors
+from anchoring.pipeline.labels import assistant
 from anchoring.pipeline.prepare import find_spans
 from anchoring.pipeline.workspace import Workspace
 from anchoring.store.io import read_json, write_bytes, write_json
@@ -75,7 +75,8 @@ class Detector:
     ) -> None:
         self.name, self.config = name, config
         self._method = _saved_method(name, config, card)
-        self._parameters, self._llm_commit = parameters, card["llm_revision"]
+        self._parameters = parameters
+        self._helper_commits = {"llm": card["llm_revision"]} if card["llm_revision"] else {}
         self._named_subjects = card["named_subjects"] and config.spans == "rules"
         self._source = source or ModelSource(config.model, card["revision"], config.device)
 
@@ -148,12 +149,14 @@ class Detector:
                 "content words are cut, which can change the pathway and the scores of stacked and pr."
             )
         with self._source.open() as checkpoint, TemporaryDirectory(prefix="anchoring-") as cache:
-            workspace = Workspace(replace(self.config, cache_dir=cache), checkpoint)
+            workspace = Workspace(
+                replace(self.config, cache_dir=cache), checkpoint, helper_commits=self._helper_commits
+            )
             answers = answer(
                 workspace, [one.text for one in asked], prompter_for(workspace.checkpoint, self.config.prompt)
             )
-            with assistant.assistant_workspace(workspace, self._llm_commit) as helper:
-                examples, _ = find_spans(self.config, asked, answers, helper)
+            with assistant.assistant_workspace(workspace) as helper:
+                examples, _ = find_spans(workspace, asked, answers, helper)
             usable = [index for index, example in enumerate(examples) if not example.dropped]
             scored = self._score(workspace, [examples[index] for index in usable]) if usable else {}
         table = pd.DataFrame(

@@ -11,7 +11,8 @@ from anchoring.lm.layout import Row
 from anchoring.pipeline.answers import Answer
 from anchoring.plugins import find_anchor
 from anchoring.text.grading import is_refusal
-from anchoring.text.spans import QuestionSpans, Span, overlapping
+from anchoring.text.question_spans import QuestionSpans
+from anchoring.text.spans import Span, overlapping
 
 Positions = tuple[int, ...]
 

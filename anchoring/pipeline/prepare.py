@@ -3,22 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
-from anchoring.config import Config
 from anchoring.data.questions import Question
 from anchoring.data.sources import load_questions
 from anchoring.errors import UserError
 from anchoring.job import Job
-from anchoring.pipeline import assistant, job_files
+from anchoring.pipeline import job_files
 from anchoring.pipeline.activations import read_clean
 from anchoring.pipeline.answers import Answer, answer, prompter_for
 from anchoring.pipeline.examples import Example, make_example
+from anchoring.pipeline.labels.assistant import assistant_workspace
+from anchoring.pipeline.labels.questions import find_question_spans
+from anchoring.pipeline.labels.responses import find_answer_spans, grade_examples
 from anchoring.pipeline.probed import ProbedJob, fit_probes
 from anchoring.pipeline.workspace import Workspace
 from anchoring.probes.folds import assign_folds
 from anchoring.store.io import write_json
 from anchoring.store.jobs import JobFolder
-from anchoring.text.grading import GRADERS
-from anchoring.text.spans import answer_spans, question_spans
 
 MINIMUM = 10
 """The fewest right answers, and the fewest wrong ones, that probes are fitted on."""
@@ -83,12 +83,9 @@ def _graded_examples(workspace: Workspace, job: Job) -> tuple[list[Example], lis
     with stage("generate"):
         answers = answer(workspace, [question.text for question in questions], prompter)
 
-    with stage("grade"), assistant.assistant_workspace(workspace, job.llm_commit) as helper:
-        examples, fallbacks = find_spans(config, questions, answers, helper)
-        grade = GRADERS["rules" if config.grader == "llm" else config.grader]
-        correct = [grade(one.response, one.question.gold, one.question.text) for one in examples]
-        if helper and config.grader == "llm":
-            correct = assistant.judge(helper, questions, [one.response for one in examples], correct)
+    with stage("grade"), assistant_workspace(workspace) as llm:
+        examples, fallbacks = find_spans(workspace, questions, answers, llm)
+        correct = grade_examples(workspace, examples, llm)
     facts = {
         "settings": job.settings,
         "model_id": config.model.id,
@@ -102,19 +99,13 @@ def _graded_examples(workspace: Workspace, job: Job) -> tuple[list[Example], lis
 
 
 def find_spans(
-    config: Config, questions: Sequence[Question], answers: Sequence[Answer], helper: Workspace | None
+    workspace: Workspace, questions: Sequence[Question], answers: Sequence[Answer], llm: Workspace | None
 ) -> tuple[list[Example], dict[str, int]]:
-    """The examples, and how often a rule's span stood in for the `helper` model's."""
-    pairs = [(question, one.text) for question, one in zip(questions, answers, strict=True)]
-    asked = [question_spans(question.text, question.subject, question.property) for question in questions]
-    answered = [
-        answer_spans(question.text, response, config.prompt.answer_span) for question, response in pairs
-    ]
-    fallbacks: dict[str, int] = {}
-    if helper and config.spans == "llm":
-        asked, answered, fallbacks = assistant.extract(helper, pairs, asked, answered)
+    """The examples, and how often a rule's span stood in for a model's, by kind of span."""
+    asked, in_questions = find_question_spans(workspace, questions, llm)
+    answered, in_answers = find_answer_spans(workspace, questions, [one.text for one in answers], llm)
     parts = zip(questions, answers, asked, answered, strict=True)
-    return [make_example(*part, config.probe.token) for part in parts], fallbacks
+    return [make_example(*part, workspace.config.probe.token) for part in parts], in_questions | in_answers
 
 
 def _require_both_classes(labels: Sequence[bool], total: int, folder: JobFolder) -> None:

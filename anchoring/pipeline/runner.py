@@ -51,7 +51,7 @@ def open_workspace(job: Job, folder: JobFolder, progress: Progress) -> Workspace
         scratch=config.cache,
         loading=partial(timings.stage, "load"),
     )
-    return Workspace(config, checkpoint, progress, timings)
+    return Workspace(config, checkpoint, progress, timings, job.helper_commits)
 
 
 def _run(workspace: Workspace, job: Job, folder: JobFolder) -> None:

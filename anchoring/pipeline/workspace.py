@@ -46,6 +46,8 @@ class Workspace:
     checkpoint: Checkpoint
     progress: Progress = lambda stage, done, total: None
     timings: Timings = field(default_factory=Timings)
+    helper_commits: dict[str, str] = field(default_factory=dict)
+    """The pinned commit of each model that helps with spans or grades, as in `Job.helper_commits`."""
 
     @property
     def low_precision(self) -> bool:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pydantic import PositiveInt
 
 from anchoring.config import Config, flatten, parse
-from anchoring.config.base import section
+from anchoring.config.base import naming_values, section
 
 if TYPE_CHECKING:
     from anchoring.detection.methods import Method
@@ -88,7 +88,7 @@ class Plugin:
 
     def identity(self, config: Config) -> dict[str, Any]:
         """All that tells its results at this point from others, under dotted keys."""
-        own = {} if self.settings is None else asdict(self.settings_in(config))
+        own = {} if self.settings is None else naming_values(self.settings_in(config))
         return flatten(own | ({"code": self.version} if self.version else {}), f"{self.key}.")
 
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import import_module
 from typing import Any, TypeVar
@@ -64,9 +64,9 @@ class Plan:
 
 
 def models(job: Job) -> list[tuple[ModelConfig, str]]:
-    """The model and, if there is one, the judge, each with its commit."""
-    judge = [(job.config.llm.model, job.llm_commit)] if job.llm_commit else []
-    return [(job.config.model, job.model_commit), *judge]
+    """The job's model and then its helpers, such as a judge, each with its commit."""
+    helpers = [(model, job.helper_commits[key]) for key, model in job.config.helpers.items()]
+    return [(job.config.model, job.model_commit), *helpers]
 
 
 def make_plan(grid: Grid, *, fetch: bool = True) -> Plan:
@@ -97,9 +97,8 @@ class _Source:
 
 
 def _sources(point: Config) -> list[_Source]:
-    """A point's model, its data and its judge, in the order of `Job`'s fields."""
-    judge = [_model_source(point.llm.model)] if point.uses_llm else []
-    return [_model_source(point.model), _data_source(point), *judge]
+    """A point's model, its data and its helpers, in the order of `Job`'s fields."""
+    return [_model_source(point.model), _data_source(point), *map(_model_source, point.helpers.values())]
 
 
 def _model_source(model: ModelConfig) -> _Source:
@@ -135,9 +134,10 @@ def _group(points: list[Config], commits: dict[str, Any]) -> list[Task]:
     for point in points:
         found = [(source.key, commits[source.key]) for source in _sources(point)]
         pinned = [commit if isinstance(commit, str) else UNRESOLVED + digest(key) for key, commit in found]
-        name = Job((point,), *pinned).name
+        job = Job((point,), pinned[0], pinned[1], dict(zip(point.helpers, pinned[2:], strict=True)))
+        name = job.name
         earlier = tasks[name].job.points if name in tasks else ()
-        tasks[name] = Task(Job((*earlier, point), *pinned), problems=_complaints(dict(found).values()))
+        tasks[name] = Task(replace(job, points=(*earlier, point)), problems=_complaints(dict(found).values()))
     return list(tasks.values())
 
 

@@ -7,9 +7,9 @@ from typing import Any
 from anchoring.data.questions import Question
 from anchoring.errors import UserError
 from anchoring.lm.prompts import Prompter
-from anchoring.pipeline import assistant
 from anchoring.pipeline.answers import Answer, complete, prompter_for, to_answer
 from anchoring.pipeline.examples import Example
+from anchoring.pipeline.labels import assistant
 from anchoring.pipeline.prepare import find_spans
 from anchoring.pipeline.workspace import Workspace
 from anchoring.tracing.saved import FittedJob
@@ -89,8 +89,13 @@ def add_examples(job: FittedJob, workspace: Workspace, items: list[Item]) -> Non
 
 
 def _add_spans(job: FittedJob, workspace: Workspace, items: list[Item], answers: list[Answer]) -> None:
-    with assistant.assistant_workspace(workspace, job.llm_commit) as helper:
-        examples, _ = find_spans(job.config, [item.question for item in items], answers, helper)
+    with assistant.assistant_workspace(replace(workspace, helper_commits=job.helper_commits)) as helper:
+        examples, _ = find_spans(
+            replace(workspace, config=job.config, helper_commits=job.helper_commits),
+            [item.question for item in items],
+            answers,
+            helper,
+        )
     for item, example in zip(items, examples, strict=True):
         item.example, item.dropped = (None if example.dropped else example), example.dropped
 

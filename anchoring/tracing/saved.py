@@ -31,7 +31,7 @@ class FittedJob:
         config = _read_config(folder.config)
         self.config = replace(config, model=replace(config.model, dtype=facts["dtype"]))
         self.commit: str = facts["settings"]["model.commit"]
-        self.llm_commit: str | None = facts["settings"].get("llm.commit") if config.spans == "llm" else None
+        self.helper_commits = {name: facts["settings"][f"{name}.commit"] for name in config.helpers}
         tensors = job_files.read_tensors(folder.probes)
         self._weight, self._bias = tensors["weight"].double(), tensors["bias"].double()
         self.folds, self.depth, self.width = self._weight.shape

@@ -9,7 +9,7 @@ import pytest
 from anchoring.data.sources import fingerprint, load_questions
 from anchoring.errors import UserError
 from anchoring.text.grading import grade
-from anchoring.text.spans import question_spans
+from anchoring.text.question_spans import question_spans
 
 NUMBERED = [{"question": f"Question {n}?", "answer": f"A{n % 3}", "Era": n % 2} for n in range(40)]
 

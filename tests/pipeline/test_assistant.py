@@ -5,9 +5,9 @@ import pytest
 
 from anchoring.config import Config
 from anchoring.data.questions import Question
-from anchoring.pipeline import assistant
+from anchoring.pipeline.labels import assistant
 from anchoring.pipeline.workspace import Workspace
-from anchoring.text.spans import question_spans
+from anchoring.text.question_spans import question_spans
 from tests.tiny import save_tiny
 
 

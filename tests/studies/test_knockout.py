@@ -14,7 +14,7 @@ from anchoring.lm.weights.checkpoint import Checkpoint
 from anchoring.pipeline import answers, probed
 from anchoring.pipeline.examples import make_example
 from anchoring.pipeline.runner import run_job
-from anchoring.text.spans import question_spans
+from anchoring.text.question_spans import question_spans
 from tests.lm import reference
 from tests.tiny import tiny_model, tiny_tokenizer
 

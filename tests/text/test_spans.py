@@ -3,7 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from anchoring.text.spans import answer_spans, locate, overlapping, question_spans
+from anchoring.text.answer_spans import answer_spans
+from anchoring.text.question_spans import question_spans
+from anchoring.text.spans import locate, overlapping
 
 
 def cut(text, spans):

@@ -9,19 +9,21 @@ from anchoring.data.questions import Question
 from anchoring.errors import UserError
 from anchoring.lm.prompts import Prompter
 from anchoring.lm.weights.checkpoint import resolve_dtype
-from anchoring.pipeline import instructions
 from anchoring.pipeline.answers import answer
+from anchoring.pipeline.labels import instructions
 from anchoring.pipeline.word_choice import first_choice_probability
 from anchoring.pipeline.workspace import Workspace
 from anchoring.text.grading import is_refusal
-from anchoring.text.spans import QuestionSpans, Span, locate
+from anchoring.text.question_spans import QuestionSpans
+from anchoring.text.spans import Span, locate
 
 _ALIASES_SHOWN = 5
 
 
 @contextmanager
-def assistant_workspace(workspace: Workspace, commit: str | None) -> Iterator[Workspace | None]:
+def assistant_workspace(workspace: Workspace) -> Iterator[Workspace | None]:
     """A workspace for `config.llm`, if the job uses it. Only one of the two models is in memory at a time."""
+    commit = workspace.helper_commits.get("llm")
     if commit is None or not workspace.config.uses_llm:
         yield None
         return
@@ -54,27 +56,6 @@ def judge(
     )
     passed = {index for index, p in zip(doubted, p_yes, strict=True) if p > 0.5}
     return [right or index in passed for index, right in enumerate(by_rules)]
-
-
-def extract(
-    workspace: Workspace,
-    pairs: Sequence[tuple[Question, str]],
-    asked: Sequence[QuestionSpans],
-    answered: Sequence[tuple[Span, ...]],
-) -> tuple[list[QuestionSpans], list[tuple[Span, ...]], dict[str, int]]:
-    """Spans for each question and response, and how often the rules' spans had to stand in."""
-    texts = [question.text for question, _ in pairs]
-    subjects = pick(workspace, "subject", texts, texts)
-    properties = pick(workspace, "property", texts, texts)
-    exchanges = [instructions.exchange(question.text, response) for question, response in pairs]
-    entities = pick(workspace, "answer", exchanges, [response for _, response in pairs])
-
-    picked = {"subject": subjects, "property": properties, "answer": entities}
-    return (
-        [merge_spans(*parts) for parts in zip(subjects, properties, asked, strict=True)],
-        [entity or rule for entity, rule in zip(entities, answered, strict=True)],
-        {kind: spans.count(()) for kind, spans in picked.items()},
-    )
 
 
 def pick(
