@@ -85,17 +85,12 @@ def add_examples(job: FittedJob, workspace: Workspace, items: list[Item]) -> Non
             answers[index] = to_answer(prompter, prompts[index], completion)
             items[index].response = answers[index].text
     if answers:
-        _add_spans(job, workspace, [items[index] for index in answers], list(answers.values()))
+        _add_spans(workspace, [items[index] for index in answers], list(answers.values()))
 
 
-def _add_spans(job: FittedJob, workspace: Workspace, items: list[Item], answers: list[Answer]) -> None:
-    with assistant.assistant_workspace(replace(workspace, helper_commits=job.helper_commits)) as helper:
-        examples, _ = find_spans(
-            replace(workspace, config=job.config, helper_commits=job.helper_commits),
-            [item.question for item in items],
-            answers,
-            helper,
-        )
+def _add_spans(workspace: Workspace, items: list[Item], answers: list[Answer]) -> None:
+    with assistant.assistant_workspace(workspace) as llm:
+        examples, _ = find_spans(workspace, [item.question for item in items], answers, llm)
     for item, example in zip(items, examples, strict=True):
         item.example, item.dropped = (None if example.dropped else example), example.dropped
 

@@ -25,7 +25,7 @@ from anchoring.lm.weights.source import ModelSource
 from anchoring.pipeline.answers import prompter_for
 from anchoring.pipeline.workspace import Workspace
 from anchoring.plugins import Anchor, find_anchor, import_named
-from anchoring.report.tables.saved_job import delta_p
+from anchoring.report.stats.change import delta_p
 from anchoring.tracing.cuts import choose_edit, first_cut_layer, require_edit
 from anchoring.tracing.inputs import Item, add_examples, read_items
 from anchoring.tracing.saved import FittedJob
@@ -243,7 +243,10 @@ class Tracer:
         if cut.in_answer and config.probe.token == "before_answer":
             raise UserError(f"These probes read before the answer, so anchor={anchor} cannot reach them.")
         with self._source.open() as checkpoint, TemporaryDirectory(prefix="anchoring-") as cache:
-            add_examples(self._job, Workspace(replace(config, cache_dir=cache), checkpoint), items)
+            workspace = Workspace(
+                replace(config, cache_dir=cache), checkpoint, helper_commits=self._job.helper_commits
+            )
+            add_examples(self._job, workspace, items)
             rows = {}
             for index, item in enumerate(items):
                 if item.example:

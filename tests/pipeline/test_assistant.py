@@ -6,8 +6,9 @@ import pytest
 from anchoring.config import Config
 from anchoring.data.questions import Question
 from anchoring.pipeline.labels import assistant
+from anchoring.pipeline.labels.questions import find_question_spans
+from anchoring.pipeline.labels.responses import find_answer_spans
 from anchoring.pipeline.workspace import Workspace
-from anchoring.text.question_spans import question_spans
 from tests.tiny import save_tiny
 
 
@@ -29,13 +30,12 @@ def test_the_rules_stand_in_for_a_missing_span_and_are_counted(monkeypatch):
         "answer": [(), (), ((0, 2),)],
     }
     monkeypatch.setattr(assistant, "pick", lambda workspace, kind, *_: picked[kind])
-    rules = [question_spans(question.text, question.subject, question.property) for question in questions]
-    asked, answered, fallbacks = assistant.extract(
-        None, [(one, "Lima") for one in questions], rules, [((0, 4),)] * 3
-    )
+    workspace = Workspace(Config(spans="llm"), None)
+    asked, in_questions = find_question_spans(workspace, questions, workspace)
+    answered, in_answers = find_answer_spans(workspace, questions, ["Lima"] * 3, workspace)
     assert [spans.exact for spans in asked] == [((12, 19), (23, 27))] * 2 + [((0, 4), (20, 27))]
     assert answered == [((0, 4),), ((0, 4),), ((0, 2),)]
-    assert fallbacks == {"subject": 1, "property": 2, "answer": 2}
+    assert in_questions | in_answers == {"subject": 1, "property": 2, "answer": 2}
 
 
 def test_the_judge_sees_only_attempts_that_the_rules_fail(default_checkpoint, monkeypatch):
