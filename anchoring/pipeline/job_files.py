@@ -19,7 +19,9 @@ from anchoring.probes.crossfit import Probes
 from anchoring.store.io import read_table, write_bytes, write_table
 from anchoring.store.jobs import JobFolder
 
-_OF_QUESTION = {"question" if field.name == "text" else field.name: field.name for field in fields(Question)}
+_COLUMN_OF = {"text": "question", "response": "given_response", "correct": "given_correct"}
+_OF_QUESTION = {_COLUMN_OF.get(field.name, field.name): field.name for field in fields(Question)}
+"""Each column that holds a field of the question. Earlier releases saved only some of them."""
 _OF_EXAMPLE = [field.name for field in fields(Example) if field.name != "question"]
 
 
@@ -33,8 +35,8 @@ def write_examples(
         | {name: getattr(example, name) for name in _OF_EXAMPLE}
         for example, right in zip(examples, correct, strict=True)
     ]
-    types = dict.fromkeys(("subject", "property", "group", "dropped"), "string")
-    types |= {"fold": "Int64", "read_token": "Int64", "popularity": "float64"}
+    types = dict.fromkeys(("subject", "property", "group", "dropped", "context", "given_response"), "string")
+    types |= {"fold": "Int64", "read_token": "Int64", "popularity": "float64", "given_correct": "boolean"}
     write_table(folder.examples, pd.DataFrame(rows).astype(types))
 
 
@@ -47,7 +49,7 @@ def read_examples(folder: JobFolder) -> tuple[list[Example], Tensor, Tensor]:
     table = read_table(folder.examples).dropna(subset="fold")
     examples = [
         Example(
-            Question(**{name: _plain(row[column]) for column, name in _OF_QUESTION.items()}),
+            Question(**{name: _plain(row[column]) for column, name in _OF_QUESTION.items() if column in row}),
             **{name: _plain(row[name]) for name in _OF_EXAMPLE},
         )
         for row in table.to_dict("records")
