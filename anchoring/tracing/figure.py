@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from anchoring.config import PlotConfig
-from anchoring.report.plots.style import GREY, PortableFigure, styled
+from anchoring.report.plots.style import GREY, Sheet, styled
 
 _CLEAN, _CUT = "#1f6fb4", "#d62f2f"
 
@@ -16,7 +16,7 @@ def draw(table: pd.DataFrame, label: str) -> Figure:
     """Two panels from one question's rows of a trace: both probabilities, and ΔP. `label` names the edit."""
     first = table.iloc[0]
     with styled(PlotConfig()):
-        figure = PortableFigure(figsize=(8, 3.4), layout="constrained")
+        figure = Sheet(figsize=(8, 3.4), layout="constrained")
         left, right = figure.subplots(1, 2)
         left.axhline(0.5, color=GREY, linewidth=0.6)
         left.plot(table["layer"], table["p_clean"], color=_CLEAN, label="clean")
