@@ -17,7 +17,7 @@ from anchoring.config import Config, LayersConfig, Mode, flatten
 from anchoring.config.base import naming_values, section
 from anchoring.errors import UserError
 
-METHOD_VERSION = 1
+METHOD_VERSION = 2
 """Raise this with any change to the code that alters results: reruns then make new jobs beside the old."""
 
 
