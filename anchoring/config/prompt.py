@@ -22,8 +22,8 @@ class PromptConfig:
     skip_blank_lines: bool = False
     """Stop at the newline after the answer, not at one before it."""
     max_new_tokens: PositiveInt = 16
-    answer_span: Literal["response", "entity"] = "response"
-    """The exact answer: the whole response less its punctuation, or its key entity."""
+    answer_span: Literal["response", "entity", "reader"] = "response"
+    """The exact answer: the whole response less its punctuation, its key entity, or a QA model's choice."""
 
     def __post_init__(self) -> None:
         if self.template.count("{question}") != 1:

@@ -23,6 +23,8 @@ class Answer:
     offsets: list[tuple[int, int]]
     """Each token's characters in `text`."""
     logprobs: tuple[float, ...]
+    truncated: bool = False
+    """It ran out of tokens before it ended."""
 
 
 def answer(
@@ -72,7 +74,9 @@ def complete(
 def to_answer(prompter: Prompter, prompt: Prompt, completion: Completion) -> Answer:
     ends_line = completion.stop is not None and prompter.ends_line([*completion.ids, completion.stop])
     text, offsets = prompter.decode(completion.ids, completion.stop if ends_line else None)
-    return Answer(prompt, text, tuple(completion.ids), offsets, tuple(completion.logprobs))
+    return Answer(
+        prompt, text, tuple(completion.ids), offsets, tuple(completion.logprobs), completion.stop is None
+    )
 
 
 def _to_arrays(completions: list[Completion]) -> Arrays:

@@ -33,6 +33,10 @@ class Example:
     whole_question_tokens: Positions
     read_token: int | None
     dropped: str | None
+    truncated: bool = False
+    """The response ran out of tokens before it ended."""
+    context_tokens: Positions = ()
+    """The passage before the question, if there is one."""
 
     @property
     def other_tokens(self) -> Positions:
@@ -109,4 +113,5 @@ def make_example(
         whole_question_tokens=whole_question,
         read_token=read_token,
         dropped=dropped,
+        truncated=answer.truncated,
     )
