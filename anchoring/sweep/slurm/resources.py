@@ -116,3 +116,8 @@ def _misfit(job: Job, model: ModelConfig, shape: dict[str, Any]) -> str | None:
         f"{weights:.1f} GB, and each GPU needs {room:.1f} GB more to work in. Raise model.gpus, lower "
         "batch_tokens, or raise launcher.gpu_memory_gb if your GPUs are larger."
     )
+
+
+def time_limit(task: Task) -> int:
+    """The minutes that the job asks for."""
+    return task.job.config.model.timeout_min
