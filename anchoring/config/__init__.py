@@ -6,6 +6,7 @@ from anchoring.config.launcher import LauncherConfig
 from anchoring.config.method import LayersConfig, Mode, ProbeConfig, Site, Token
 from anchoring.config.model import ModelConfig
 from anchoring.config.prompt import PromptConfig
+from anchoring.config.reader import ReaderConfig
 from anchoring.config.run import Config, Device
 from anchoring.config.views import PlotConfig, WandbConfig
 
@@ -21,6 +22,7 @@ __all__ = [
     "PlotConfig",
     "ProbeConfig",
     "PromptConfig",
+    "ReaderConfig",
     "Site",
     "Token",
     "WandbConfig",

@@ -13,6 +13,7 @@ from anchoring.config.llm import LlmConfig
 from anchoring.config.method import AnchorConfig, KnockoutConfig, LayersConfig, ProbeConfig
 from anchoring.config.model import ModelConfig
 from anchoring.config.prompt import PromptConfig
+from anchoring.config.reader import ReaderConfig
 from anchoring.config.views import PlotConfig, WandbConfig
 
 Device = Literal["auto", "cpu", "cuda"]
@@ -46,6 +47,7 @@ class Config:
     grader: Literal["rules", "substring", "exact", "llm"] = "rules"
     spans: Literal["rules", "llm"] = "rules"
     llm: LlmConfig = field(default_factory=LlmConfig)
+    reader: ReaderConfig = field(default_factory=ReaderConfig)
     probe: ProbeConfig = field(default_factory=ProbeConfig)
 
     anchor: AnchorConfig = field(default_factory=AnchorConfig)
@@ -76,7 +78,10 @@ class Config:
     @property
     def helpers(self) -> dict[str, ModelConfig]:
         """The further models that find spans or grades, each under its config key."""
-        return {"llm": self.llm.model} if self.uses_llm else {}
+        helpers = {"llm": self.llm.model} if self.uses_llm else {}
+        if self.prompt.answer_span == "reader" and self.spans != "llm":
+            helpers["reader"] = self.reader.model
+        return helpers
 
     @property
     def uses_llm(self) -> bool:
