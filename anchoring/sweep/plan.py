@@ -8,22 +8,22 @@ from functools import partial
 from importlib import import_module
 from typing import Any, TypeVar
 
-from anchoring.config import Config, ModelConfig, flatten
+from anchoring.config import Config, ModelConfig, PlotConfig
 from anchoring.data.sources import fingerprint, load_questions
 from anchoring.errors import UserError
 from anchoring.job import Job, digest
 from anchoring.lm.weights import hub
 from anchoring.lm.weights.memory import depth_and_width, weight_bytes
-from anchoring.plugins import config_values
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.compose.grid import Grid
+from anchoring.sweep.idle import check_idle_settings
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 UNRESOLVED = "unresolved-"
 """Starts the stand-in for a commit that could not be had, so that its jobs can still be listed."""
-_RESOURCES = ("device", "batch_tokens", "shard_size", "cache_dir", "launcher", "plot", "wandb")
+_CHECKED_PLOT_KEYS = ("font", "palette", "models", "datasets", "anchors", "where")
 
 
 @dataclass
@@ -70,6 +70,7 @@ def models(job: Job) -> list[tuple[ModelConfig, str]]:
 
 
 def make_plan(grid: Grid, *, fetch: bool = True) -> Plan:
+    check_idle_settings(grid)
     sweep = SweepFolder(grid.points[0].folder)
     pins = sweep.read().get("pins", {}) if sweep.manifest.is_file() else {}
     sources = {source.key: source for point in grid.points for source in _sources(point)}
@@ -83,9 +84,9 @@ def make_plan(grid: Grid, *, fetch: bool = True) -> Plan:
     for key, source in sources.items():
         if source.remote and isinstance(commit := commits[key], str):
             plan.pins[key] = commit
+    _check_plot_options(plan)
     _check_models(plan.pending, commits)
     _check_rows(plan.pending, commits, fetch)
-    _note_idle_keys(plan)
     return plan
 
 
@@ -200,17 +201,18 @@ def _check_rows(tasks: list[Task], commits: dict[str, Any], fetch: bool) -> None
         task.problems += _complaints([found])
 
 
-def _note_idle_keys(plan: Plan) -> None:
-    for key in plan.grid.swept:
-        if key.split(".")[0] in _RESOURCES and any(_varies(task.job, key) for task in plan.tasks):
-            log.warning(
-                "%s changes no result, so its values share one job, which uses the first. "
-                "To run each, put it in the name: 'name=run-${%s}'.",
-                key,
-                key,
-            )
+def _check_plot_options(plan: Plan) -> None:
+    """A bad one would otherwise be saved with the sweep, and cost its report after all the work."""
+    plot, default = plan.config.plot, PlotConfig()
+    if all(getattr(plot, key) == getattr(default, key) for key in _CHECKED_PLOT_KEYS):
+        return
+    from anchoring.report.plots.options import Expected, check_options  # matplotlib is slow to import
 
-
-def _varies(job: Job, key: str) -> bool:
-    values = [flatten(config_values(point)).get(key) for point in job.points]
-    return any(value != values[0] for value in values)
+    sweep, jobs = plan.sweep, Expected()
+    for name, saved in (sweep.read()["jobs"] if sweep.manifest.is_file() else {}).items():
+        results = [*sweep.job(name).effects(), *sweep.job(name).studies()]
+        jobs[name] = saved["settings"], [result.note["settings"] for result in results]
+    for job in (task.job for task in plan.tasks):
+        _, asked = jobs.setdefault(job.name, (job.settings, []))
+        asked += [result.settings for result in (*job.cells, *job.studies)]
+    check_options(plot, jobs)

@@ -27,7 +27,10 @@ class Grid:
     """The points that share one results folder."""
 
     points: list[Config] = field(default_factory=list)
+    settings: list[dict[str, Any]] = field(default_factory=list)
+    """For each point, the overrides that made it."""
     axes: dict[str, list[Any]] = field(default_factory=dict)
+    """The values of each key that was overridden."""
 
     @property
     def swept(self) -> list[str]:
@@ -35,6 +38,7 @@ class Grid:
 
     def add(self, point: Config, settings: dict[str, Any]) -> None:
         self.points.append(point)
+        self.settings.append(settings)
         for key, value in settings.items():
             if value not in self.axes.setdefault(key, []):
                 self.axes[key].append(value)

@@ -1,0 +1,115 @@
+"""Settings that were given and would change nothing: a command must not do less than it says in silence."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import replace
+from itertools import combinations
+from typing import Any
+
+from anchoring.config import Config, flatten
+from anchoring.errors import UserError
+from anchoring.job import Job, digest
+from anchoring.plugins import config_from, config_values, settings_types
+from anchoring.sweep.compose.grid import Grid
+from anchoring.sweep.compose.overrides import RESET, assign
+
+log = logging.getLogger(__name__)
+
+_RESOURCES = (
+    *("device", "batch_tokens", "shard_size", "cache_dir", "launcher", "plot", "wandb"),
+    *("model.gpus", "model.mem_gb", "model.timeout_min", "model.offload"),
+)
+_LABELS = ("model", "dataset", "prompt")
+_WHEN_IT_COUNTS = {
+    "layers.width": "It counts only with layers=window, and without layers.start or layers.stop.",
+    "layers": "It counts only with the knockout among the studies; layers.start or stop replaces a preset.",
+    "anchor": "It counts only with the knockout among the studies; anchor.name replaces a preset.",
+    "knockout": "It counts only with the knockout among the studies.",
+    "detectors": "It counts only with detectors among the studies.",
+    "llm": "It counts only with grader=llm or spans=llm.",
+    "reader": "It counts only with prompt.answer_span=reader.",
+}
+
+
+def check_idle_settings(grid: Grid) -> None:
+    """Warn of each such setting, and refuse one that would put a wrong name on results."""
+    if "dataset" in grid.swept:
+        for key in ("dataset.path", "dataset.id"):
+            if any(value not in (None, RESET) for value in grid.axes.get(key, ())):
+                names, source = _listed(grid.axes["dataset"]), "file" if key == "dataset.path" else "hub"
+                raise UserError(
+                    f"{key} replaces the rows of every data set in dataset={names}, so one source would be "
+                    f"reported as several. Use dataset={source} and sweep {key}, or set data_dir to a folder "
+                    "with a copy of each."
+                )
+    for key in grid.axes:
+        if message := _same_work(grid, key) if key in grid.swept else _no_effect(grid, key):
+            log.warning("%s", message)
+
+
+def _same_work(grid: Grid, key: str) -> str | None:
+    """Two values of a swept key that lead to the same work, whatever the other keys are."""
+    if _under(key, _RESOURCES):
+        return (
+            f"{key} changes no result, so its values share one job, which uses the first. "
+            f"To run each, put it in the name: 'name=run-${{{key}}}'."
+        )
+    work: dict[int, set[Hashable]] = defaultdict(set)
+    values = grid.axes[key]
+    for point, settings in zip(grid.points, grid.settings, strict=True):
+        if key in settings:
+            work[values.index(settings[key])].add(_work(point))
+    same = {at for pair in combinations(work, 2) if work[pair[0]] == work[pair[1]] for at in pair}
+    if not same:
+        return None
+    repeated = _listed([values[at] for at in sorted(same)])
+    return f"{key}={repeated} lead to the same work, so they compare nothing. {_hint(grid, key)}".strip()
+
+
+def _no_effect(grid: Grid, key: str) -> str | None:
+    """A key of one value that the work does not depend on. Only keys that need another to count are tried."""
+    if key.startswith("launcher.") and key != "launcher.name" and grid.points[0].launcher.name == "local":
+        return f"{key} has no effect, since the jobs run here: add launcher=slurm."
+    if not _under(key, (*_WHEN_IT_COUNTS, *settings_types())):
+        return None
+    leaf = f"{key}.name" if key in ("anchor", "layers") else key
+    for point in grid.points:
+        values = config_values(point)
+        try:
+            default = config_from(assign(values, leaf, RESET))
+        except UserError:  # the other keys are not valid without it
+            return None
+        if flatten(config_values(default)) == flatten(values) or _work(default) != _work(point):
+            return None
+    return f"{key}={_listed(grid.axes[key])} has no effect. {_hint(grid, key)}"
+
+
+def _work(point: Config) -> Hashable:
+    """What a point would compute, whatever it is called. Each source's address stands in for its commit."""
+    dataset, helpers = point.dataset, {key: f"{one.id}@{one.revision}" for key, one in point.helpers.items()}
+    rows = dataset.path or f"{dataset.hub or dataset.name}@{dataset.revision} {point.data_dir}"
+    job = Job((point,), f"{point.model.id}@{point.model.revision}", rows, helpers)
+    settings = {key: value for key, value in job.settings.items() if key not in _LABELS}
+    # Kept apart from the cells that other studies need, which may happen to include the chosen one.
+    chosen = replace(job, points=(replace(point, studies=tuple({"knockout"} & set(point.studies))),)).cells
+    results = (*job.cells, *job.studies)
+    return digest(settings), *(frozenset(one.name for one in group) for group in (results, chosen))
+
+
+def _hint(grid: Grid, key: str) -> str:
+    prefix = key.split(".")[0]
+    if hint := _WHEN_IT_COUNTS.get(key) or _WHEN_IT_COUNTS.get(prefix):
+        return hint
+    if prefix in settings_types():
+        return "It counts only when its study, or its detector and the detectors study, is among those run."
+    overriding = [other for other in grid.axes if other.startswith(f"{key}.")]
+    return f"{' and '.join(overriding)} replaces what each would set." if overriding else ""
+
+
+def _under(key: str, prefixes: tuple[str, ...]) -> bool:
+    return any(key == prefix or key.startswith(f"{prefix}.") for prefix in prefixes)
+
+
+def _listed(values: list[Any]) -> str:
+    return ",".join("null" if value in (None, RESET) else str(value) for value in values)
