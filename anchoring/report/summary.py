@@ -9,6 +9,7 @@ import pandas as pd
 from anchoring.report.tables import facets
 from anchoring.report.tables.catalogue import KNOCKOUT, Tables
 from anchoring.report.tables.saved_job import PATHWAYS
+from anchoring.store import health
 
 
 def summarise(tables: Tables, missing: list[str]) -> str:
@@ -39,12 +40,33 @@ def _job(tables: Tables, job: dict[str, Any]) -> str:
         tables.title(tables.jobs[name]),
         f"Accuracy   {estimate(job, 'accuracy', '%')}: {job['right']} of {job['questions']} answers",
         f"Dropped    {'; '.join(dropped) or 'none'}",
+        *_health(_rows(tables, "health", name)),
     ]
     if job["best_layers"]:
         layers = ", ".join(dict.fromkeys(sorted(job["best_layers"].split(), key=int)))
         chance = "" if job["auc_low"] > 50 else ": no better than chance"
         lines.append(f"Probe AUC  {estimate(job, 'auc')} (best layers: {layers}){chance}")
     return "\n  ".join([*lines, *_cells(tables, name)])
+
+
+def _health(rows: list[dict[str, Any]]) -> list[str]:
+    """Two lines of the measures that are known, and then a line for each warning."""
+    share = {row["measure"]: f"{row['share']:.1f}%" for row in rows if not math.isnan(row["share"])}
+    commonest = next((health.shorten(row["label"]) for row in rows if row["label"]), "")
+    groups = {
+        "Responses": {
+            "commonest_response": f"are {commonest!r}" if commonest else "",
+            "empty": "empty",
+            "truncated": "truncated",
+            "late_match": "of right ones match after the token read",
+        },
+        "Cut": {"question_cut": "of question tokens", "control_matched": "of rows have an equal control"},
+    }
+    lines = []
+    for heading, texts in groups.items():
+        if known := [f"{share[name]} {text}" for name, text in texts.items() if name in share and text]:
+            lines.append(f"{heading:<11}{'; '.join(known)}")
+    return lines + [f"Warning    {health.warning(row)}" for row in rows if row["warning"]]
 
 
 def _cells(tables: Tables, job: str) -> list[str]:

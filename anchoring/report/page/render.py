@@ -14,6 +14,7 @@ from anchoring.errors import UserError
 from anchoring.report import registry
 from anchoring.report.claims.verdicts import VERDICTS
 from anchoring.report.kept import SectionRecord
+from anchoring.report.page.health import health_table, health_warnings
 from anchoring.report.page.samples import samples
 from anchoring.report.plots.figures import Picture
 from anchoring.report.section import Section
@@ -56,6 +57,8 @@ def page(sources: Sources, pictures: list[Picture], missing: list[str]) -> str:
         notices=[notice for study, notice in notices.items() if study not in described],
         not_applicable=tables.lines("not applicable"),
         overview=[(text, readable(labelled[name])) for name, text in _OVERVIEW.items() if name in tables],
+        health=health_table(tables),
+        warnings=health_warnings(tables),
         sections=[
             section for section in sections if any(section[part] for part in ("figures", "tables", "notice"))
         ],

@@ -1,4 +1,4 @@
-"""The tables about a job as a whole: its answers, the rows it left out, and how good its probes are."""
+"""The tables about a job as a whole: its answers, their health, the rows it left out, and its probes' AUC."""
 
 from typing import Any
 
@@ -7,8 +7,9 @@ import pandas as pd
 
 from anchoring.report.stats import aucs, intervals
 from anchoring.report.tables.saved_job import SavedJob
+from anchoring.store.health import measure_health
 
-TABLES = ("jobs", "dropped", "auc")
+TABLES = ("jobs", "dropped", "health", "auc")
 
 
 def tabulate(job: SavedJob) -> dict[str, pd.DataFrame]:
@@ -22,7 +23,8 @@ def tabulate(job: SavedJob) -> dict[str, pd.DataFrame]:
         by_layer = pd.DataFrame(aucs.auc("auc", effect.p_clean, scored["correct"]))
         by_layer = by_layer.rename_axis("layer").reset_index()
         by_layer["above_chance"] = by_layer["auc_low"] > 50
-    return {"jobs": pd.DataFrame([row]), "dropped": _dropped(job), "auc": by_layer}
+    health = measure_health(job.examples, job.facts)
+    return {"jobs": pd.DataFrame([row]), "dropped": _dropped(job), "health": health, "auc": by_layer}
 
 
 def _answers(job: SavedJob) -> dict[str, Any]:

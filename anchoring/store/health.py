@@ -1,0 +1,132 @@
+"""The health of a job's inputs: signs that its responses, labels or spans are not what the method needs.
+
+The measures come from the job's saved files, so its log and its report always agree.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+LATE_MATCHES = "late_matches"
+"""The key in `job.json` of the one measure that needs the grader: its `n` and `of`, or null."""
+
+
+@dataclass(frozen=True)
+class Measure:
+    title: str
+    text: str
+    """What is counted, in words that follow a percentage."""
+    limit: float
+    """The percentage beyond which the job warns."""
+    advice: str
+    low_is_bad: bool = False
+
+
+MEASURES = {
+    "commonest_response": Measure(
+        "Commonest response",
+        "of responses are {label}",
+        15,
+        "Unless that is the right answer so often, a probe can learn this one response: check the prompt.",
+    ),
+    "empty": Measure(
+        "Empty",
+        "of responses are empty",
+        2,
+        "Check the prompt, and try prompt.skip_blank_lines=true or prompt=free.",
+    ),
+    "truncated": Measure(
+        "Truncated",
+        "of responses are truncated",
+        25,
+        "If they stop before their answer, raise prompt.max_new_tokens.",
+    ),
+    "question_cut": Measure(
+        "Question tokens cut",
+        "of question tokens are cut",
+        60,
+        "That is most of the question: mark its key words with dataset.columns.exact_question.",
+    ),
+    "control_matched": Measure(
+        "Control cuts as many",
+        "of rows have a random control that cuts as many tokens",
+        50,
+        "The control is the weaker cut in the others: use the audit's comparison of equal cuts.",
+        low_is_bad=True,
+    ),
+    "late_match": Measure(
+        "Right, but matched after the token read",
+        "of right answers match after the token that is read",
+        10,
+        "The probe has not seen what makes them right: check prompt.answer_span and probe.token.",
+    ),
+}
+
+
+def measure_health(examples: pd.DataFrame, facts: Mapping[str, Any]) -> pd.DataFrame:
+    """A row for each of `MEASURES`, from a job's `examples.parquet` and `job.json`.
+
+    `share` is `n` out of `of`, in percent. It is missing where the files do not tell, or nothing is counted.
+    """
+    responses, kept = examples["response"], examples[examples["dropped"].isna()]
+    commonest, repeats = _commonest(responses)
+    counts = {
+        "commonest_response": (repeats, len(responses)),
+        "empty": (responses.eq("").sum(), len(responses)),
+        "truncated": (_truncated(examples, facts).sum(), len(responses)),
+    }
+    if "whole_question_tokens" in kept:
+        cut, whole = (
+            kept[name].map(len).astype(int) for name in ("question_tokens", "whole_question_tokens")
+        )
+        counts["question_cut"] = cut.sum(), whole.sum()
+        counts["control_matched"] = (whole - cut >= cut).sum(), len(kept)
+    if late := facts.get(LATE_MATCHES):
+        counts["late_match"] = late["n"], late["of"]
+
+    table = pd.DataFrame.from_dict(counts, "index", float, ["n", "of"]).reindex(list(MEASURES))
+    table.insert(0, "label", [commonest if name == "commonest_response" else "" for name in MEASURES])
+    table["share"] = 100 * table["n"] / table["of"]
+    table["warning"] = [
+        share < measure.limit if measure.low_is_bad else share > measure.limit
+        for measure, share in zip(MEASURES.values(), table["share"], strict=True)
+    ]
+    return table.rename_axis("measure").reset_index()
+
+
+def describe(row: Mapping[Any, Any]) -> str:
+    """A row of `measure_health` in words, such as `38.2% of responses are 'Brazil'`."""
+    text = MEASURES[row["measure"]].text.format(label=repr(shorten(row["label"])))
+    return f"{row['share']:.1f}% {text}"
+
+
+def shorten(response: str, length: int = 40) -> str:
+    return response if len(response) <= length else response[: length - 1] + "…"
+
+
+def warning(row: Mapping[Any, Any]) -> str:
+    """What is wrong with a row whose `warning` is set, and what to try."""
+    measure = MEASURES[row["measure"]]
+    return (
+        f"{describe(row)} ({'under' if measure.low_is_bad else 'over'} {measure.limit:g}%). {measure.advice}"
+    )
+
+
+def _commonest(responses: pd.Series) -> tuple[str, int]:
+    """The commonest response that is not empty, and its count. Case and a full stop make no difference."""
+    said = responses[responses.ne("")]
+    if said.empty:
+        return "", 0
+    plain = said.str.casefold().str.rstrip(". ")
+    same = said[plain == plain.mode().iloc[0]]
+    return same.mode().iloc[0], len(same)
+
+
+def _truncated(examples: pd.DataFrame, facts: Mapping[str, Any]) -> pd.Series:
+    if "truncated" in examples:
+        return examples["truncated"]
+    # Older folders lack the column. A response that stopped by itself has fewer tokens than the limit.
+    generated = examples["input_ids"].map(len) - examples["prompt_length"]
+    return generated >= facts["settings"]["prompt.max_new_tokens"]
