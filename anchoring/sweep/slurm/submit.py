@@ -19,7 +19,8 @@ from anchoring.sweep.local import run_locally
 from anchoring.sweep.plan import Plan, models
 from anchoring.sweep.record import register, result_names
 from anchoring.sweep.slurm.control import follow
-from anchoring.sweep.slurm.resources import as_flags, fit_problems, job_options, reducer_options
+from anchoring.sweep.slurm.options import as_flags, given, job_options, reducer_options
+from anchoring.sweep.slurm.resources import fit_problems
 from anchoring.sweep.slurm.squeue import Entry, active_ids, arrays_of, call, slurm_name, snapshot
 from anchoring.sweep.worker import write_status
 
@@ -180,9 +181,9 @@ def _sbatch(
         ntasks_per_node=1,
         wckey=None,
         stderr_to_stdout=True,
-        srun_args=[f"--cpus-per-task={options['cpus-per-task']}"],  # srun does not always inherit it
+        srun_args=as_flags({"cpus-per-task": options["cpus-per-task"]}),  # srun does not always inherit it
         setup=[*setup, *launcher.setup],
-        additional_parameters={key.replace("-", "_"): value for key, value in options.items()},
+        additional_parameters={key.replace("-", "_"): value for key, value in given(options).items()},
     )
     try:
         # From inside an allocation, its variables would otherwise leak into the new jobs.
