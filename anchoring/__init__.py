@@ -24,6 +24,7 @@ _EXPORTS = {
     # Writing a plug-in
     "register": "anchoring.plugins",
     "Anchor": "anchoring.plugins",
+    "Cost": "anchoring.plugins",
     "DetectorMethod": "anchoring.plugins",
     "Needs": "anchoring.plugins",
     "Study": "anchoring.plugins",

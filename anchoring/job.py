@@ -21,7 +21,7 @@ METHOD_VERSION = 2
 """Raise this with any change to the code that alters results: reruns then make new jobs beside the old."""
 
 
-_DATASET_SETTINGS = ("limit", "split", "config", "columns", "encoding")
+_DATASET_SETTINGS = ("limit", "split", "config", "columns", "encoding", "sheet", "answer_separator")
 
 
 def digest(value: Any) -> str:

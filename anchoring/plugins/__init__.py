@@ -4,7 +4,7 @@ Importing this package loads neither torch, pandas nor matplotlib.
 """
 
 from anchoring.plugins import builtin as builtin  # importing it registers the built-in ones
-from anchoring.plugins.kinds import Anchor, DetectorMethod, Limit, Needs, Plugin, Study
+from anchoring.plugins.kinds import Anchor, Cost, DetectorMethod, Limit, Needs, Plugin, Study
 from anchoring.plugins.naming import import_named, import_plugins, search_path
 from anchoring.plugins.registry import (
     anchors,
@@ -25,6 +25,7 @@ from anchoring.plugins.settings import (
 
 __all__ = [
     "Anchor",
+    "Cost",
     "DetectorMethod",
     "Limit",
     "Needs",

@@ -51,6 +51,21 @@ class Needs:
         )
 
 
+@dataclass(frozen=True)
+class Cost:
+    """A study's or a detector's rough amount of work, from which a dry run estimates a job's time.
+
+    `passes` and `answers` are for each example, up to the `limit` in the plug-in's settings if it has one.
+    """
+
+    passes: float = 2
+    """Forward passes over the prompt and its answer. One with a gradient counts as three."""
+    answers: float = 0
+    """Answers that it generates."""
+    probes: float = 0
+    """How often it fits a probe for every layer."""
+
+
 @dataclass
 class Plugin:
     """What the three kinds share."""
@@ -68,6 +83,8 @@ class Plugin:
     """Results are saved under it, so changed code never passes for the old. By default it is a hash of the
     file that registers the plug-in. Set it if the work is done in other files, or to restyle a figure without
     running anything again; then change it whenever the numbers would change."""
+    cost: Cost | Callable[[Any], Cost] = Cost()
+    """For the time estimate of a study or a detector: a `Cost`, or a function from its settings to one."""
     module: str = field(default="", init=False)
     """The module that registered it."""
 
