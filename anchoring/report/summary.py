@@ -52,10 +52,10 @@ def _job(tables: Tables, job: dict[str, Any]) -> str:
 def _health(rows: list[dict[str, Any]]) -> list[str]:
     """Two lines of the measures that are known, and then a line for each warning."""
     share = {row["measure"]: f"{row['share']:.1f}%" for row in rows if not math.isnan(row["share"])}
-    commonest = next((health.shorten(row["label"]) for row in rows if row["label"]), "")
+    commonest = health.quote(next((row["label"] for row in rows if row["label"]), ""))
     groups = {
         "Responses": {
-            "commonest_response": f"are {commonest!r}" if commonest else "",
+            "commonest_response": f"are {commonest}",
             "empty": "empty",
             "truncated": "truncated",
             "late_match": "of right ones match after the token read",
@@ -64,7 +64,7 @@ def _health(rows: list[dict[str, Any]]) -> list[str]:
     }
     lines = []
     for heading, texts in groups.items():
-        if known := [f"{share[name]} {text}" for name, text in texts.items() if name in share and text]:
+        if known := [f"{share[name]} {text}" for name, text in texts.items() if name in share]:
             lines.append(f"{heading:<11}{'; '.join(known)}")
     return lines + [f"Warning    {health.warning(row)}" for row in rows if row["warning"]]
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-LATE_MATCHES = "late_matches"
-"""The key in `job.json` of the one measure that needs the grader: its `n` and `of`, or null."""
+COUNTED_BY_JOB = "health"
+"""The key in `job.json` of the measures that need the grader, each with its `n` and `of`."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,9 @@ class Measure:
     """The percentage beyond which the job warns."""
     advice: str
     low_is_bad: bool = False
+
+    def warns(self, share: float) -> bool:
+        return share < self.limit if self.low_is_bad else share > self.limit
 
 
 MEASURES = {
@@ -62,6 +65,12 @@ MEASURES = {
         10,
         "The probe has not seen what makes them right: check prompt.answer_span and probe.token.",
     ),
+    "unclear_verdict": Measure(
+        "Judge said neither yes nor no",
+        "of the judge's replies are neither yes nor no",
+        0,
+        "Those rows keep the rules' grade. A model that reasons first needs a higher llm.max_tokens.",
+    ),
 }
 
 
@@ -69,6 +78,7 @@ def measure_health(examples: pd.DataFrame, facts: Mapping[str, Any]) -> pd.DataF
     """A row for each of `MEASURES`, from a job's `examples.parquet` and `job.json`.
 
     `share` is `n` out of `of`, in percent. It is missing where the files do not tell, or nothing is counted.
+    Only a job whose judge is a server has the row `unclear_verdict`.
     """
     responses, kept = examples["response"], examples[examples["dropped"].isna()]
     commonest, repeats = _commonest(responses)
@@ -83,23 +93,25 @@ def measure_health(examples: pd.DataFrame, facts: Mapping[str, Any]) -> pd.DataF
         )
         counts["question_cut"] = cut.sum(), whole.sum()
         counts["control_matched"] = (whole - cut >= cut).sum(), len(kept)
-    if late := facts.get(LATE_MATCHES):
-        counts["late_match"] = late["n"], late["of"]
+    counts |= {name: (own["n"], own["of"]) for name, own in facts.get(COUNTED_BY_JOB, {}).items()}
 
-    table = pd.DataFrame.from_dict(counts, "index", float, ["n", "of"]).reindex(list(MEASURES))
-    table.insert(0, "label", [commonest if name == "commonest_response" else "" for name in MEASURES])
+    names = [name for name in MEASURES if name in counts or name != "unclear_verdict"]
+    table = pd.DataFrame.from_dict(counts, "index", float, ["n", "of"]).reindex(names)
+    table.insert(0, "label", [commonest if name == "commonest_response" else "" for name in names])
     table["share"] = 100 * table["n"] / table["of"]
-    table["warning"] = [
-        share < measure.limit if measure.low_is_bad else share > measure.limit
-        for measure, share in zip(MEASURES.values(), table["share"], strict=True)
-    ]
+    table["warning"] = [MEASURES[name].warns(share) for name, share in table["share"].items()]
     return table.rename_axis("measure").reset_index()
 
 
 def describe(row: Mapping[Any, Any]) -> str:
     """A row of `measure_health` in words, such as `38.2% of responses are 'Brazil'`."""
-    text = MEASURES[row["measure"]].text.format(label=repr(shorten(row["label"])))
+    text = MEASURES[row["measure"]].text.format(label=quote(row["label"]))
     return f"{row['share']:.1f}% {text}"
+
+
+def quote(label: str) -> str:
+    """The commonest response as messages name it. An export holds no response, so its label is empty."""
+    return repr(shorten(label)) if label else "the same"
 
 
 def shorten(response: str, length: int = 40) -> str:

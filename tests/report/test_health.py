@@ -32,7 +32,7 @@ def with_first(count, **values):
 
 
 def measured(examples, late=0):
-    return measure_health(examples, {"late_matches": {"n": late, "of": 100}}).set_index("measure")
+    return measure_health(examples, {"health": {"late_match": {"n": late, "of": 100}}}).set_index("measure")
 
 
 @pytest.mark.parametrize(

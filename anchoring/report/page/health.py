@@ -9,11 +9,12 @@ from anchoring.store.health import MEASURES, shorten, warning
 
 def health_table(tables: Tables) -> dict[str, Any] | None:
     """None for an export that was made before jobs reported their health."""
-    cells: dict[str, list[str]] = {}
-    for row in _rows(tables):
-        cells.setdefault(row["job"], [tables.title(tables.jobs[row["job"]])]).append(_cell(row))
-    columns = ["job", *(measure.title for measure in MEASURES.values())]
-    return {"columns": columns, "rows": list(cells.values())} if cells else None
+    cells = {(row["job"], row["measure"]): _cell(row) for row in _rows(tables)}
+    jobs, measures = (list(dict.fromkeys(key[part] for key in cells)) for part in (0, 1))
+    rows = [
+        [tables.title(tables.jobs[job]), *(cells.get((job, name), "–") for name in measures)] for job in jobs
+    ]
+    return {"columns": ["job", *(MEASURES[name].title for name in measures)], "rows": rows} if rows else None
 
 
 def health_warnings(tables: Tables) -> list[str]:
