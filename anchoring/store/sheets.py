@@ -16,6 +16,10 @@ _GUARDED = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
+    write_text(path, csv_text(table))
+
+
+def csv_text(table: pd.DataFrame) -> str:
     table = table.copy()
     for column in table.select_dtypes(exclude=["number", "bool"]):
         table[column] = table[column].map(_guard)
@@ -23,7 +27,7 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
     content = table.to_csv(lineterminator="\n", **options)
     if "\r" in content:  # before Python 3.13, only the terminator's characters get a cell quoted
         content = table.to_csv(lineterminator="\r\n", **options)
-    write_text(path, content)
+    return content
 
 
 def read_csv(path: Path, needed: Collection[str] = ()) -> pd.DataFrame:
