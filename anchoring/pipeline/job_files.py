@@ -50,7 +50,7 @@ def read_examples(folder: JobFolder) -> tuple[list[Example], Tensor, Tensor]:
     examples = [
         Example(
             Question(**{name: _plain(row[column]) for column, name in _OF_QUESTION.items() if column in row}),
-            **{name: _plain(row[name]) for name in _OF_EXAMPLE},
+            **{name: _plain(row[name]) for name in _OF_EXAMPLE if name in row},
         )
         for row in table.to_dict("records")
     ]
