@@ -2,9 +2,10 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from anchoring.config.base import section
+from anchoring.config.base import named_if_set, section
+from anchoring.config.heads import canonical_heads
 from anchoring.errors import UserError
 
 Mode = Literal["zero", "renormalize"]
@@ -38,6 +39,8 @@ class AnchorConfig:
 class KnockoutConfig:
     mode: Mode = "zero"
     """Zero the weights after the softmax, or mask the scores before it."""
+    heads: Annotated[str | None, BeforeValidator(canonical_heads)] = named_if_set(None)
+    """Cut only these heads, such as `L3H0+L5H2`; every head when null or `all`."""
 
 
 @section
