@@ -13,10 +13,10 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from anchoring.data.questions import Question
-from anchoring.errors import UserError
 from anchoring.pipeline.examples import Example
 from anchoring.probes.crossfit import Probes
-from anchoring.store.io import read_table, write_bytes, write_table
+from anchoring.store.checksums import has_checksum
+from anchoring.store.io import read_bytes, read_table, unreadable, write_checked, write_table
 from anchoring.store.jobs import JobFolder
 
 _COLUMN_OF = {"text": "question", "response": "given_response", "correct": "given_correct"}
@@ -59,7 +59,7 @@ def read_examples(folder: JobFolder) -> tuple[list[Example], Tensor, Tensor]:
 
 def write_probes(folder: JobFolder, probes: Probes) -> None:
     tensors = probes.tensors
-    write_bytes(folder.probes, save({name: tensors[name] for name in ("weight", "bias")}))
+    write_checked(folder.probes, save({name: tensors[name] for name in ("weight", "bias")}))
     folds, layers = torch.ones_like(tensors["c"]).nonzero().T
     choices = {"fold": folds, "layer": layers} | {
         name: tensors[name].flatten() for name in ("c", "inner_auc")
@@ -78,9 +78,12 @@ def read_probes(folder: JobFolder) -> Probes:
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
     try:
-        return load(path.read_bytes())
-    except (OSError, SafetensorError) as error:
-        raise UserError(f"Cannot read {path} ({error}): restore it from a copy.") from error
+        tensors = load(read_bytes(path))
+    except SafetensorError as error:
+        raise unreadable(path, error) from error
+    if not has_checksum(path) and not all(tensor.isfinite().all() for tensor in tensors.values()):
+        raise unreadable(path, "it is damaged: not all of its numbers are finite")
+    return tensors
 
 
 def _plain(cell: Any) -> Any:

@@ -9,12 +9,15 @@ from anchoring import plugins
 from anchoring.errors import NotApplicable, UserError
 from anchoring.job import Job
 from anchoring.lm import cpu
+from anchoring.lm.driver import describe_device
 from anchoring.lm.weights.checkpoint import Checkpoint, resolve_device, resolve_dtype
 from anchoring.pipeline.prepare import prepare
 from anchoring.pipeline.probed import Findings
+from anchoring.pipeline.repair import repair
 from anchoring.pipeline.workspace import Progress, Timings, Workspace
-from anchoring.store.io import read_json, write_json
+from anchoring.store.io import damage, write_json
 from anchoring.store.jobs import JobFolder, Result
+from anchoring.store.partials import clear_stale
 
 logger = logging.getLogger(__name__)
 
@@ -22,8 +25,9 @@ logger = logging.getLogger(__name__)
 def run_job(job: Job, folder: JobFolder, progress: Progress = lambda stage, done, total: None) -> None:
     """Each result is saved as it ends. A study that fails stops no other, and its error is raised last."""
     workspace = open_workspace(job, folder, progress)
-    if folder.timings.exists():
-        workspace.timings.seconds.update(read_json(folder.timings))
+    workspace.timings.seconds.update(folder.read_timings())
+    clear_stale(folder.path)
+    clear_stale(job.config.cache)
     try:
         _run(workspace, job, folder)
     finally:
@@ -38,9 +42,10 @@ def open_workspace(job: Job, folder: JobFolder, progress: Progress) -> Workspace
     cpu.use_allotted_cpus()
     device = resolve_device(config.device)
     dtype = resolve_dtype(config.model.dtype, device)
-    if folder.facts.exists() and (began := read_json(folder.facts)["dtype"]) != dtype:
+    if not damage(folder.facts) and (began := folder.read_facts()["dtype"]) != dtype:
         logger.warning("This job began in %s, so it goes on in that. Set model.dtype for a new job.", began)
         dtype = began
+    logger.info("Device %s, dtype %s.", describe_device(device), dtype)
     checkpoint = Checkpoint(
         config.model,
         job.model_commit,
@@ -57,6 +62,7 @@ def open_workspace(job: Job, folder: JobFolder, progress: Progress) -> Workspace
 def _run(workspace: Workspace, job: Job, folder: JobFolder) -> None:
     for cell in job.cells:
         cell.layers.resolve(workspace.checkpoint.depth)
+    repair(workspace, job, folder)
     probed = prepare(workspace, job, folder)
     probed.keeps_cut_activations = job.needs.cut_activations
     knockout = plugins.find_study("knockout")
@@ -87,6 +93,8 @@ def _run(workspace: Workspace, job: Job, folder: JobFolder) -> None:
 def _save(result: Result, kind: str, settings: dict[str, Any], run: Callable[[], Findings]) -> None:
     if result.done:
         return
+    if result.damage:
+        logger.warning("%s has a damaged or missing file; making it again.", result.name)
     try:
         found = run()
     except NotApplicable as reason:

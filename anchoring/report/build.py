@@ -1,10 +1,10 @@
 """The reducer: from saved results to tables, figures and the report."""
 
 import shlex
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from anchoring import plugins
 from anchoring.config import PlotConfig, WandbConfig
 from anchoring.errors import UserError
 from anchoring.report import kept, registry
@@ -14,12 +14,13 @@ from anchoring.report.plots import figures
 from anchoring.report.plots.figures import Picture
 from anchoring.report.plots.view import View
 from anchoring.report.summary import summarise
-from anchoring.report.tables import overview
-from anchoring.report.tables.catalogue import CLAIMS
+from anchoring.report.tables.catalogue import CLAIMS, INDEX
+from anchoring.report.tables.collect import has_jobs
 from anchoring.report.tables.folders import Sources
 from anchoring.report.wandb.publish import publish
-from anchoring.store.io import write_json, write_text
-from anchoring.store.sheets import write_csv
+from anchoring.store.io import json_bytes
+from anchoring.store.outputs import replace_outputs
+from anchoring.store.sheets import csv_text
 from anchoring.store.sweeps import SweepFolder
 
 
@@ -34,39 +35,54 @@ class Outcome:
 def build_report(folders: list[Path], plot: PlotConfig, wandb: WandbConfig) -> Outcome:
     sources = Sources.read(folders)
     out = _destination(sources, plot)
-    if out not in sources.sweeps:
-        write_json(out.manifest, sources.manifest | {"plot": asdict(plot) | {"folder": None}, "copy": "plot"})
-    write_tables(out, sources)
     pictures = figures.draw_all(View.of(sources.tables, plot), sources.kept.pictures)
     missing = sources.missing(pictures)
-    write_views(out, sources, pictures, missing)
+    files = report_files(sources, pictures, missing)
+    if out not in sources.sweeps:
+        manifest = sources.manifest | {"plot": asdict(plot) | {"folder": None}, "copy": "plot"}
+        files = {out.manifest.name: json_bytes(manifest)} | files
+    write_report(out, sources, files, f"run `anchoring plot {_folders(sources)} plot.folder=<a new folder>`")
     drawn = any(picture.files for picture in pictures)
     places = [f"Figures  {out.figures if drawn else 'none: there is no result to draw'}"]
     places += [f"Tables   {out.tables}", f"Report   {out.report}"]
     if wandb.mode != "disabled":
         places.append(f"W&B      {publish(out, sources, pictures, wandb) or 'nothing was logged'}")
-    notices = sources.kept.notices(sources.tables, shlex.join(str(sweep.path) for sweep in sources.sweeps))
+    notices = sources.kept.notices(sources.tables, _folders(sources))
     blocks = [summarise(sources.tables, missing), describe_verdicts(sources.verdicts), *notices.values()]
     return Outcome("\n\n".join(filter(None, [*blocks, "\n".join(places)])), missing)
 
 
-def write_tables(out: SweepFolder, sources: Sources) -> None:
-    """Write every table, and remove those that no longer have rows."""
-    for name, table in sources.labelled.items():
-        write_csv(out.tables / f"{name}.csv", table)
-    builtin = {study.name for study in plugins.studies() if study.builtin}
-    ours = [name for study, own in registry.sections().items() if study in builtin for name in own.tables]
-    if out not in sources.sweeps or out.jobs.exists():  # else they could not be made again
-        ours += [name for record in kept.read_records(out).values() for name in record.tables]
-    for name in {*overview.TABLES, CLAIMS, *ours} - set(sources.labelled):
-        (out.tables / f"{name}.csv").unlink(missing_ok=True)
+def report_files(sources: Sources, pictures: list[Picture], missing: list[str]) -> dict[str, bytes]:
+    """Every file of a report, by its path within the folder. A new kind of output is added here."""
+    files = {f"tables/{name}.csv": csv_text(table).encode() for name, table in sources.labelled.items()}
+    files |= {f"figures/{one.name}.{suffix}": data for one in pictures for suffix, data in one.files.items()}
+    files |= kept.record_file(sources.manifest["name"], sources.tables, sources.kept, pictures)
+    return files | {"report.html": page(sources, pictures, missing).encode()}
 
 
-def write_views(out: SweepFolder, sources: Sources, pictures: list[Picture], missing: list[str]) -> None:
-    """Write the figures, the record of plug-ins' sections, and the page."""
-    figures.write(out.figures, pictures)
-    kept.write_records(out, sources.manifest["name"], sources.tables, sources.kept, pictures)
-    write_text(out.report, page(sources, pictures, missing))
+def write_report(out: SweepFolder, sources: Sources, files: dict[str, bytes], remedy: str) -> None:
+    """Put `files` in the place of the folder's earlier report. `remedy` is for a file that is in the way."""
+    of_plugins = []
+    with suppress(UserError):  # a damaged record is replaced or refused like any other file
+        of_plugins = [name for record in kept.read_records(out).values() for name in record.tables]
+    in_place = out in sources.sweeps
+    rebuildable = in_place and has_jobs(out)
+    # Without `jobs/`, the folder's manifest and a plug-in's tables could not be made again.
+    only_copies = [out.manifest.name, *(f"tables/{name}.csv" for name in of_plugins)]
+    replace_outputs(
+        out.path,
+        files,
+        remedy=remedy,
+        rebuildable=rebuildable,
+        keep=only_copies if in_place and not rebuildable else (),
+        earlier_tables=[
+            f"tables/{name}.csv" for name in (*registry.table_names(), CLAIMS, INDEX, *of_plugins)
+        ],
+    )
+
+
+def _folders(sources: Sources) -> str:
+    return shlex.join(str(sweep.path) for sweep in sources.sweeps)
 
 
 def _destination(sources: Sources, plot: PlotConfig) -> SweepFolder:

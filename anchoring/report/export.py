@@ -6,13 +6,14 @@ from pathlib import Path
 
 from anchoring.config import PlotConfig, parse
 from anchoring.errors import UserError
-from anchoring.report.build import write_tables, write_views
+from anchoring.report.build import report_files, write_report
 from anchoring.report.page.render import shrink
 from anchoring.report.plots import figures
 from anchoring.report.plots.view import View
 from anchoring.report.tables.catalogue import Entry, Tables
 from anchoring.report.tables.folders import Sources
-from anchoring.store.io import write_json
+from anchoring.store.io import json_bytes
+from anchoring.store.outputs import RECORD
 from anchoring.store.sweeps import SweepFolder
 
 _DPI = 150
@@ -24,6 +25,8 @@ def export(source: Path, destination: Path) -> None:
     out = SweepFolder(destination.expanduser())
     sources = Sources.read([source])
     _check(out, sources.sweeps[0])
+    if sources.damage:
+        raise UserError(f"Nothing was exported. {' '.join(sources.damage)}")
     plot = parse(PlotConfig, sources.sweeps[0].read().get("plot") or {})
     plot = replace(plot, folder=None, dpi=min(plot.dpi, _DPI))
     tables = Tables(
@@ -36,13 +39,15 @@ def export(source: Path, destination: Path) -> None:
         else picture
         for picture in figures.draw_all(View.of(tables, plot), sources.kept.pictures)
     ]
-    write_json(out.manifest, sources.manifest | {"plot": asdict(plot), "copy": "export"})
-    write_tables(out, sources)
-    write_views(out, sources, pictures, tables.lines("missing"))
+    manifest = json_bytes(sources.manifest | {"plot": asdict(plot), "copy": "export"})
+    files = {out.manifest.name: manifest} | report_files(sources, pictures, tables.lines("missing"))
+    write_report(out, sources, files, "export to a new folder")
 
 
 def _check(out: SweepFolder, source: SweepFolder) -> None:
-    if not out.path.exists() or (out.path.is_dir() and not any(out.path.iterdir())):
+    if not out.path.exists() or (
+        out.path.is_dir() and {path.name for path in out.path.iterdir()} <= {RECORD}
+    ):
         return
     earlier = out.manifest.is_file() and out.read().get("copy") == "export" and not out.jobs.exists()
     if not earlier or out.path.samefile(source.path):

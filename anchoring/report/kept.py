@@ -6,7 +6,6 @@ and a later report without those plug-ins uses that record to carry their tables
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
 from typing import Annotated
 
 import pandas as pd
@@ -19,8 +18,11 @@ from anchoring.report.contract import FILE_NAME
 from anchoring.report.plots.figures import Picture
 from anchoring.report.tables.catalogue import CLAIMS, INDEX, JOB, Tables
 from anchoring.report.tables.merge import stack
-from anchoring.store.io import read_json, write_json
+from anchoring.store.io import json_bytes, read_json
+from anchoring.store.outputs import verified
 from anchoring.store.sweeps import SweepFolder
+
+RECORDS = "tables/plugins.json"
 
 FileName = Annotated[str, Field(pattern=FILE_NAME)]
 
@@ -69,8 +71,9 @@ class Kept:
         first = self.records.get(study, record)
         self.records[study] = replace(first, tables=list(dict.fromkeys(first.tables + record.tables)))
         for figure in record.figures:
-            paths = {suffix: sweep.figures / f"{figure.name}.{suffix}" for suffix in figure.formats}
-            files = {suffix: path.read_bytes() for suffix, path in paths.items() if path.is_file()}
+            names = {f"figures/{figure.name}.{suffix}": suffix for suffix in figure.formats}
+            present = verified(sweep.path, [name for name in names if (sweep.path / name).is_file()])
+            files = {names[name]: (sweep.path / name).read_bytes() for name in present}
             if "png" in files and not any(one.files["png"] == files["png"] for one in self.pictures):
                 picture = Picture(study, figure.name, figure.caption, files, figure.dpi, figure.drawn_for)
                 self.pictures.append(picture)
@@ -115,18 +118,19 @@ def with_saved_rows(sweep: SweepFolder, tables: Tables) -> Tables:
 
 
 def read_records(sweep: SweepFolder) -> dict[str, SectionRecord]:
-    if not (path := _path(sweep)).exists():
+    if not (path := sweep.path / RECORDS).exists():
         return {}
     try:
-        return TypeAdapter(dict[str, SectionRecord]).validate_python(read_json(path))
+        records = TypeAdapter(dict[str, SectionRecord]).validate_python(read_json(path))
     except ValidationError as error:
         raise UserError(
             f"{path} is damaged: restore it, or delete it and plot with studies=[<each plug-in's module>]."
         ) from error
+    return records if verified(sweep.path, [RECORDS]) else {}
 
 
-def write_records(out: SweepFolder, name: str, tables: Tables, kept: Kept, pictures: list[Picture]) -> None:
-    """Record each plug-in's section in the report `name`. A folder without plug-ins has no such file."""
+def record_file(name: str, tables: Tables, kept: Kept, pictures: list[Picture]) -> dict[str, bytes]:
+    """The file that records each plug-in's section in the report `name`; none without plug-ins."""
     records, present = dict(kept.records), {entry.kind for entry in tables.entries.values()}
     for study, section in registry.sections().items():
         if study in present and not (plugin := plugins.find_study(study)).builtin:
@@ -139,14 +143,7 @@ def write_records(out: SweepFolder, name: str, tables: Tables, kept: Kept, pictu
             if one.study == study and one.files
         ]
         records[study] = replace(record, figures=figures)
-    if records:
-        write_json(_path(out), {study: asdict(record) for study, record in records.items()})
-    else:
-        _path(out).unlink(missing_ok=True)
-
-
-def _path(sweep: SweepFolder) -> Path:
-    return sweep.tables / "plugins.json"
+    return {RECORDS: json_bytes({study: asdict(one) for study, one in records.items()})} if records else {}
 
 
 def _without_section(tables: Tables) -> list[str]:

@@ -1,5 +1,6 @@
 """Saved results in Python."""
 
+import logging
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from anchoring.report.tables.folders import Sources
 from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.jobs import Result
 
+log = logging.getLogger(__name__)
+
 
 class Results:
     """The results of one or more sweeps. Nothing is written to their folders."""
@@ -29,7 +32,7 @@ class Results:
         self.figures: list[str] = [chart.name for chart in registry.charts() if chart.table in sources.tables]
         """The names that `figure` takes."""
         self.missing: list[str] = sources.missing()
-        """A line for each job, cell or study that has no result."""
+        """A line for each job, cell or study that has no result, and for each damaged file."""
 
     def __repr__(self) -> str:
         tables = self._sources.tables
@@ -98,4 +101,7 @@ class Results:
 
 def load_results(*folders: str | Path) -> Results:
     """Read sweep folders, exported ones too. Settings that differ between them become columns."""
-    return Results(Sources.read(folders))
+    sources = Sources.read(folders)
+    for message in sources.damage:
+        log.warning("%s Whatever rests on it is left out.", message)
+    return Results(sources)

@@ -1,15 +1,22 @@
 """A job's folder. docs/saved-format.md describes each file."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from anchoring.errors import UserError
 from anchoring.job import Job
-from anchoring.store.io import read_json, read_table, write_json, write_table
+from anchoring.store.checksums import has_checksum
+from anchoring.store.io import damage, read_json, read_table, unreadable, write_json, write_table
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_NOTE = {"kind": str, "settings": dict, "parts": list, "not_applicable": str | None, "details": dict}
+_FACTS = {"settings": dict, "dtype": str, "depth": int, "width": int, "source": dict}
+_DETECTOR_FILES = ("detectors.json", "detectors.safetensors")
 
 
 @dataclass(frozen=True)
@@ -21,18 +28,38 @@ class Result:
 
     @property
     def done(self) -> bool:
-        return self._note_path.exists() and all(
-            self._table_path(part).exists() for part in self.note["parts"]
-        )
+        """Whether it is saved, with all of its files sound."""
+        return self._note_path.exists() and not self.damage
+
+    @property
+    def damage(self) -> str | None:
+        """Which of its files is damaged or lost, with the remedy; None if it is sound or was never saved."""
+        if not self._note_path.exists():
+            return None
+        try:
+            note = self.note
+        except UserError as error:
+            return str(error)
+        files = [self._table_path(part) for part in note["parts"]]
+        files += [path for path in self._detector_paths if note.get("detector_files") or path.exists()]
+        return next(filter(None, map(damage, files)), None)
 
     @cached_property
     def note(self) -> dict[str, Any]:
         """`kind`, `settings`, `parts`, `not_applicable` (a reason, or None) and `details`."""
-        return read_json(self._note_path)
+        note = _read_fields(self._note_path, _NOTE)
+        if not all(isinstance(part, str) and not {"/", "\0"} & set(part) for part in note["parts"]):
+            raise unreadable(self._note_path, "its parts are damaged")
+        return note
 
     def read(self, part: str = "", columns: list[str] | None = None) -> "pd.DataFrame":
         """The main table, or one of the further `parts`."""
-        return read_table(self._table_path(part), columns)
+        table = read_table(path := self._table_path(part), columns)
+        if not has_checksum(path):
+            for column in table.select_dtypes("number").filter(regex="^p_"):
+                if not table[column].dropna().between(0, 1).all():
+                    raise unreadable(path, f"it is damaged: {column} is not always from 0 to 1")
+        return table
 
     def save(
         self,
@@ -46,7 +73,13 @@ class Result:
         for part, table in tables.items():
             write_table(self._table_path(part), table)
         note = {"kind": kind, "settings": settings, "parts": list(tables), "not_applicable": not_applicable}
-        write_json(self._note_path, note | {"details": details or {}})
+        note |= {"detector_files": True} if all(path.exists() for path in self._detector_paths) else {}
+        write_json(self._note_path, note | {"details": details or {}}, checked=True)
+        vars(self).pop("note", None)  # the cached note may be the one that was just replaced
+
+    @property
+    def _detector_paths(self) -> list[Path]:
+        return [JobFolder(self.folder.parent).detectors(self.name) / name for name in _DETECTOR_FILES]
 
     @property
     def _note_path(self) -> Path:
@@ -67,6 +100,22 @@ class JobFolder:
         self.examples = path / "examples.parquet"
         self.probes = path / "probes.safetensors"
         self.probe_choices = path / "probes.parquet"
+        self.foundations = (self.facts, self.examples, self.probes, self.probe_choices)
+        """The files that every result rests on."""
+
+    def read_facts(self) -> dict[str, Any]:
+        return _read_fields(self.facts, _FACTS)
+
+    def write_facts(self, facts: dict[str, Any]) -> None:
+        write_json(self.facts, facts, checked=True)
+
+    def read_timings(self) -> dict[str, float]:
+        """Seconds by stage. No result rests on them, so a damaged file counts as none."""
+        with suppress(UserError):
+            seconds = read_json(self.timings)
+            if isinstance(seconds, dict) and all(isinstance(one, int | float) for one in seconds.values()):
+                return seconds
+        return {}
 
     def effect(self, name: str) -> Result:
         return Result(self.path / "effects", name)
@@ -89,9 +138,29 @@ class JobFolder:
 
     def has(self, cells: list[str], studies: list[str]) -> bool:
         results = [*map(self.effect, cells), *map(self.study, studies)]
-        files = (self.facts, self.examples, self.probes, self.probe_choices)
-        return all(file.exists() for file in files) and all(result.done for result in results)
+        return not any(map(damage, self.foundations)) and all(result.done for result in results)
+
+    def has_results(self) -> bool:
+        """Whether any cell or study was saved, be it damaged by now."""
+        return bool(self._noted("effects") or self._noted("studies"))
+
+    def damage(self) -> list[str]:
+        """A message, with the remedy, for each saved file or result that is damaged or lost."""
+        results = [*self._noted("effects"), *self._noted("studies")]
+        saved = [path for path in self.foundations if path.exists() or (results and has_checksum(path))]
+        return list(filter(None, [*map(damage, saved), *(result.damage for result in results)]))
+
+    def _noted(self, kind: str) -> list[Result]:
+        return [Result(note.parent, note.stem) for note in sorted((self.path / kind).glob("*.json"))]
 
     def _saved(self, kind: str) -> list[Result]:
-        results = (Result(note.parent, note.stem) for note in sorted((self.path / kind).glob("*.json")))
-        return [result for result in results if result.done]
+        return [result for result in self._noted(kind) if result.done]
+
+
+def _read_fields(path: Path, types: dict[str, Any]) -> dict[str, Any]:
+    """A JSON object that has at least these fields."""
+    value = read_json(path)
+    for key, kind in types.items():
+        if not (isinstance(value, dict) and key in value and isinstance(value[key], kind)):
+            raise unreadable(path, f"it is damaged: it has no {key}")
+    return value

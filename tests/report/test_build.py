@@ -150,7 +150,8 @@ def test_an_export_has_the_numbers_and_nothing_private(tmp_path, one_chart):
 
     export(sweep.path, out := tmp_path / "out")
     files = contents(out)
-    assert {name.split("/")[0] for name in files} == {"sweep.json", "report.html", "tables", "figures"}
+    top = {name.split("/")[0] for name in files}
+    assert top == {".written.json", "sweep.json", "report.html", "tables", "figures"}
     for secret in ("Zorbville", "Quuxland", "31337", "someone", "987654", str(tmp_path)):
         assert not [name for name, content in files.items() if secret.encode() in content]
     assert b"no subject and/or property in <path>" in files["tables/results.csv"]

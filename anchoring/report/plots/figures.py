@@ -1,10 +1,9 @@
-"""Drawing every figure, writing `figures/`, and removing the figures that an earlier report left there."""
+"""Drawing every figure."""
 
 import logging
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from matplotlib.figure import Figure
 
@@ -16,11 +15,8 @@ from anchoring.report.plots.style import render, styled
 from anchoring.report.plots.view import View
 from anchoring.report.section import Chart
 from anchoring.report.tables import facets
-from anchoring.store.io import read_json, write_bytes, write_json
 
 log = logging.getLogger(__name__)
-
-_DRAWN = ".drawn.json"
 
 
 @dataclass(frozen=True)
@@ -64,19 +60,6 @@ def draw_all(view: View, kept: Iterable[Picture] = ()) -> list[Picture]:
             name += f"-{len(pictures)}"
         pictures[name] = replace(picture, name=name)
     return list(pictures.values())
-
-
-def write(folder: Path, pictures: list[Picture]) -> None:
-    """Write the pictures, and remove those that only an earlier report had. A user's own files stay."""
-    files = {f"{p.name}.{suffix}": content for p in pictures for suffix, content in p.files.items()}
-    record = folder / _DRAWN
-    earlier = read_json(record) if record.exists() else []
-    for name, content in files.items():
-        write_bytes(folder / name, content)
-    for path in folder.glob("*"):
-        if path.name in earlier and path.name not in files:
-            path.unlink(missing_ok=True)
-    write_json(record, sorted(files))
 
 
 def _picture(chart: Chart, suffix: str, scope: str, view: View) -> Picture:

@@ -14,7 +14,9 @@ from typing import Any, Literal
 import pandas as pd
 
 from anchoring import plugins
+from anchoring.errors import UserError
 from anchoring.report.tables import facets
+from anchoring.store.outputs import verified
 from anchoring.store.sheets import read_csv
 
 JOB, KNOCKOUT = "job", "knockout"
@@ -114,13 +116,30 @@ class Tables:
 
     @classmethod
     def read(cls, folder: Path, names: Iterable[str], swept: Iterable[str]) -> "Tables":
-        """Read the named CSV files back, and take the settings' columns off again."""
+        """Read back the named CSV files that a report wrote. Raises `UserError` for a damaged one."""
+        files = {f"{folder.name}/{name}.csv": name for name in [INDEX, *names]}
+        written = [files[file] for file in verified(folder.parent, files) if files[file] != INDEX]
+        try:
+            return cls._read(folder, written, swept)
+        except UserError:
+            raise
+        except (ValueError, LookupError, TypeError) as error:
+            raise UserError(
+                f"The tables in {folder} do not fit their {INDEX}.csv ({error!r}), so one is damaged. "
+                "Restore them, or plot the folder that has jobs/."
+            ) from error
+
+    @classmethod
+    def _read(cls, folder: Path, names: Iterable[str], swept: Iterable[str]) -> "Tables":
         columns = [field.name for field in fields(Entry)]
         rows = read_csv(folder / f"{INDEX}.csv", columns)[columns].to_dict("records")
         entries = [Entry(**row | {"settings": json.loads(row["settings"])}) for row in rows]
-        paths = {name: folder / f"{name}.csv" for name in names}
-        frames = {name: read_csv(path, IDS) for name, path in paths.items() if path.exists()}
+        frames = {name: read_csv(folder / f"{name}.csv", IDS) for name in names}
         tables = cls(entries, frames, swept)
+        if stray := [
+            name for name, frame in frames.items() if len(frame) != len(tables.frames.get(name, ()))
+        ]:
+            raise ValueError(f"{stray[0]}.csv has rows of a result that is not listed")
         for name, frame in tables.frames.items():
             kinds = (JOB, tables.kind(name))  # another kind's setting, such as `anchor`, may be a column here
             settings = {key for entry in entries if entry.kind in kinds for key in entry.settings}

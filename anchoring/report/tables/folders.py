@@ -47,12 +47,20 @@ class Sources:
     def verdicts(self) -> dict[str, Counter[str]]:
         return count_verdicts(self.labelled[CLAIMS]) if CLAIMS in self.labelled else {}
 
+    @cached_property
+    def damage(self) -> list[str]:
+        """A message for each damaged file of a job, including those that no table is made from."""
+        jobs = [JobFolder(path) for sweep in self.sweeps for path in sorted(sweep.jobs.glob("*/"))]
+        return [message for job in jobs for message in job.damage()]
+
     def missing(self, pictures: Iterable[Picture] = ()) -> list[str]:
-        """A line for each result that is missing, and for each section or figure that a plug-in broke."""
+        """A line for each missing result, damaged file, and section or figure that a plug-in broke."""
         kinds = {entry.kind for entry in self.tables.entries.values()}
         faults = [fault for study, fault in registry.faults().items() if study in kinds]
         failures = dict.fromkeys(picture.failure for picture in pictures if picture.failure)
-        return [*self.tables.lines("missing"), *faults, *failures]
+        lines = self.tables.lines("missing")
+        unnamed = [message for message in self.damage if not any(message in line for line in lines)]
+        return [*lines, *unnamed, *faults, *failures]
 
     @property
     def jobs(self) -> dict[str, JobFolder]:

@@ -9,7 +9,9 @@ import pandas as pd
 
 from anchoring.errors import UserError
 from anchoring.report.stats.change import delta_p, flipped
-from anchoring.store.io import read_json, read_table
+from anchoring.report.tables.checks import check_choices, check_examples
+from anchoring.store.checksums import has_checksum
+from anchoring.store.io import read_table
 from anchoring.store.jobs import JobFolder, Result
 
 Q_ANCHORED, A_ANCHORED, UNGROUPED = "Q-Anchored", "A-Anchored", "All"
@@ -33,6 +35,8 @@ class Effect:
         table = result.read()
         rows, ids = pd.factorize(table["id"], sort=True)
         layers = table["layer"].to_numpy()
+        if not ((layers >= 0) & (layers < len(table))).all():
+            raise UserError(f"{result.name}.parquet has damaged layers: delete it and run the sweep again.")
 
         def matrix(column: str) -> np.ndarray:
             values = np.full((len(ids), layers.max(initial=0) + 1), np.nan)
@@ -64,12 +68,15 @@ class SavedJob:
 
     @cached_property
     def facts(self) -> dict[str, Any]:
-        return read_json(self.folder.facts)
+        return self.folder.read_facts()
 
     @cached_property
     def examples(self) -> pd.DataFrame:
         """Every question, dropped ones too, indexed by id."""
-        return read_table(self.folder.examples).set_index("id")
+        examples = read_table(self.folder.examples)
+        if not has_checksum(self.folder.examples):
+            check_examples(self.folder.examples, examples, self.facts)
+        return examples.set_index("id")
 
     @cached_property
     def cells(self) -> list[Result]:
@@ -79,6 +86,8 @@ class SavedJob:
     def best_layers(self) -> pd.Series:
         """Each fold's best layer, which was chosen without that fold."""
         choices = read_table(self.folder.probe_choices)
+        if not has_checksum(self.folder.probe_choices):
+            check_choices(self.folder.probe_choices, choices, self.facts["depth"])
         return choices[choices["best"]].set_index("fold")["layer"].sort_index()
 
     @property
