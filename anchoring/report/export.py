@@ -29,9 +29,10 @@ def export(source: Path, destination: Path) -> None:
         raise UserError(f"Nothing was exported. {' '.join(sources.damage)}")
     plot = parse(PlotConfig, sources.sweeps[0].read().get("plot") or {})
     plot = replace(plot, folder=None, dpi=min(plot.dpi, _DPI))
-    tables = Tables(
-        map(_public, sources.tables.entries.values()), sources.tables.frames, sources.tables.swept
-    )
+    frames = dict(sources.tables.frames)
+    if "health" in frames:  # its label is one of the responses
+        frames["health"] = frames["health"].assign(label="")
+    tables = Tables(map(_public, sources.tables.entries.values()), frames, sources.tables.swept)
     sources = replace(sources, tables=tables, copies={})
     pictures = [
         replace(picture, files=picture.files | {"png": shrink(picture.files["png"])})

@@ -152,7 +152,7 @@ def test_an_export_has_the_numbers_and_nothing_private(tmp_path, one_chart):
     files = contents(out)
     top = {name.split("/")[0] for name in files}
     assert top == {".written.json", "sweep.json", "report.html", "tables", "figures"}
-    for secret in ("Zorbville", "Quuxland", "31337", "someone", "987654", str(tmp_path)):
+    for secret in ("Zorbville", "Quuxland", "Blimland", "31337", "someone", "987654", str(tmp_path)):
         assert not [name for name, content in files.items() if secret.encode() in content]
     assert b"no subject and/or property in <path>" in files["tables/results.csv"]
     assert files["tables/curves.csv"] == (sweep.tables / "curves.csv").read_bytes()
