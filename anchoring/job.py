@@ -1,7 +1,7 @@
 """The units of work, and the settings that tell one from another.
 
 A job is one model × data set × everything else that changes answers or probes. It holds cells
-(anchor × layers × mode) and studies. Each is named after its settings, so no result can overwrite
+(anchor × layers × heads × mode) and studies. Each is named after its settings, so no result can overwrite
 one that was made with others.
 """
 
@@ -9,12 +9,13 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from anchoring import plugins
 from anchoring.config import Config, LayersConfig, Mode, flatten
 from anchoring.config.base import naming_values, section
+from anchoring.config.heads import Head, parse_heads
 from anchoring.errors import UserError
 
 METHOD_VERSION = 2
@@ -35,15 +36,25 @@ def _slug(*parts: str) -> str:
 
 @dataclass(frozen=True)
 class Cell:
-    """One knockout: which tokens are cut, in which layers, and how."""
+    """One knockout: which tokens are cut, in which layers and heads, and how."""
 
     anchor: str = "question"
     layers: LayersConfig = field(default_factory=LayersConfig)
     mode: Mode = "zero"
+    heads: str | None = None
+    """As `knockout.heads`; None for every head."""
+
+    @classmethod
+    def of(cls, point: Config) -> "Cell":
+        """The cut that a grid point describes."""
+        return cls(point.anchor.name, point.layers, point.knockout.mode, point.knockout.heads)
 
     @property
     def name(self) -> str:
-        return _slug(self.settings["anchor"], f"{self.layers.label}{self.layers.window or ''}", self.mode)
+        parts = [self.settings["anchor"], f"{self.layers.label}{self.layers.window or ''}", self.mode]
+        if self.heads:
+            parts.append(self.heads if len(self.heads) <= 40 else f"heads-{digest(self.heads)[:8]}")
+        return _slug(*parts)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -52,7 +63,26 @@ class Cell:
             "layers": self.layers.label,
             "layers.width": self.layers.window,
             "knockout.mode": self.mode,
-        }
+        } | ({"knockout.heads": self.heads} if self.heads else {})
+
+    @property
+    def head_pairs(self) -> list[Head] | None:
+        return parse_heads(self.heads) if self.heads else None
+
+    def check(self, depth: int, heads: int | None) -> None:
+        """Raise a `UserError` unless the cut fits a model with this many layers, and query heads in each."""
+        layers = self.layers.resolve(depth)
+        for layer, head in self.head_pairs or ():
+            named = f"knockout.heads names L{layer}H{head}"
+            if layer not in layers:
+                raise UserError(
+                    f"{named}, and layers={self.layers.label} cuts layers {layers[0]} to {layers[-1]} of "
+                    "this model: choose heads in those."
+                )
+            if heads and head >= heads:
+                raise UserError(
+                    f"{named}, and this model has {heads} heads in a layer: choose 0 to {heads - 1}."
+                )
 
 
 @dataclass(frozen=True)
@@ -75,8 +105,11 @@ class StudyRequest:
     @property
     def settings(self) -> dict[str, Any]:
         """All that tells this result from the job's others, under dotted keys."""
-        identity = plugins.find_study(self.kind).identity(self.config)
-        return {"knockout.mode": self.config.knockout.mode} | identity
+        study = plugins.find_study(self.kind)
+        cut = (
+            Cell.of(self.config).settings if study.uses_cut else {"knockout.mode": self.config.knockout.mode}
+        )
+        return cut | study.identity(self.config)
 
 
 @section
@@ -135,8 +168,9 @@ class Job:
             mode = point.knockout.mode
             cells.append(Cell(mode=mode))
             for study in _with_prerequisites(point.studies, point):
-                if study.per_cell:
-                    cells += [Cell(anchor, point.layers, mode) for anchor in ("question", point.anchor.name)]
+                if study.per_cell or study.uses_cut:
+                    own = Cell.of(point)
+                    cells += [Cell("question", point.layers, mode), replace(own, anchor="question"), own]
                 cells += [Cell(anchor, mode=mode) for anchor in study.needs_in(point).anchors]
         return list({cell.name: cell for cell in cells}.values())
 

@@ -123,6 +123,8 @@ class Study(Plugin):
     needs: Needs = Needs()
     per_cell: bool = False
     """`run` is called once for each `Cell` of the job, in place of a request, as the knockout's is."""
+    uses_cut: bool = False
+    """It makes the cut of its grid point, so `anchor`, `layers` and `knockout.heads` name its results too."""
     parts: Callable[[Config], Sequence[Plugin]] | None = None
     """Other plug-ins that it runs, as `detectors` does. Their settings and needs count as its own."""
     row_selector: str | None = None

@@ -63,12 +63,14 @@ class Chart:
 
 @dataclass(frozen=True)
 class Curve:
-    """An interactive W&B chart of a column by `layer`: a line for each data set and `pathway`."""
+    """An interactive W&B chart of a column by `layer`: a line for each data set and value of `by`."""
 
     table: str
     column: str
     where: Mapping[str, str] = field(default_factory=dict)
     """Only the rows with these values."""
+    by: str = "pathway"
+    """The column that tells a data set's lines apart, if the table has it."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -163,9 +163,14 @@ def _check_models(tasks: list[Task], commits: dict[str, Any]) -> None:
             task.shapes.append(_known(found if isinstance(found, dict) else model.shape))
             task.problems += _complaints([found])
         if shape := task.shapes[0]:
-            depth, _ = depth_and_width(shape)
-            ranges = {cell.name: partial(cell.layers.resolve, depth) for cell in task.job.cells}
+            depth, heads = depth_and_width(shape)[0], _query_heads(shape)
+            ranges = {cell.name: partial(cell.check, depth, heads) for cell in task.job.cells}
             task.problems += _complaints(_attempt(ranges, threads=1).values())
+
+
+def _query_heads(shape: dict[str, Any]) -> int | None:
+    shape = shape.get("text_config", shape)
+    return shape.get("num_attention_heads") or shape.get("n_head")
 
 
 def _known(shape: dict[str, Any] | None) -> dict[str, Any] | None:

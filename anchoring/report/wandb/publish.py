@@ -72,7 +72,7 @@ def line_charts(tables: Tables) -> Iterator[LineChart]:
     for curve in (curve for section in registry.sections().values() for curve in section.curves):
         for title, rows in _panels(view, curve):
             key = f"{curve.table}_{curve.column}/{_name(title)}"
-            series = rows["pathway"] + " (" + rows["dataset"] + ")" if "pathway" in rows else rows["dataset"]
+            series = rows[curve.by] + " (" + rows["dataset"] + ")" if curve.by in rows else rows["dataset"]
             data = rows[["layer", curve.column]].assign(series=series)
             yield LineChart(key, f"{curve.column}: {title}", curve.column, data)
 
