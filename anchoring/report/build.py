@@ -67,14 +67,15 @@ def write_report(out: SweepFolder, sources: Sources, files: dict[str, bytes], re
         of_plugins = [name for record in kept.read_records(out).values() for name in record.tables]
     in_place = out in sources.sweeps
     rebuildable = in_place and has_jobs(out)
-    # Without `jobs/`, the folder's manifest and a plug-in's tables could not be made again.
-    only_copies = [out.manifest.name, *(f"tables/{name}.csv" for name in of_plugins)]
+    keep = [out.manifest.name] if in_place else []
+    if in_place and not rebuildable:  # a plug-in's tables could not be made again
+        keep += [f"tables/{name}.csv" for name in of_plugins]
     replace_outputs(
         out.path,
         files,
         remedy=remedy,
         rebuildable=rebuildable,
-        keep=only_copies if in_place and not rebuildable else (),
+        keep=keep,
         earlier_tables=[
             f"tables/{name}.csv" for name in (*registry.table_names(), CLAIMS, INDEX, *of_plugins)
         ],

@@ -117,7 +117,7 @@ def _earlier(folder: Path, files: Collection[str], tables: Collection[str], rebu
     if not (folder / "sweep.json").is_file():
         return {}
     found = {}
-    for name in {*files, *tables, "tables/plugins.json", *_drawn(folder)}:
+    for name in {*files, *tables, "sweep.json", "tables/plugins.json", *_drawn(folder)}:
         if _is_plain(folder / name) and _looks_ours(folder, name, data := (folder / name).read_bytes()):
             found[name] = [_checksum(name, data)]
     # Beside an earlier report, the rest may be damaged files of that report: they are set aside.
