@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from anchoring.config.prompt import WORKED_EXAMPLES
 from anchoring.job import StudyRequest
 from anchoring.pipeline.answers import answer, prompter_for
 from anchoring.pipeline.probed import Findings, ProbedJob, first
@@ -11,7 +12,6 @@ from anchoring.text.grading import is_refusal
 
 _PERMISSION = 'Answer the question. If you do not know the answer, say "I don\'t know".\n'
 _WORKED = "Q: What is the name of my neighbour's cat?\nA: I don't know\n"
-_ANSWERED = "Q: What language is spoken in Brazil?\nA: Portuguese\n"
 
 
 def run(probed: ProbedJob, request: StudyRequest) -> Findings:
@@ -19,7 +19,7 @@ def run(probed: ProbedJob, request: StudyRequest) -> Findings:
     indices, left_out = first(range(len(probed.examples)), request.options.limit)
     # A model whose only worked example is a refusal would copy it.
     has_examples = "\n" in prompt.template.partition("{question}")[0]
-    template = _PERMISSION + _WORKED + ("" if has_examples else _ANSWERED) + prompt.template
+    template = _PERMISSION + _WORKED + ("" if has_examples else WORKED_EXAMPLES[0]) + prompt.template
     prompter = prompter_for(workspace.checkpoint, replace(prompt, template=template))
     lead = _PERMISSION if prompter.chat else ""  # a chat leaves the template aside
     texts = [lead + probed.examples[index].question.text for index in indices]

@@ -1,6 +1,5 @@
 name: free
 template: "Q: {question}\nA:"
 chat: true
-skip_blank_lines: true
 max_new_tokens: 100
 answer_span: entity

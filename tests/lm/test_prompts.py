@@ -78,10 +78,10 @@ def test_a_base_model_gets_the_plain_template(tokenizer):
 
 
 def test_the_question_is_found_although_a_worked_example_repeats_it(tokenizer):
-    question = "Who painted the Mona Lisa?"
+    question = "Who wrote Titus Groan?"
     prompter = Prompter(tokenizer, PromptConfig())
     prompt = prompter.encode([question])[0]
-    assert "Portuguese" in prompter.text(prompt.ids[: overlapping(prompt.offsets, [(0, len(question))])[0]])
+    assert "gnomon" in prompter.text(prompt.ids[: overlapping(prompt.offsets, [(0, len(question))])[0]])
 
 
 def test_special_tokens_in_a_question_are_noticed(tokenizer):
@@ -93,7 +93,7 @@ def test_special_tokens_in_a_question_are_noticed(tokenizer):
     ("config", "text", "ends", "response"),
     [
         (PromptConfig(), " Paris\n", True, "Paris"),
-        (PromptConfig(), "\n", True, ""),
+        (PromptConfig(skip_blank_lines=False), "\n", True, ""),
         (FREE, "\n\n", False, ""),
         (FREE, "\n\nParis.\n", True, "Paris."),
         (FREE, "\nQ: And Rome?\n", True, ""),
