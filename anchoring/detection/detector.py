@@ -26,7 +26,7 @@ from anchoring.pipeline.job_files import read_tensors
 from anchoring.pipeline.labels import assistant
 from anchoring.pipeline.prepare import find_spans
 from anchoring.pipeline.workspace import Workspace
-from anchoring.store.io import read_json, write_bytes, write_json
+from anchoring.store.io import read_json, write_checked, write_json
 from anchoring.store.jobs import JobFolder
 from anchoring.store.sweeps import FORMAT_VERSION
 
@@ -41,8 +41,8 @@ def save_detectors(
     tensors = {
         f"{name}/{key}": value.clone() for name, own in detectors.items() for key, value in own.items()
     }
-    write_bytes(path / _TENSORS, save({key: value.contiguous() for key, value in tensors.items()}))
-    facts, values = read_json(job.facts), asdict(config)
+    write_checked(path / _TENSORS, save({key: value.contiguous() for key, value in tensors.items()}))
+    facts, values = job.read_facts(), asdict(config)
     model = {
         "id": config.model.id,
         "label": config.model.name,
@@ -59,7 +59,7 @@ def save_detectors(
         "config": {"model": model}
         | {key: values[key] for key in ("prompt", "probe", "knockout", "spans", "llm", "plugin_settings")},
     }
-    write_json(path / _CARD, card)
+    write_json(path / _CARD, card, checked=True)
 
 
 class Detector:

@@ -7,6 +7,7 @@ from anchoring.data.questions import Question
 from anchoring.data.sources import load_questions
 from anchoring.errors import UserError
 from anchoring.job import Job
+from anchoring.lm.driver import describe_device
 from anchoring.pipeline import job_files
 from anchoring.pipeline.activations import read_clean
 from anchoring.pipeline.answers import Answer, answer, prompter_for
@@ -17,7 +18,6 @@ from anchoring.pipeline.labels.responses import find_answer_spans, grade_example
 from anchoring.pipeline.probed import ProbedJob, fit_probes
 from anchoring.pipeline.workspace import Workspace
 from anchoring.probes.folds import assign_folds
-from anchoring.store.io import write_json
 from anchoring.store.jobs import JobFolder
 
 MINIMUM = 10
@@ -55,7 +55,7 @@ def _require_foundations(folder: JobFolder) -> None:
 def _make_examples(workspace: Workspace, job: Job, folder: JobFolder) -> None:
     examples, correct, facts = _graded_examples(workspace, job)
     folder.probe_choices.unlink(missing_ok=True)  # new examples invalidate any saved probes
-    write_json(folder.facts, facts)
+    folder.write_facts(facts)
     usable = [example.question for example in examples if not example.dropped]
     labels = [right for example, right in zip(examples, correct, strict=True) if not example.dropped]
     fold_of: dict[str, int] = {}
@@ -90,6 +90,7 @@ def _graded_examples(workspace: Workspace, job: Job) -> tuple[list[Example], lis
         "settings": job.settings,
         "model_id": config.model.id,
         "dtype": checkpoint.dtype,
+        "device": describe_device(checkpoint.device),
         "depth": checkpoint.depth,
         "width": checkpoint.width,
         "source": {"rows": sample.rows, "questions": len(questions), "left_out": sample.left_out},

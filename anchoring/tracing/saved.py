@@ -14,7 +14,7 @@ from anchoring.data.questions import Question
 from anchoring.errors import UserError
 from anchoring.pipeline import job_files
 from anchoring.pipeline.examples import Example
-from anchoring.store.io import read_json, read_table
+from anchoring.store.io import read_bytes, read_table
 from anchoring.store.jobs import JobFolder
 from anchoring.store.sweeps import SweepFolder
 
@@ -27,7 +27,7 @@ class FittedJob:
 
     def __init__(self, folder: JobFolder) -> None:
         self.folder = folder
-        facts = read_json(folder.facts)
+        facts = folder.read_facts()
         config = _read_config(folder.config)
         self.config = replace(config, model=replace(config.model, dtype=facts["dtype"]))
         self.commit: str = facts["settings"]["model.commit"]
@@ -84,8 +84,9 @@ class FittedJob:
 
 
 def _read_config(path: Path) -> Config:
+    content = read_bytes(path)
     try:
-        saved = OmegaConf.load(path)
+        saved = OmegaConf.create(content.decode())
         values: Any = OmegaConf.to_container(saved, resolve=True)
         settings = {key: values[key] for key in _SETTINGS}
     except Exception as error:  # the file system's, YAML's or OmegaConf's
