@@ -8,7 +8,8 @@ import numpy as np
 
 from anchoring.config import PromptConfig
 from anchoring.errors import UserError
-from anchoring.lm.generation import Completion, generate
+from anchoring.lm.edits import Edit
+from anchoring.lm.generation import Completion, Prompts, generate
 from anchoring.lm.prompts import Prompt, Prompter
 from anchoring.lm.weights.checkpoint import Checkpoint
 from anchoring.pipeline.workspace import Workspace
@@ -31,18 +32,23 @@ def answer(
     workspace: Workspace, questions: Sequence[str], prompter: Prompter, label: str = "generate"
 ) -> list[Answer]:
     """Cached by the prompts' tokens alone, so a change of grader, spans or probes generates nothing."""
+    prompts = encode(workspace.checkpoint, prompter, questions)
+    found = completions(workspace, [prompt.ids for prompt in prompts], prompter, label)
+    return [to_answer(prompter, *pair) for pair in zip(prompts, found, strict=True)]
+
+
+def completions(
+    workspace: Workspace, prompts: Prompts, prompter: Prompter, label: str, edit: Edit | None = None
+) -> list[Completion]:
+    """`complete`, in cached shards."""
     config, checkpoint = prompter.config, workspace.checkpoint
-    prompts = encode(checkpoint, prompter, questions)
     shards = workspace.shards(
         "generate",
-        [config.max_new_tokens, prompter.chat, config.skip_blank_lines],
-        [prompt.ids for prompt in prompts],
-        lambda part: _to_arrays(complete(checkpoint, prompter, part)),
+        [config.max_new_tokens, prompter.chat, config.skip_blank_lines, *([edit] if edit else [])],
+        prompts,
+        lambda part: _to_arrays(complete(checkpoint, prompter, part, edit)),
     )
-    completions = [
-        completion for arrays in workspace.fill(label, shards) for completion in _from_arrays(arrays)
-    ]
-    return [to_answer(prompter, *pair) for pair in zip(prompts, completions, strict=True)]
+    return [completion for arrays in workspace.fill(label, shards) for completion in _from_arrays(arrays)]
 
 
 def prompter_for(checkpoint: Checkpoint, config: PromptConfig) -> Prompter:
@@ -63,17 +69,22 @@ def encode(checkpoint: Checkpoint, prompter: Prompter, questions: Sequence[str])
 
 
 def complete(
-    checkpoint: Checkpoint, prompter: Prompter, prompts: Sequence[Sequence[int]]
+    checkpoint: Checkpoint, prompter: Prompter, prompts: Prompts, edit: Edit | None = None
 ) -> list[Completion]:
     def stops(ids: list[int]) -> bool:
         return ids[-1] in checkpoint.end_tokens or prompter.ends_line(ids)
 
-    return generate(checkpoint.decoder, prompts, prompter.config.max_new_tokens, stops)
+    return generate(checkpoint.decoder, prompts, prompter.config.max_new_tokens, stops, edit)
+
+
+def response_of(prompter: Prompter, completion: Completion) -> tuple[str, list[tuple[int, int]]]:
+    """The response's text, and each token's characters in it."""
+    ends_line = completion.stop is not None and prompter.ends_line([*completion.ids, completion.stop])
+    return prompter.decode(completion.ids, completion.stop if ends_line else None)
 
 
 def to_answer(prompter: Prompter, prompt: Prompt, completion: Completion) -> Answer:
-    ends_line = completion.stop is not None and prompter.ends_line([*completion.ids, completion.stop])
-    text, offsets = prompter.decode(completion.ids, completion.stop if ends_line else None)
+    text, offsets = response_of(prompter, completion)
     return Answer(
         prompt, text, tuple(completion.ids), offsets, tuple(completion.logprobs), completion.stop is None
     )
