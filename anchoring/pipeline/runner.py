@@ -54,7 +54,6 @@ def open_workspace(job: Job, folder: JobFolder, progress: Progress) -> Workspace
         batch_tokens=config.batch_tokens,
         gradients=job.needs.gradients,
         scratch=config.cache,
-        prompt=config.prompt,
         loading=partial(timings.stage, "load"),
     )
     return Workspace(config, checkpoint, progress, timings, job.helper_commits)
