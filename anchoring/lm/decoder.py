@@ -41,9 +41,11 @@ class Decoder:
         self.layers = find_layers(model)
         self.context = context_length(model.config)
         self.device = input_device(model)
-        self.batch_tokens = batch_tokens or default_batch_tokens(gpu=self.device.type == "cuda")
+        self.batch_tokens = batch_tokens or default_batch_tokens(gpu=self.device.type != "cpu")
+        self.generation_tokens: int | None = None
+        """The most tokens whose keys and values a batch may hold while generating; None for no bound."""
         # Host memory is plentiful, and small batches are slow on a CPU.
-        self.gradient_cost = GRADIENT_COST if self.device.type == "cuda" else 2
+        self.gradient_cost = GRADIENT_COST if self.device.type != "cpu" else 2
         self._prefix: tuple[tuple[int, ...], Past] = ((), Past())
 
     def read(self, rows: Sequence[Row], site: Site, edit: Edit | None = None) -> Tensor:
@@ -159,20 +161,24 @@ class Decoder:
         run: Callable[[list[int]], Any],
         edit: Edit,
         run_as: Sequence[Row] | None = None,
+        generated: int = 0,
     ) -> list[Any]:
-        """`map`, with batches that allow for the edit's lanes and for the tokens that it keeps apart."""
+        """`map`, with batches that allow for the edit's lanes and for the tokens that it keeps apart.
+
+        If `run` generates up to `generated` tokens for each row, a batch also keeps to `generation_tokens`.
+        """
         unshared = [
             len(ran.needed) - edit.first_position(row) if edit.private else 0
             for row, ran in zip(rows, run_as or rows, strict=True)
         ]
-        return self._map(run_as or rows, run, edit.lanes, unshared)
+        return self._map(run_as or rows, run, edit.lanes, unshared, generated)
 
     def forward(self, state: attention.Pass) -> Tensor:
         """The last lane's logits as the model gives them: reads × vocabulary."""
         return self._run_model(state)[-1]
 
     def _map(
-        self, rows: Sequence[Row], run: Callable[[list[int]], Any], cost: int, unshared: Sequence[int]
+        self, rows: Sequence[Row], run: Callable[[list[int]], Any], cost: int, unshared: Sequence[int], generated: int = 0
     ) -> list[Any]:
         left = sorted(range(len(rows)), key=lambda index: (rows[index].ids, rows[index].keys))
         sizes = [1, *(max(new_tokens(rows[b], rows[a]), unshared[b]) for a, b in pairwise(left))]
@@ -180,6 +186,11 @@ class Decoder:
         while left:
             even_share = sum(sizes) / ceil(sum(sizes) * cost / self.batch_tokens)
             count = min(len(left), 1 + sum(total < even_share for total in accumulate(sizes)))
+            if generated and self.generation_tokens:
+                # A row is counted whole but for what all share, since each step gathers its keys.
+                shared = common_length(rows[left[0]].ids, rows[left[count - 1]].ids)
+                held = accumulate(len(rows[index].ids) - shared + generated for index in left[:count])
+                count = max(sum(shared + total <= self.generation_tokens for total in held), 1)
             try:
                 results.update(zip(left[:count], run(left[:count]), strict=True))
             except RuntimeError as error:
@@ -229,7 +240,7 @@ class Decoder:
             yield
 
     def _shrink(self, error: RuntimeError, rows: int, tokens: int) -> None:
-        if not isinstance(error, torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
+        if not is_out_of_memory(error):
             raise error
         if rows == 1:
             raise UserError(
@@ -251,6 +262,12 @@ def _write(state: attention.Pass, site: Site, module: nn.Module, inputs: Any, ou
         )
     written = written.to(original.dtype).reshape(original.shape)
     return (written, *output[1:]) if isinstance(output, tuple) else written
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Whether torch, the host's allocator or one of CUDA's libraries ran out of memory."""
+    signs = ("can't allocate memory", "_STATUS_ALLOC_FAILED", "CUDA error: out of memory")
+    return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
 
 
 def finite(values: Tensor) -> Tensor:

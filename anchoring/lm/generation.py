@@ -56,7 +56,7 @@ def generate(
         state = decoder.prepare(rows, edit, prefix.fork(), batch=batch, run_as=whole)
         return _generate(decoder, replace(state, keep=True), batch, max_new_tokens, stops)
 
-    return decoder.map_edited(rows, run, edit, whole)
+    return decoder.map_edited(rows, run, edit, whole, generated=max_new_tokens)
 
 
 def token_logprobs(

@@ -1,9 +1,10 @@
 """A model at one commit. Its tokenizer and its weights each load when first needed."""
 
 import gc
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,25 +14,29 @@ import torch
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig, PreTrainedConfig
 
-from anchoring.config import Device, ModelConfig
+from anchoring.config import Device, ModelConfig, PromptConfig
 from anchoring.errors import UserError
 from anchoring.lm import cpu
 from anchoring.lm.architecture import context_length
 from anchoring.lm.decoder import Decoder
 from anchoring.lm.verification import verified_decoder
-from anchoring.lm.weights import hub, loans
+from anchoring.lm.weights import gpus, hub, loans
 from anchoring.lm.weights.loaded import LoadedModel, end_tokens
-from anchoring.lm.weights.memory import working_bytes
-from anchoring.lm.weights.sharding import plan_device_map
+from anchoring.lm.weights.memory import GIB, Footprint, Workload
+from anchoring.lm.weights.planner import DoesNotFit, Placement, place
+from anchoring.lm.weights.sharding import Skeleton
+
+logger = logging.getLogger(__name__)
 
 
 def resolve_device(device: Device) -> torch.device:
-    if device == "cuda" and not torch.cuda.is_available():
+    gpu = None if device == "cpu" else gpus.first()
+    if device == "cuda" and gpu is None:
         raise UserError(
             "This job needs a GPU and torch finds none: check the node and torch's CUDA build, "
             "or set device=cpu."
         )
-    return torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
+    return gpu or torch.device("cpu")
 
 
 def resolve_dtype(dtype: str, device: torch.device) -> str:
@@ -66,6 +71,10 @@ class Checkpoint:
     """Where offloaded weights go."""
     loading: Callable[[], AbstractContextManager[Any]] = nullcontext
     """Entered while the weights load."""
+    prompt: PromptConfig = field(default_factory=PromptConfig)
+    """Its lengths decide how much room the GPUs keep for generating."""
+    placement: Placement | None = field(default=None, init=False)
+    """Set when the weights load onto GPUs, unless they are offloaded."""
 
     @property
     def identity(self) -> tuple[str, str]:
@@ -114,14 +123,33 @@ class Checkpoint:
             if self._borrowed:
                 return adopt(self._borrowed.model, self.batch_tokens)
             model, report = self._load(
-                AutoModelForCausalLM, dtype=self.dtype, output_loading_info=True, **self._placement()
+                AutoModelForCausalLM, dtype=self.dtype, output_loading_info=True, **self._plan_loading()
             )
             if missing := sorted(report["missing_keys"]):  # transformers would fill them at random
                 raise UserError(
                     f"{self.model.id} lacks {len(missing)} weights, such as {missing[0]}: "
                     "use a whole checkpoint of a causal language model."
                 )
-            return adopt(model, self.batch_tokens)
+            if self.placement is None:
+                return adopt(model, self.batch_tokens)
+            decoder = adopt(model, self.placement.batch_tokens)
+            decoder.generation_tokens = self.placement.generation_tokens
+            return decoder
+
+    def require_room(self) -> None:
+        """Raise `DoesNotFit` unless this model could load without offloading, in place of those in memory."""
+        model = self._skeleton().footprint
+        if self.device.type != "cpu":
+            self._place(model, gpus.free_bytes(once_unloaded=True))
+            return
+        # Converting a checkpoint holds its 16-bit weights too, and passes need room.
+        needed, free = model.total_bytes * 3 // 2 + GIB // 2, gpus.free_host_bytes()
+        if needed > free:
+            raise DoesNotFit(
+                f"{self.model.name} in {self.dtype} needs about {needed / GIB:.1f} GiB of host memory, "
+                f"and {free / GIB:.1f} GiB is free",
+                "Raise model.mem_gb, or use GPUs.",
+            )
 
     def unload(self) -> None:
         if self.__dict__.pop("decoder", None):
@@ -132,20 +160,39 @@ class Checkpoint:
     def _borrowed(self) -> LoadedModel | None:
         return loans.find(self.model)[0] if loans.is_loaded(self.model) else None
 
-    def _placement(self) -> dict[str, Any]:
+    @property
+    def _workload(self) -> Workload:
+        return Workload.of(self.prompt, self.batch_tokens, gradients=self.gradients)
+
+    def _skeleton(self) -> Skeleton:
+        with self._explained():
+            return Skeleton(self.config, getattr(torch, self.dtype))
+
+    def _place(self, model: Footprint, free: list[int]) -> Placement:
+        name = f"{self.model.name} in {self.dtype}"
+        return place(model, self._workload, free, gpus=max(self.model.gpus, 1), name=name)
+
+    def _plan_loading(self) -> dict[str, Any]:
+        """Set `placement`, and return the options that make `from_pretrained` follow it."""
+        self.placement = None
         if self.device.type == "cpu":
             return {}
-        free = [torch.cuda.mem_get_info(gpu)[0] for gpu in range(torch.cuda.device_count())]
-        reserve = working_bytes(
-            self.config.to_dict(),
-            self.dtype,
-            batch_tokens=self.batch_tokens,
-            gradients=self.gradients,
-            gpus=len(free),
-        )
-        device_map = plan_device_map(
-            self.config, getattr(torch, self.dtype), free, reserve, offload=self.model.offload
-        )
+        skeleton, free = self._skeleton(), gpus.free_bytes()
+        try:
+            self.placement = self._place(skeleton.footprint, free)
+        except DoesNotFit as misfit:
+            if not self.model.offload:
+                raise
+            logger.warning("%s, so some weights are offloaded, which is slow.", misfit.reason)
+            reserve = skeleton.footprint.working_bytes(len(skeleton.layers) // len(free), self._workload)
+            device_map = skeleton.offloading_map([size - min(reserve, size // 2) for size in free])
+        else:
+            logger.info("%s: %s.", self.model.name, self.placement)
+            device_map = skeleton.device_map(self.placement.layers)
+        if self.device.type != "cuda":  # a bare number means a CUDA device
+            device_map = {
+                name: f"{self.device.type}:{at}" if isinstance(at, int) else at for name, at in device_map.items()
+            }
         if "disk" not in device_map.values():
             return {"device_map": device_map}
         self._offloaded = TemporaryDirectory(prefix="offload-", dir=self.scratch)  # lives as long as self
@@ -157,8 +204,17 @@ class Checkpoint:
         folder, had_bars = self.folder, transformers.logging.is_progress_bar_enabled()
         transformers.logging.disable_progress_bar()  # it would be drawn inside the stage's own bar
         try:
-            return kind.from_pretrained(folder, **options)
-        except torch.OutOfMemoryError:
+            with self._explained():
+                return kind.from_pretrained(folder, **options)
+        finally:
+            if had_bars:
+                transformers.logging.enable_progress_bar()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (UserError, torch.OutOfMemoryError):
             raise
         except Exception as error:
             reason = (str(error).strip() or type(error).__name__).splitlines()[0]
@@ -166,6 +222,3 @@ class Checkpoint:
                 f"Cannot load {self.model.id} ({reason}): model.id must be a causal language model that "
                 "transformers supports, with its tokenizer and safetensors weights."
             ) from error
-        finally:
-            if had_bars:
-                transformers.logging.enable_progress_bar()

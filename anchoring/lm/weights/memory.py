@@ -3,48 +3,151 @@
 A shape is a model's `config.json`, or a preset's `shape`. `auto` counts as two bytes a number, as on a GPU.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
-_GPU_RESERVE = 2 * 2**30
-"""CUDA's context, the allocator's slack and the probes' solver."""
-_GENERATED_TOKENS = 256 * 160
-"""Keys and values held while a default shard generates free answers."""
+from anchoring.config import PromptConfig
+
+GIB = 2**30
 GRADIENT_COST = 8
 """A pass that keeps every layer's activations for a gradient gets this many times fewer tokens."""
+QUESTION_TOKENS = 24
+"""A typical question, with what follows it in the prompt. Plans are made before any is tokenised."""
+
+_LONG_QUESTION_TOKENS = 128
+_SLACK = 3 * GIB // 2
+"""For the allocator's gaps, the libraries' workspaces and the probes' solver."""
+_ROWS = 256
+"""The answers that are generated at once where there is room: a default shard."""
 
 
 def default_batch_tokens(*, gpu: bool) -> int:
     return 8192 if gpu else 2048
 
 
+@dataclass(frozen=True)
+class Workload:
+    """What a GPU must have room for, besides weights."""
+
+    batch_tokens: int
+    gradients: bool
+    rows: int
+    """Answers generated at once."""
+    row_tokens: int
+    """A typical question and the longest answer. The template is stored once for all rows."""
+    longest: int
+    """The template, a long question and the longest answer: what no batch can be smaller than."""
+
+    @classmethod
+    def of(cls, prompt: PromptConfig, batch_tokens: int | None, *, gradients: bool) -> "Workload":
+        template = len(prompt.template.encode()) // 3
+        return cls(
+            batch_tokens or default_batch_tokens(gpu=True),
+            gradients,
+            _ROWS,
+            QUESTION_TOKENS + prompt.max_new_tokens,
+            template + _LONG_QUESTION_TOKENS + prompt.max_new_tokens,
+        )
+
+    @property
+    def generation_tokens(self) -> int:
+        """The keys and values held while generating."""
+        return max(self.rows * self.row_tokens, self.longest)
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """A model's sizes. Weights are counted in numbers, so that their bytes follow from how they are stored."""
+
+    depth: int
+    layer_weights: int
+    """In one layer; in the largest, if they differ."""
+    input_weights: int
+    """The embeddings, and all else outside the layers but an output matrix of its own."""
+    output_weights: int
+    """0 if the output matrix is the embeddings."""
+    number_bytes: int
+    """Of an activation, and of a weight outside the layers."""
+    layer_weight_bytes: float
+    """Of a weight in a layer. Less than `number_bytes` for quantised weights."""
+    width: int
+    query_width: int
+    key_width: int
+    inner_width: int
+    vocabulary: int
+
+    @classmethod
+    def of(cls, shape: dict[str, Any], dtype: str) -> "Footprint":
+        """Counts the matrices and norms of a Llama-style decoder; an estimate for other architectures."""
+        shape = shape.get("text_config") or shape
+        depth, width = depth_and_width(shape)
+        heads = shape.get("num_attention_heads") or shape.get("n_head") or 1
+        size = shape.get("head_dim") or width // heads
+        queries, keys = heads * size, (shape.get("num_key_value_heads") or heads) * size
+        inner = shape.get("intermediate_size") or 8 * width // 3  # two matrices 4 × as wide, counted as three
+        experts = shape.get("num_local_experts") or shape.get("num_experts") or 1
+        mlp = 3 * experts * (shape.get("moe_intermediate_size") or inner)
+        embeddings = shape["vocab_size"] * width
+        return cls(
+            depth=depth,
+            layer_weights=width * (2 * queries + 2 * keys + mlp + 4),  # 4 for norms
+            input_weights=embeddings + 2 * width,
+            output_weights=0 if shape.get("tie_word_embeddings", True) else embeddings,
+            number_bytes=_size(dtype),
+            layer_weight_bytes=_size(dtype),
+            width=width,
+            query_width=queries,
+            key_width=keys,
+            inner_width=inner,
+            vocabulary=shape["vocab_size"],
+        )
+
+    @property
+    def total_bytes(self) -> int:
+        return self.weight_bytes(self.depth, first=True, last=True)
+
+    def weight_bytes(self, layers: int, *, first: bool, last: bool) -> int:
+        """The weights on a GPU with this many layers. The first also holds the input, the last the output."""
+        outside = first * self.input_weights + last * self.output_weights
+        return int(layers * self.layer_weights * self.layer_weight_bytes) + outside * self.number_bytes
+
+    def working_bytes(self, layers: int, work: Workload) -> int:
+        """The room to keep free on a GPU with this many layers."""
+        generating = self.generating_bytes(layers, work, work.generation_tokens)
+        kept_tokens = max(work.batch_tokens // GRADIENT_COST, work.longest) if work.gradients else 0
+        return max(generating, _SLACK + kept_tokens * layers * self._token_bytes)
+
+    def generating_bytes(self, layers: int, work: Workload, tokens: int) -> int:
+        """The room for a pass, the keys and values of `tokens` tokens, and the logits of their rows."""
+        stored = layers * self.number_bytes * 5 // 4  # a store grows by a quarter at a time
+        gathered = self.number_bytes + 4  # one layer's, copied and then in float32
+        logits = tokens // work.row_tokens * self.vocabulary * (self.number_bytes + 8)
+        one_pass = max(work.batch_tokens, work.longest) * self._token_bytes
+        return _SLACK + one_pass + tokens * 2 * self.key_width * (stored + gathered) + logits
+
+    @property
+    def _token_bytes(self) -> int:
+        """One token's activations inside one layer. Attention is in float32."""
+        mlp = self.number_bytes * (3 * self.inner_width + 4 * self.width)
+        return mlp + 4 * 4 * (self.query_width + self.width)
+
+
 def depth_and_width(shape: dict[str, Any]) -> tuple[int, int]:
-    shape = shape.get("text_config", shape)
+    shape = shape.get("text_config") or shape
     return shape.get("num_hidden_layers") or shape["n_layer"], shape.get("hidden_size") or shape["n_embd"]
 
 
 def weight_bytes(shape: dict[str, Any], dtype: str) -> int:
-    """Counts the matrices of a Llama-style decoder, without norms and biases; an estimate for others."""
-    shape = shape.get("text_config", shape)
-    depth, width = depth_and_width(shape)
-    queries, keys, inner = _inner_widths(shape)
-    experts = shape.get("num_local_experts") or shape.get("num_experts") or 1
-    mlp = 3 * experts * (shape.get("moe_intermediate_size") or inner)
-    embeddings = shape["vocab_size"] * (1 if shape.get("tie_word_embeddings", True) else 2)
-    return _size(dtype) * width * (depth * (2 * queries + 2 * keys + mlp) + embeddings)
+    return Footprint.of(shape, dtype).total_bytes
 
 
 def working_bytes(
     shape: dict[str, Any], dtype: str, *, batch_tokens: int | None, gradients: bool, gpus: int = 1
 ) -> int:
-    """The room to keep free on each of `gpus` GPUs, which share the layers evenly."""
-    depth, width = depth_and_width(shape)
-    queries, keys, inner = _inner_widths(shape.get("text_config", shape))
-    tokens, layers = batch_tokens or default_batch_tokens(gpu=True), -(-depth // gpus)
-    in_a_layer = _size(dtype) * (3 * inner + 4 * width) + 4 * 4 * (queries + width)  # attention is in float32
-    reading = tokens * in_a_layer
-    generating = reading + _GENERATED_TOKENS * layers * 2 * keys * _size(dtype)
-    differentiating = tokens // GRADIENT_COST * layers * in_a_layer if gradients else 0
-    return _GPU_RESERVE + max(generating, differentiating)
+    """The room to keep free on each of `gpus` GPUs that share the layers evenly, with the default prompt."""
+    model = Footprint.of(shape, dtype)
+    work = Workload.of(PromptConfig(), batch_tokens, gradients=gradients)
+    return model.working_bytes(-(-model.depth // gpus), work)
 
 
 def cache_bytes(shape: dict[str, Any], dtype: str, examples: int, *, studies: bool) -> int:
@@ -55,14 +158,6 @@ def cache_bytes(shape: dict[str, Any], dtype: str, examples: int, *, studies: bo
     depth, width = depth_and_width(shape)
     copies = 1 if not studies else 2 if dtype == "float32" else 3
     return examples * depth * width * _size(dtype) * copies
-
-
-def _inner_widths(shape: dict[str, Any]) -> tuple[int, int, int]:
-    _, width = depth_and_width(shape)
-    heads = shape.get("num_attention_heads") or shape.get("n_head") or 1
-    size = shape.get("head_dim") or width // heads
-    inner = shape.get("intermediate_size") or 8 * width // 3  # two matrices 4 × as wide, counted as three
-    return heads * size, (shape.get("num_key_value_heads") or heads) * size, inner
 
 
 def _size(dtype: str) -> int:

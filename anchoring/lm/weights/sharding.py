@@ -1,42 +1,87 @@
-"""Spreading a model over a job's GPUs."""
+"""Turning a plan for a model's layers into the device map that transformers loads it with."""
 
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import torch
 from accelerate import infer_auto_device_map, init_empty_weights
-from accelerate.utils import compute_module_sizes, get_max_memory
+from torch import nn
 from transformers import AutoModelForCausalLM, PreTrainedConfig
 
 from anchoring.errors import UserError
 from anchoring.lm.architecture import find_layers
+from anchoring.lm.weights import gpus
+from anchoring.lm.weights.memory import GIB, Footprint
+from anchoring.lm.weights.planner import share_layers
+
+
+class Skeleton:
+    """A model's modules without their weights."""
+
+    def __init__(self, config: PreTrainedConfig, dtype: torch.dtype) -> None:
+        with init_empty_weights():
+            self.model = AutoModelForCausalLM.from_config(deepcopy(config), dtype=dtype)
+        self.model.tie_weights()
+        self.layers = find_layers(self.model)
+        head = self.model.get_output_embeddings()
+        self.own_head = None if head.weight is self.model.get_input_embeddings().weight else head
+        self.footprint = self._count(Footprint.of(config.to_dict(), str(dtype).removeprefix("torch.")))
+
+    def device_map(self, layers: Sequence[int]) -> dict[str, Any]:
+        """Each module's GPU, when they hold these numbers of consecutive layers."""
+        if len(layers) == 1:
+            return {"": 0}
+        in_order = [gpu for gpu, count in enumerate(layers) for _ in range(count)]
+        placed = dict(zip(self.layers, in_order, strict=True))
+        if self.own_head is not None:
+            placed[self.own_head] = len(layers) - 1
+        return dict(_assign(self.model, "", placed))
+
+    def offloading_map(self, room: Sequence[int]) -> dict[str, Any]:
+        """Fill `room` bytes of each GPU, then half of the free host memory, then the disk."""
+        memory: dict[Any, Any] = {gpu: max(size, 0) for gpu, size in enumerate(room)}
+        memory["cpu"] = gpus.free_host_bytes() // 2
+        unsplit = sorted({type(layer).__name__ for layer in self.layers})
+        return dict(infer_auto_device_map(self.model, max_memory=memory, no_split_module_classes=unsplit))
+
+    def _count(self, estimate: Footprint) -> Footprint:
+        """The estimate, with this architecture's real numbers of weights."""
+        layers = [_weights(layer) for layer in self.layers]
+        output = _weights(self.own_head) if self.own_head is not None else 0
+        outside = _weights(self.model) - sum(layers) - output
+        return replace(estimate, layer_weights=max(layers), input_weights=outside, output_weights=output)
 
 
 def plan_device_map(
     config: PreTrainedConfig, dtype: torch.dtype, gpu_bytes: list[int], reserve: int, *, offload: bool = False
 ) -> dict[str, Any]:
-    """Whole layers to each GPU, about evenly, with `reserve` bytes left free on each. Loads no weights."""
-    with init_empty_weights():
-        model = AutoModelForCausalLM.from_config(config, dtype=dtype)
-    model.tie_weights()
-    total = compute_module_sizes(model)[""]
-    room = [max(size - reserve, 0) for size in gpu_bytes]
-    if total <= room[0]:
-        return {"": 0}
-
-    unsplit = sorted({type(layer).__name__ for layer in find_layers(model)})
-
-    def place(limit: float, spill: dict[str, int]) -> dict[str, Any]:
-        memory = {gpu: int(min(size, limit)) for gpu, size in enumerate(room)} | spill
-        return dict(infer_auto_device_map(model, max_memory=memory, no_split_module_classes=unsplit))
-
-    # Left to itself accelerate fills the first GPUs, so the limit starts at an even share.
-    for slack in (1.1, 1.2, 1.4, 1.7, 2, len(room) * 2):
-        device_map = place(slack * total / len(room), {})
-        if not {"cpu", "disk"} & set(device_map.values()):
-            return device_map
+    """Whole layers on as few GPUs as leave a fixed `reserve` free on each. Jobs use `planner.place`."""
+    skeleton = Skeleton(config, dtype)
+    for count in range(1, len(gpu_bytes) + 1):
+        layers, needed = share_layers(skeleton.footprint, gpu_bytes[:count], lambda _: reserve)
+        if (short := max(need - has for need, has in zip(needed, gpu_bytes, strict=False))) <= 0:
+            return skeleton.device_map(layers)
     if offload:
-        return place(total, {"cpu": get_max_memory()["cpu"] // 2})
+        return skeleton.offloading_map([size - reserve for size in gpu_bytes])
     raise UserError(
-        f"The weights take {total / 2**30:.0f} GiB, and {len(room)} GPU(s) have {sum(room) / 2**30:.0f} "
-        "GiB after room for activations: raise model.gpus, lower batch_tokens, or set model.offload=true."
+        f"The fullest GPU lacks {short / GIB:.1f} GiB for its layers and the reserve: "
+        "raise model.gpus, or set model.offload=true."
     )
+
+
+def _weights(module: nn.Module) -> int:
+    return sum(weight.numel() for weight in module.parameters())
+
+
+def _assign(module: nn.Module, name: str, placed: dict[nn.Module, int]) -> Iterator[tuple[str, int]]:
+    """The `placed` modules with their GPUs, and all around them with the first GPU."""
+    if module in placed or not any(inner in placed for inner in module.modules()):
+        yield name, placed.get(module, 0)
+        return
+    prefix = f"{name}." if name else ""
+    for own, _ in (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)):
+        yield prefix + own, 0
+    for own, child in module.named_children():
+        yield from _assign(child, prefix + own, placed)

@@ -1,0 +1,172 @@
+"""Simulated accelerators, for testing on a CPU what only goes wrong on several GPUs.
+
+A tensor on `sim:0` or `sim:1` is a wrapper on torch's PrivateUse1 backend that holds a CPU tensor. As on CUDA,
+an operation on tensors of two devices raises, and so does `.numpy()`. Values are those of the CPU's kernels.
+
+    with simulated_gpus() as counts:
+        ran = lab.run("device=cuda", "model.gpus=2", "name=split", f"cache_dir={tmp_path}")
+    counts.operations, counts.syncs, counts.bytes_moved
+"""
+
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from unittest.mock import patch
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
+from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
+
+from anchoring.lm.weights import gpus
+
+KIND = "sim"
+CPU = torch.device("cpu")
+aten = torch.ops.aten
+_INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
+_WAITS = {aten._local_scalar_dense, aten.nonzero, aten.masked_select, aten._unique2, aten.equal}
+
+
+@dataclass
+class Counts:
+    """What ran on the simulated devices."""
+
+    operations: Counter = field(default_factory=Counter)
+    """By name. Views are left out, since they launch no kernel."""
+    on_device: Counter = field(default_factory=Counter)
+    """The same operations, by the device's index."""
+    syncs: int = 0
+    """How often the host had to wait for a device: for a value, a copy, or a shape that depends on values."""
+    bytes_moved: Counter = field(default_factory=Counter)
+    """By source and destination, such as ("cpu", "sim:0")."""
+
+    def clear(self):
+        self.__init__()
+
+
+class OnDevice(torch.Tensor):
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @staticmethod
+    def __new__(cls, values, device):
+        wrapper = torch.Tensor._make_wrapper_subclass(
+            cls, values.shape, values.stride(), values.storage_offset(), dtype=values.dtype, device=device
+        )
+        wrapper.held = values
+        return wrapper
+
+    def __init__(self, values, device):
+        pass
+
+    @classmethod
+    def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+        return _run(Counts(), func, args, kwargs or {})
+
+    def __repr__(self):
+        return f"{self.held!r} on {self.device}"
+
+    def tolist(self):
+        return self.cpu().tolist()
+
+    def numpy(self, *, force=False):
+        if not force:
+            raise TypeError(f"can't convert {self.device} device type tensor to numpy")
+        return self.detach().cpu().numpy()
+
+
+class _Devices(TorchDispatchMode):
+    def __init__(self, counts):
+        super().__init__()
+        self.counts = counts
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        return _run(self.counts, func, args, kwargs or {})
+
+
+def _run(counts, func, args, kwargs):
+    target, op = kwargs.get("device"), func.overloadpacket
+    if target is not None and target.type == KIND:
+        target, kwargs = torch.device(KIND, target.index or 0), kwargs | {"device": CPU}
+    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    own = {tensor.device for tensor in tensors if isinstance(tensor, OnDevice)}
+    if not own and (target is None or target.type != KIND):
+        return func(*args, **kwargs)
+
+    if op in (aten._to_copy, aten.copy_):
+        source = args[op is aten.copy_]
+        target = args[0].device if op is aten.copy_ else target or source.device
+        if source.device != target:
+            counts.bytes_moved[str(source.device), str(target)] += source.numel() * source.element_size()
+            counts.syncs += target == CPU
+    else:
+        _require_one_device(func, args, tensors)
+        target = target or own.pop()
+        masks = op in _INDEXING and any(at is not None and at.dtype == torch.bool for at in args[1])
+        counts.syncs += op in _WAITS or masks
+    if not func.is_view:
+        counts.operations[op.__name__] += 1
+        counts.on_device[target.index] += target.type == KIND
+
+    plain_args, plain_kwargs = tree_map(lambda x: x.held if isinstance(x, OnDevice) else x, (args, kwargs))
+    result = func(*plain_args, **plain_kwargs)
+    if target.type != KIND:
+        return result
+    result = tree_map(lambda x: OnDevice(x, target) if isinstance(x, torch.Tensor) else x, result)
+    if torch.Tag.inplace_view in func.tags:
+        return return_and_correct_aliasing(func, args, kwargs, result)
+    if func._schema.is_mutable and func._schema.returns:
+        return kwargs.get("out", args[0])
+    return result
+
+
+def _require_one_device(func, args, tensors):
+    """CUDA's rule: only a CPU scalar, or CPU indices into a device's tensor, may come from elsewhere."""
+    indices = args[1] if func.overloadpacket in _INDEXING else ()
+    devices = {
+        tensor.device
+        for tensor in tensors
+        if isinstance(tensor, OnDevice)
+        or (tensor.dim() and not any(tensor is index for index in indices))
+        or (tensor is args[0] and func._schema.is_mutable)
+    }
+    if len(devices) > 1:
+        found = " and ".join(sorted(map(str, devices)))
+        raise RuntimeError(f"Expected all tensors to be on the same device, but {func} got {found}")
+
+
+@cache
+def _register():
+    """torch cannot undo this, so the backend says that it is unavailable and nothing picks it by itself."""
+    from torch.utils.backend_registration import _DummyBackendModule
+
+    class Backend(_DummyBackendModule):
+        def is_available(self):
+            return False
+
+    _setup_privateuseone_for_python_backend(KIND, Backend())
+
+
+@contextmanager
+def simulated_devices():
+    """Inside, tensors and modules can move to "sim:0", "sim:1" and so on. Yields the `Counts`."""
+    _register()
+    counts = Counts()
+    with ExitStack() as stack:
+        # Otherwise `torch.tensor(..., device=...)` would pass the dispatch mode by.
+        stack.callback(torch._C._set_only_lift_cpu_tensors, torch._C._only_lift_cpu_tensors())
+        torch._C._set_only_lift_cpu_tensors(True)
+        stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+        stack.enter_context(_Devices(counts))
+        yield counts
+
+
+@contextmanager
+def simulated_gpus(count=2, free_bytes=80 * 2**30):
+    """Inside, a job with `device=cuda` is planned and loaded as on GPUs, over `model.gpus` of these."""
+    with (
+        simulated_devices() as counts,
+        patch.object(gpus, "first", lambda: torch.device(KIND, 0)),
+        patch.object(gpus, "free_bytes", lambda **_: [free_bytes] * count),
+    ):
+        yield counts
