@@ -8,6 +8,7 @@ an operation on tensors of two devices raises, and so does `.numpy()`. Values ar
     counts.operations, counts.syncs, counts.bytes_moved
 """
 
+import os
 from collections import Counter
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -16,7 +17,6 @@ from unittest.mock import patch
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from anchoring.lm.weights import gpus
@@ -53,7 +53,7 @@ class OnDevice(torch.Tensor):
         wrapper = torch.Tensor._make_wrapper_subclass(
             cls, values.shape, values.stride(), values.storage_offset(), dtype=values.dtype, device=device
         )
-        wrapper.held = values
+        wrapper.held, wrapper.place = values, device
         return wrapper
 
     def __init__(self, values, device):
@@ -88,8 +88,10 @@ def _run(counts, func, args, kwargs):
     target, op = kwargs.get("device"), func.overloadpacket
     if target is not None and target.type == KIND:
         target, kwargs = torch.device(KIND, target.index or 0), kwargs | {"device": CPU}
-    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
-    own = {tensor.device for tensor in tensors if isinstance(tensor, OnDevice)}
+    tensors = []
+    plain_args = _unwrap(args, tensors)
+    plain_kwargs = {name: _unwrap(value, tensors) for name, value in kwargs.items()}
+    own = {tensor.place for tensor in tensors if type(tensor) is OnDevice}
     if not own and (target is None or target.type != KIND):
         return func(*args, **kwargs)
 
@@ -100,7 +102,8 @@ def _run(counts, func, args, kwargs):
             counts.bytes_moved[str(source.device), str(target)] += source.numel() * source.element_size()
             counts.syncs += target == CPU
     else:
-        _require_one_device(func, args, tensors)
+        if len(own) > 1 or any(type(tensor) is not OnDevice for tensor in tensors):
+            _require_one_device(func, args, tensors)
         target = target or own.pop()
         masks = op in _INDEXING and any(at is not None and at.dtype == torch.bool for at in args[1])
         counts.syncs += op in _WAITS or masks
@@ -108,16 +111,29 @@ def _run(counts, func, args, kwargs):
         counts.operations[op.__name__] += 1
         counts.on_device[target.index] += target.type == KIND
 
-    plain_args, plain_kwargs = tree_map(lambda x: x.held if isinstance(x, OnDevice) else x, (args, kwargs))
     result = func(*plain_args, **plain_kwargs)
     if target.type != KIND:
         return result
-    result = tree_map(lambda x: OnDevice(x, target) if isinstance(x, torch.Tensor) else x, result)
+    if not func._schema.is_mutable or result is None:
+        return _wrap(result, target)
     if torch.Tag.inplace_view in func.tags:
-        return return_and_correct_aliasing(func, args, kwargs, result)
-    if func._schema.is_mutable and func._schema.returns:
-        return kwargs.get("out", args[0])
-    return result
+        return return_and_correct_aliasing(func, args, kwargs, _wrap(result, target))
+    return kwargs.get("out", args[0])
+
+
+def _unwrap(value, tensors):
+    """`value` with CPU tensors in place of wrappers. Adds each tensor that it meets to `tensors`."""
+    if type(value) in (list, tuple):
+        return [_unwrap(part, tensors) for part in value]
+    if isinstance(value, torch.Tensor):
+        tensors.append(value)
+    return value.held if type(value) is OnDevice else value
+
+
+def _wrap(value, device):
+    if isinstance(value, list | tuple):
+        return type(value)([_wrap(part, device) for part in value])
+    return OnDevice(value, device) if isinstance(value, torch.Tensor) else value
 
 
 def _require_one_device(func, args, tensors):
@@ -168,5 +184,6 @@ def simulated_gpus(count=2, free_bytes=80 * 2**30):
         simulated_devices() as counts,
         patch.object(gpus, "first", lambda: torch.device(KIND, 0)),
         patch.object(gpus, "free_bytes", lambda **_: [free_bytes] * count),
+        patch.dict(os.environ, HF_DEACTIVATE_ASYNC_LOAD="1"),  # a dispatch mode belongs to one thread
     ):
         yield counts

@@ -5,16 +5,26 @@ import pytest
 import torch
 
 from anchoring import plugins
+from anchoring.probes.crossfit import fit_probe
 from tests.devices import simulated_devices, simulated_gpus
 from tests.lab import EVERY_STUDY
+
+
+QUICK = (*EVERY_STUDY, "probe.c=0.01", "shard_size=200", "batch_tokens=8192")
+"""A simulated operation is slow, so there are few batches, and the search for C has a test of its own."""
+
+
+@pytest.fixture(scope="module")
+def on_cpu(lab):
+    return lab.run(*QUICK, "name=unsplit")
 
 
 @pytest.fixture(scope="module")
 def split(lab, tmp_path_factory):
     """Its cache is its own, or it would read the CPU's results."""
-    own = ("name=split", f"cache_dir={tmp_path_factory.mktemp('cache')}", "batch_tokens=2048")
+    own = ("name=split", f"cache_dir={tmp_path_factory.mktemp('cache')}")
     with simulated_gpus() as counts:
-        return lab.run(*EVERY_STUDY, *own, "device=cuda", "model.gpus=2"), counts
+        return lab.run(*QUICK, *own, "device=cuda", "model.gpus=2"), counts
 
 
 def test_the_simulated_devices_reject_what_cuda_rejects():
@@ -34,6 +44,14 @@ def test_the_simulated_devices_reject_what_cuda_rejects():
     assert counts.operations["add"] == counts.operations["mul"] == 1
 
 
+def test_the_search_for_c_on_a_device_gives_the_cpus_probe():
+    features = torch.randn(60, 4, generator=torch.Generator().manual_seed(0))
+    labels, folds = features[:, 0] + features[:, 1].flip(0) > 0, torch.arange(60) % 3
+    with simulated_devices():
+        probe = fit_probe(features.to("sim:1"), labels, folds)
+    torch.testing.assert_close(vars(probe), vars(fit_probe(features, labels, folds)))
+
+
 def test_both_devices_do_the_work(split):
     _, counts = split
     assert min(counts.on_device[0], counts.on_device[1]) > 1000
@@ -41,13 +59,13 @@ def test_both_devices_do_the_work(split):
 
 
 @pytest.mark.parametrize("study", [study.name for study in plugins.studies() if study.builtin])
-def test_a_study_on_two_devices_gives_the_cpus_result(split, every_study, study):
+def test_a_study_on_two_devices_gives_the_cpus_result(split, on_cpu, study):
     def results(ran):
         if plugins.find_study(study).per_cell:
             return [ran.folder.effect(cell.name) for cell in ran.job.cells]
         return [ran.study(study)]
 
-    for actual, expected in zip(results(split[0]), results(every_study), strict=True):
+    for actual, expected in zip(results(split[0]), results(on_cpu), strict=True):
         assert actual.note.get("not_applicable") == expected.note.get("not_applicable")
         if not expected.note.get("not_applicable"):
             pd.testing.assert_frame_equal(actual.read(), expected.read(), atol=1e-3, rtol=1e-3)

@@ -16,7 +16,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 
 from anchoring.config import Device, ModelConfig, PromptConfig
 from anchoring.errors import UserError
-from anchoring.lm import cpu
+from anchoring.lm import cpu, driver
 from anchoring.lm.architecture import context_length
 from anchoring.lm.decoder import Decoder
 from anchoring.lm.verification import verified_decoder
@@ -30,13 +30,15 @@ logger = logging.getLogger(__name__)
 
 
 def resolve_device(device: Device) -> torch.device:
-    gpu = None if device == "cpu" else gpus.first()
-    if device == "cuda" and gpu is None:
-        raise UserError(
-            "This job needs a GPU and torch finds none: check the node and torch's CUDA build, "
-            "or set device=cpu."
-        )
-    return gpu or torch.device("cpu")
+    if device == "cpu":
+        return torch.device("cpu")
+    if gpu := gpus.first():
+        return gpu
+    if device == "cuda":
+        remedy = driver.why_no_gpu() or "Check the node with `anchoring doctor`, or set device=cpu."
+        raise UserError(f"This job needs a GPU and torch finds none. {remedy}")
+    driver.warn_of_unusable_gpu()
+    return torch.device("cpu")
 
 
 def resolve_dtype(dtype: str, device: torch.device) -> str:
@@ -123,7 +125,13 @@ class Checkpoint:
             if self._borrowed:
                 return adopt(self._borrowed.model, self.batch_tokens)
             model, report = self._load(
-                AutoModelForCausalLM, dtype=self.dtype, output_loading_info=True, **self._plan_loading()
+                AutoModelForCausalLM,
+                dtype=self.dtype,
+                output_loading_info=True,
+                # On a GPU transformers would otherwise fetch unpinned kernels from the hub, chosen for
+                # inference only, and run them in place of the model's own layers.
+                use_kernels=False,
+                **self._plan_loading(),
             )
             if missing := sorted(report["missing_keys"]):  # transformers would fill them at random
                 raise UserError(
