@@ -178,7 +178,12 @@ class Decoder:
         return self._run_model(state)[-1]
 
     def _map(
-        self, rows: Sequence[Row], run: Callable[[list[int]], Any], cost: int, unshared: Sequence[int], generated: int = 0
+        self,
+        rows: Sequence[Row],
+        run: Callable[[list[int]], Any],
+        cost: int,
+        unshared: Sequence[int],
+        generated: int = 0,
     ) -> list[Any]:
         left = sorted(range(len(rows)), key=lambda index: (rows[index].ids, rows[index].keys))
         sizes = [1, *(max(new_tokens(rows[b], rows[a]), unshared[b]) for a, b in pairwise(left))]

@@ -9,7 +9,6 @@ from anchoring.probes.crossfit import fit_probe
 from tests.devices import simulated_devices, simulated_gpus
 from tests.lab import EVERY_STUDY
 
-
 QUICK = (*EVERY_STUDY, "probe.c=0.01", "shard_size=200", "batch_tokens=8192")
 """A simulated operation is slow, so there are few batches, and the search for C has a test of its own."""
 

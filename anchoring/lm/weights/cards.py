@@ -43,4 +43,6 @@ def card(advertised_gb: float) -> Card:
     size = max((size for size in _CARDS if size <= advertised_gb), default=min(_CARDS))
     known = _CARDS[size]
     gib = max(_SMALLEST_SHARE * advertised_gb, known.gib if size < advertised_gb else 0)
-    return known if size == advertised_gb else Card(known.name, gib, known.teraflops, known.terabytes_per_second)
+    return (
+        known if size == advertised_gb else Card(known.name, gib, known.teraflops, known.terabytes_per_second)
+    )

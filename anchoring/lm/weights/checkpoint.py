@@ -199,7 +199,8 @@ class Checkpoint:
             device_map = skeleton.device_map(self.placement.layers)
         if self.device.type != "cuda":  # a bare number means a CUDA device
             device_map = {
-                name: f"{self.device.type}:{at}" if isinstance(at, int) else at for name, at in device_map.items()
+                name: f"{self.device.type}:{at}" if isinstance(at, int) else at
+                for name, at in device_map.items()
             }
         if "disk" not in device_map.values():
             return {"device_map": device_map}

@@ -62,7 +62,9 @@ def place(
         for smaller in _ever_smaller(work):
             layers, needed = _split(model, smaller, free[:count])
             if all(need <= has for need, has in zip(needed, free, strict=False)):
-                tokens = min(_generation_tokens(model, smaller, *gpu) for gpu in zip(layers, free, strict=False))
+                tokens = min(
+                    _generation_tokens(model, smaller, *gpu) for gpu in zip(layers, free, strict=False)
+                )
                 return Placement(layers, needed, smaller.batch_tokens, tokens)
     raise _refusal(model, _ever_smaller(work)[-1], free, name)
 

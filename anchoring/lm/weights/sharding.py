@@ -57,9 +57,9 @@ class Skeleton:
 def plan_device_map(
     config: PreTrainedConfig, dtype: torch.dtype, gpu_bytes: list[int], reserve: int, *, offload: bool = False
 ) -> dict[str, Any]:
-    """Whole layers on as few GPUs as leave a fixed `reserve` free on each. Jobs use `planner.place`."""
+    """Whole layers on one GPU or else on all, with a fixed `reserve` on each. Jobs use `planner.place`."""
     skeleton = Skeleton(config, dtype)
-    for count in range(1, len(gpu_bytes) + 1):
+    for count in (1, len(gpu_bytes)):
         layers, needed = share_layers(skeleton.footprint, gpu_bytes[:count], lambda _: reserve)
         if (short := max(need - has for need, has in zip(needed, gpu_bytes, strict=False))) <= 0:
             return skeleton.device_map(layers)
