@@ -57,7 +57,7 @@ class Workload:
 
 @dataclass(frozen=True)
 class Footprint:
-    """A model's sizes. Weights are counted in numbers, so that their bytes follow from how they are stored."""
+    """A model's sizes. Weights are counted, so that their bytes follow from how they are stored."""
 
     depth: int
     layer_weights: int

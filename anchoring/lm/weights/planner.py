@@ -1,7 +1,7 @@
 """Placing a model's layers on GPUs, and choosing batches that fit beside them. Imports no torch.
 
-The same plan is made before a job is queued, from the card's advertised size, and on the node, from the memory
-that is free there. More free memory never turns a plan into a refusal.
+The same plan is made before a job is queued, from the card's advertised size, and on the node, from the
+memory that is free there. More free memory never turns a plan into a refusal.
 """
 
 from collections.abc import Callable, Sequence
