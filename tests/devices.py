@@ -1,7 +1,7 @@
 """Simulated accelerators, for testing on a CPU what only goes wrong on several GPUs.
 
 A tensor on `sim:0` or `sim:1` is a wrapper on torch's PrivateUse1 backend that holds a CPU tensor. As on
-CUDA, an operation on tensors of two devices raises, and so does `.numpy()`. Values are those of the CPU's kernels.
+CUDA, an operation on tensors of two devices raises, and so does `.numpy()`. The values are the CPU's.
 
     with simulated_gpus() as counts:
         ran = lab.run("device=cuda", "model.gpus=2", "name=split", f"cache_dir={tmp_path}")
