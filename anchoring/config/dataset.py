@@ -1,16 +1,21 @@
 """Where the questions come from."""
 
+import codecs
 from dataclasses import field
 from pathlib import PurePath
 
 from pydantic import PositiveInt
 
-from anchoring.config.base import section
+from anchoring.config.base import named_if_set, section
+from anchoring.errors import UserError
 
 
 @section
 class Columns:
-    """The source's column for each field; the usual names are recognised when null, and none when empty."""
+    """The source's column for each field. A dotted name, such as `answer.text`, reaches into a nested one.
+
+    Up to `id`, the usual names are recognised when null, and none when empty. The rest are never guessed.
+    """
 
     question: str | None = None
     answer: str | None = None
@@ -19,6 +24,24 @@ class Columns:
     popularity: str | None = None
     group: str | None = None
     id: str | None = None
+    context: str | None = named_if_set(None)
+    """A passage that the model reads before the question."""
+    response: str | None = named_if_set(None)
+    """The user's own answers, which are used instead of generating."""
+    correct: str | None = named_if_set(None)
+    """The user's own grade of each response. Gold answers are then optional."""
+    exact_answer: str | None = named_if_set(None)
+    """The phrases of the response that are its answer."""
+    exact_question: str | None = named_if_set(None)
+    """The phrases of the question that are cut."""
+
+    def __post_init__(self) -> None:
+        for key in ("correct", "exact_answer"):
+            if getattr(self, key) and not self.response:
+                raise UserError(
+                    f"dataset.columns.{key} describes answers that you already have: "
+                    "name their column with dataset.columns.response=NAME."
+                )
 
 
 @section
@@ -51,6 +74,21 @@ class DatasetConfig:
     label: str | None = None
     """The name in tables and figures; that of the preset, file or hub data set when null."""
     columns: Columns = field(default_factory=Columns)
+    encoding: str | None = named_if_set(None)
+    """The code page of a text file that is not Unicode or Windows-1252, such as cp1250."""
+    sheet: str | None = named_if_set(None)
+    """The sheet of an .xlsx file; the one that has a question column when null."""
+    answer_separator: str | None = named_if_set(None)
+    """What stands between accepted answers in a cell: semicolon, bar, comma, newline, other text, or none."""
+
+    def __post_init__(self) -> None:
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise UserError(
+                f"dataset.encoding={self.encoding} is not a known encoding: use a name such as cp1250, "
+                "latin-1 or shift_jis."
+            ) from None
 
     @property
     def hub(self) -> HubSource | None:
@@ -67,7 +105,10 @@ class DatasetConfig:
         other_id = self.preset is not None and self.id not in (None, self.preset.id)
         if not other_id and self.name not in ("cities", "file", "hub"):
             return self.name
-        return PurePath(self.path).stem if self.path else PurePath(self.id or self.name).name
+        if not self.path:
+            return PurePath(self.id or self.name).name
+        path = PurePath(self.path)
+        return PurePath(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
 
     @property
     def title(self) -> str:

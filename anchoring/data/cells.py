@@ -1,4 +1,4 @@
-"""What one cell means: a text, a list of answers, or a number. A bad cell raises `ValueError`."""
+"""What one cell means: a text, a list of answers, a label or a number. A bad cell raises `ValueError`."""
 
 import ast
 import datetime
@@ -7,30 +7,51 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
+from anchoring.data.table import Numeral, Unreadable
+
 _INVISIBLE = re.compile("[\ufeff\u200b\u00ad]")
-_BROKEN = re.compile("[\0\ud800-\udfff]")
+_BROKEN = re.compile("[\ud800-\udfff]")
 _STRUCTURE = re.compile(r"""\[\s*(["'{\[]|\]$|(-?[\d.]+,\s*)*-?[\d.]+\s*\]$)|\{\s*["']""")
 _STRING = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 _ANSWER_KEYS = ("value", "text", "answer", "aliases")
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "none", "null", "-", "–", "—")
+_LABELS = dict.fromkeys(("1", "1.0", "true", "yes", "right", "correct"), True) | dict.fromkeys(
+    ("0", "0.0", "false", "no", "wrong", "incorrect"), False
+)
+_NOT_TEXT = "holds a character that is not text; save the file again as UTF-8"
+
+
+class NestedCell(ValueError):
+    """The cell holds an object, and the value that is wanted may be inside it."""
 
 
 def as_text(cell: Any) -> str:
     """The cell on one line, in composed Unicode; empty if it is missing."""
+    text = as_lines(cell)
+    if "\0" in text:
+        raise ValueError(_NOT_TEXT)
+    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
+
+
+def as_lines(cell: Any) -> str:
+    """The cell with its line breaks and inner spaces, which a model's answer or a passage needs."""
+    if isinstance(cell, Unreadable):
+        raise ValueError(cell.reason)
     if cell is None or (isinstance(cell, float) and math.isnan(cell)):
         return ""
     if isinstance(cell, list | tuple | dict):
-        raise ValueError("holds a list or an object where one value is needed")
+        raise NestedCell("holds a list or an object where one value is needed")
     if isinstance(cell, float) and cell.is_integer():
         cell = int(cell)
     elif isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
         cell = cell.date()
     text = cell.decode() if isinstance(cell, bytes) else str(cell)
     if _BROKEN.search(text):
-        raise ValueError("holds a character that is not text; save the file again as UTF-8")
-    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
+        raise ValueError(_NOT_TEXT)
+    return unicodedata.normalize("NFC", text).strip()
 
 
 def as_question(cell: Any) -> str:
@@ -41,29 +62,89 @@ def as_question(cell: Any) -> str:
     return text
 
 
-def as_answers(cell: Any) -> tuple[str, ...]:
+def as_answers(cell: Any, separator: str | None = None) -> tuple[str, ...]:
     """The distinct answers in a value, a list or an object such as TriviaQA's, or in one as text."""
+    cell = unpack(cell)
+    if isinstance(cell, str) and not isinstance(cell, Numeral):
+        parts = cell.split(separator) if separator else [cell]
+        cell = [Numeral(part) if re.fullmatch(r"\s*-?\d+\.00?\s*", part) else part for part in parts]
     return tuple(dict.fromkeys(answer for answer in _answers(cell) if answer not in ("", "<unk>")))
 
 
 def _answers(cell: Any) -> Iterator[str]:
-    if isinstance(cell, str) and _STRUCTURE.match(cell.strip()):
-        cell = _parse(cell.strip())
     if isinstance(cell, dict):
         parts = {str(key).lower(): part for key, part in cell.items()}
         if not parts.keys() & _ANSWER_KEYS:
-            raise ValueError(f"is an object with none of the keys {', '.join(_ANSWER_KEYS)}")
+            raise NestedCell("is an object whose answer is not plain to see")
         cell = [parts.get(key) for key in _ANSWER_KEYS]
-    if not isinstance(cell, list | tuple):
-        yield as_text(cell)
+    if isinstance(cell, list | tuple):
+        for part in cell:
+            yield from _answers(part)
         return
-    for part in cell:
-        yield from [as_text(part)] if isinstance(part, str) else _answers(part)
+    yield (text := as_text(cell))
+    # A program that keeps its numbers as floats writes 12 as 12.0, and a model says 12.
+    if isinstance(cell, Numeral) and abs(float(text)) < 1e18 and Decimal(text) == int(Decimal(text)):
+        yield str(int(Decimal(text)))
+
+
+def as_phrases(cell: Any) -> tuple[str, ...]:
+    """One phrase, or a list of them."""
+    cell = _unpack_if_valid(cell)
+    phrases = map(as_lines, cell if isinstance(cell, list | tuple) else [cell])
+    return tuple(dict.fromkeys(filter(None, phrases)))
+
+
+def as_label(cell: Any) -> bool | None:
+    """Right or wrong; None if the cell is empty."""
+    text = as_text(cell)
+    if text and text.lower() not in _LABELS:
+        raise ValueError(
+            f"is {text[:40]!r}, which is not a label; write 1/0, true/false, yes/no or right/wrong"
+        )
+    return _LABELS.get(text.lower())
+
+
+def as_passage(cell: Any) -> str:
+    """A text, or several as a line each: a list of texts, or titled paragraphs as HotpotQA has them."""
+    cell = _unpack_if_valid(cell)
+    if isinstance(cell, dict) and isinstance(cell.get("title"), list) and "sentences" in cell:
+        cell = list(zip(cell["title"], cell["sentences"], strict=True))
+    parts = cell if isinstance(cell, list | tuple) else [cell]
+    return "\n".join(filter(None, map(_paragraph, parts)))
+
+
+def _paragraph(part: Any) -> str:
+    match part:
+        case [title, [*sentences]]:
+            text = as_text(" ".join(map(as_text, sentences)))
+        case {"text": text}:
+            title = part.get("title")
+        case _:
+            return as_lines(part)
+    return ": ".join(filter(None, (as_text(title), as_lines(text))))
+
+
+def looks_packed(cell: Any) -> bool:
+    """Whether the cell is text that starts as a list or an object."""
+    return isinstance(cell, str) and bool(_STRUCTURE.match(cell.strip()))
+
+
+def unpack(cell: Any) -> Any:
+    """The list or object that the cell spells out, or else the cell."""
+    return _parse(cell.strip()) if looks_packed(cell) else cell
+
+
+def _unpack_if_valid(cell: Any) -> Any:
+    """For prose, which may well start with a bracket."""
+    try:
+        return unpack(cell)
+    except ValueError:
+        return cell
 
 
 def _parse(text: str) -> Any:
     try:
-        return json.loads(text, parse_int=str, parse_float=str, strict=False)
+        return json.loads(text, parse_int=str, parse_float=Numeral, strict=False)
     except (ValueError, RecursionError):
         pass
     try:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from anchoring.job import digest
 
@@ -41,42 +41,86 @@ class Sample:
     """How many rows the source has: the questions and all that are left out."""
     left_out: dict[str, int]
     """How many rows are not among the questions, by reason."""
+    description: str = field(default="", compare=False)
+    """What was taken from a user's own source, to be shown to them; empty for the built-in ones."""
 
     def narrow(self, questions: list[Question], reason: str) -> "Sample":
         """Keep these questions, and count the others under `reason`."""
         left_out = Counter(self.left_out) + Counter({reason: len(self.questions) - len(questions)})
-        return Sample(questions, self.rows, dict(left_out))
+        return replace(self, questions=questions, left_out=dict(left_out))
+
+
+def asked(question: Question) -> tuple[str, str]:
+    """What the model is given. Several responses may share it."""
+    return question.text, question.context or ""
+
+
+def identity(question: Question) -> tuple[str, ...]:
+    """What tells one example from another."""
+    if question.context is None and question.response is None:
+        return (question.text,)
+    return (*asked(question), question.response or "")
 
 
 def merge(questions: Sequence[Question]) -> list[Question]:
-    """One question for each text. It accepts every repeat's answers, and is otherwise the most popular."""
+    """One question for each text, passage and response, which is the most popular of its repeats.
+
+    It accepts the answers of every row that has its text and passage.
+    """
     repeats = defaultdict(list)
     for question in questions:
-        repeats[question.text].append(question)
+        repeats[asked(question)].append(question)
     merged = []
     for same in repeats.values():
-        same.sort(key=lambda question: (-(question.popularity or 0), not question.subject, repr(question)))
-        gold = dict.fromkeys(alias for question in same for alias in question.gold)
-        merged.append(replace(same[0], gold=tuple(gold)))
+        same.sort(key=lambda q: (-(q.popularity or 0), not q.subject, not q.exact_answer, repr(q)))
+        gold = tuple(dict.fromkeys(alias for question in same for alias in question.gold))
+        first_of_each = {question.response: question for question in reversed(same)}
+        merged += [replace(question, gold=gold) for question in first_of_each.values()]
     return merged
 
 
-def shuffle(questions: Sequence[Question], seed: int) -> list[Question]:
-    """An order that depends only on the seed and the texts' letters, so curled quotes keep the sample."""
-    return sorted(questions, key=lambda q: (digest([seed, re.sub(r"\W", "", q.text)]), q.text))
+def with_shared_folds(questions: Sequence[Question]) -> list[Question]:
+    """Join the fold keys of examples that have the same question, so that no probe has seen its text."""
+    parent: dict[str, str] = {}
+
+    def root(key: str) -> str:
+        while key in parent:
+            parent[key] = parent.get(parent[key], parent[key])
+            key = parent[key]
+        return key
+
+    first_key: dict[str, str] = {}
+    for question in questions:
+        keys = sorted({root(first_key.setdefault(question.text, question.fold_key)), root(question.fold_key)})
+        if len(keys) == 2:
+            parent[keys[1]] = keys[0]
+    return [replace(q, fold_key=root(q.fold_key)) if q.fold_key in parent else q for q in questions]
+
+
+def draw(questions: Sequence[Question], seed: int, limit: int | None) -> list[Question]:
+    """At most `limit` examples, with all of a question's responses or none, unless one has more than that.
+
+    The order depends only on the seed and the texts' letters, so curled quotes keep the sample.
+    """
+    order = sorted(
+        questions, key=lambda q: (digest([seed, re.sub(r"\W", "", "".join(asked(q)))]), identity(q))
+    )
+    if limit is None or limit >= len(order):
+        return order
+    return [q for q in order[:limit] if asked(q) != asked(order[limit])] or order[:limit]
 
 
 def with_unique_ids(questions: Sequence[Question]) -> list[Question]:
-    """Add the text's hash to an id that different questions share, and a count to an exact repeat."""
-    texts = Counter(id for id, _ in {(question.id, question.text) for question in questions})
+    """Add a hash to an id that different examples share, and a count to an exact repeat."""
+    sharers = Counter(id for id, _ in {(question.id, identity(question)) for question in questions})
     seen: Counter[str] = Counter()
     unique = []
     for question in questions:
-        id = question.id if texts[question.id] == 1 else f"{question.id}#{text_id(question.text)}"
+        id = question.id if sharers[question.id] == 1 else f"{question.id}#{text_id(*identity(question))}"
         seen[id] += 1
         unique.append(replace(question, id=id if seen[id] == 1 else f"{id}#{seen[id]}"))
     return unique
 
 
-def text_id(text: str) -> str:
-    return "q" + digest(text)[:15]
+def text_id(text: str, *more: str) -> str:
+    return "q" + digest([text, *more] if more else text)[:15]

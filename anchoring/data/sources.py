@@ -1,13 +1,15 @@
 """From a data set's settings to its questions. Quick to import: heavy libraries load when they are used."""
 
 import hashlib
+from dataclasses import replace
 from pathlib import Path
 
 from anchoring.config import Columns, DatasetConfig
 from anchoring.config.dataset import HubSource
 from anchoring.data import files, hub_datasets
-from anchoring.data.columns import rate_header
-from anchoring.data.questions import Sample, merge, shuffle, with_unique_ids
+from anchoring.data.columns import NEVER_GUESSED, rate_header
+from anchoring.data.description import describe_sample
+from anchoring.data.questions import Sample, draw, merge, with_shared_folds, with_unique_ids
 from anchoring.data.rows import to_questions
 from anchoring.data.table import Table
 from anchoring.errors import UserError
@@ -31,7 +33,7 @@ def load_questions(
     group_by: str = "subject",
     pinned: str | None = None,
 ) -> Sample:
-    """A seeded sample of distinct questions, which a larger limit extends.
+    """A seeded sample of distinct examples, which a larger limit extends.
 
     `pinned` is an earlier `fingerprint`: the rows are those that it named, or this raises.
     """
@@ -39,29 +41,54 @@ def load_questions(
     if isinstance(source, Path):
         if pinned not in (None, _hash(source)):
             raise UserError(f"{source} has changed since this job was planned: launch the sweep again.")
-        table = _read(source, dataset.columns)
+        table = _read(source, dataset.columns, dataset.encoding, dataset.sheet)
     else:
+        if dataset.encoding or dataset.sheet:
+            raise UserError(
+                f"dataset.encoding and dataset.sheet apply to local files, but the rows come from "
+                f"{source.id}: leave them unset."
+            )
         prefix, at, commit = (pinned or fingerprint(dataset, data_dir)).rpartition("@")
         if prefix + at != _prefix(source):
             raise UserError(f"This job was planned on other rows than {source.id}'s: launch the sweep again.")
         table = hub_datasets.read_split(source, dataset.revision, commit, dataset.source_name)
-    sample = to_questions(table, dataset.columns, group_by=group_by)
-    sample = sample.narrow(with_unique_ids(merge(sample.questions)), "merged with the same question")
-    return sample.narrow(shuffle(sample.questions, seed)[: dataset.limit], "not in the sample")
+    taken = to_questions(
+        table,
+        dataset.columns,
+        group_by=group_by,
+        separator=dataset.answer_separator,
+        trusted=not _is_users_own(dataset, source),
+    )
+    distinct = with_shared_folds(with_unique_ids(merge(taken.sample.questions)))
+    same = "question and response" if dataset.columns.response else "question"
+    sample = taken.sample.narrow(distinct, f"merged with the same {same}")
+    sample = sample.narrow(draw(distinct, seed, dataset.limit), "not in the sample")
+    return replace(
+        sample, description=describe_sample(taken, sample) if _is_users_own(dataset, source) else ""
+    )
 
 
-def read_unanswered(path: Path, columns: Columns) -> Sample:
-    """Questions that need no answers, in the file's order and with its repeats."""
+def read_unanswered(path: Path, columns: Columns, encoding: str | None = None) -> Sample:
+    """Questions that need no gold answers, in the file's order and with its repeats."""
     path = path.expanduser()
-    if path.suffix.lower() == ".txt":
+    if files.form_of(path) == ".txt" and not any(getattr(columns, field) for field in NEVER_GUESSED):
         files.check_file(path)
-        lines = files.read_text(path).removesuffix("\n").split("\n")
+        text, used = files.read_text(path, encoding)
+        lines = text.removesuffix("\n").split("\n")
         rows = [(f"line {number}", {"question": line}) for number, line in enumerate(lines, 1)]
-        table, columns = Table(str(path), ["question"], lambda _: iter(rows)), Columns()
+        table, columns = Table(str(path), ["question"], lambda _: iter(rows), encoding=used), Columns()
     else:
-        table = _read(path, columns)
-    sample = to_questions(table, columns, answered=False)
-    return Sample(with_unique_ids(sample.questions), sample.rows, sample.left_out)
+        table = _read(path, columns, encoding)
+    taken = to_questions(table, columns, answered=False)
+    sample = replace(taken.sample, questions=with_unique_ids(taken.sample.questions))
+    return replace(sample, description=describe_sample(taken, sample))
+
+
+def _is_users_own(dataset: DatasetConfig, source: Path | HubSource) -> bool:
+    """False for the built-in cities, and for a preset's rows on the hub with their usual columns."""
+    if isinstance(source, Path):
+        return source != CITIES
+    return dataset.preset is None or source.id != dataset.preset.id or dataset.columns != Columns()
 
 
 def _find(dataset: DatasetConfig, data_dir: str | None) -> Path | HubSource:
@@ -105,11 +132,13 @@ def _local_copy(folder: Path, name: str) -> Path:
             f"data_dir={folder} is not a folder: give one that holds {name.lower()}.jsonl or the like."
         )
     wanted = [name.lower() + suffix for suffix in files.SUFFIXES]
-    copies = sorted(path for path in folder.iterdir() if path.name.lower() in wanted)
+    copies = sorted(path for path in folder.iterdir() if path.name.lower().removesuffix(".gz") in wanted)
+    # An archive or a workbook often lies beside the file that was made from it.
+    copies = [path for path in copies if path.suffix.lower() not in (".gz", ".xlsx")] or copies
     if not copies:
         raise UserError(
             f"data_dir={folder} has no copy of {name}: add {name.lower()}.jsonl (or .csv, .tsv, .json, "
-            ".parquet), or unset data_dir to use the hub."
+            ".parquet, .xlsx), or unset data_dir to use the hub."
         )
     if len(copies) > 1:
         raise UserError(
@@ -118,8 +147,8 @@ def _local_copy(folder: Path, name: str) -> Path:
     return copies[0]
 
 
-def _read(path: Path, columns: Columns) -> Table:
-    return files.read_table(path, lambda cells: rate_header(cells, columns))
+def _read(path: Path, columns: Columns, encoding: str | None, sheet: str | None = None) -> Table:
+    return files.read_table(path, lambda cells: rate_header(cells, columns), encoding, sheet)
 
 
 def _hash(path: Path) -> str:

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from anchoring.errors import UserError
 from anchoring.store.io import write_text
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 TEXT_COLUMNS = ("job", "result", "reason", "settings", "best_layers", "label")
 """Read as text even where they look like numbers. A user's words belong in one of these."""
@@ -15,11 +16,11 @@ TEXT_COLUMNS = ("job", "result", "reason", "settings", "best_layers", "label")
 _GUARDED = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
 
 
-def write_csv(path: Path, table: pd.DataFrame) -> None:
+def write_csv(path: Path, table: "pd.DataFrame") -> None:
     write_text(path, csv_text(table))
 
 
-def csv_text(table: pd.DataFrame) -> str:
+def csv_text(table: "pd.DataFrame") -> str:
     table = table.copy()
     for column in table.select_dtypes(exclude=["number", "bool"]):
         table[column] = table[column].map(_guard)
@@ -30,7 +31,9 @@ def csv_text(table: pd.DataFrame) -> str:
     return content
 
 
-def read_csv(path: Path, needed: Collection[str] = ()) -> pd.DataFrame:
+def read_csv(path: Path, needed: Collection[str] = ()) -> "pd.DataFrame":
+    import pandas as pd  # a dry run reads guarded cells, and starts too fast to import it
+
     try:
         with path.open(encoding="utf-8", newline="") as file:
             table = pd.read_csv(
@@ -53,6 +56,11 @@ def read_csv(path: Path, needed: Collection[str] = ()) -> pd.DataFrame:
 
 def _guard(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(_GUARDED) else cell
+
+
+def without_guard(cell: Any) -> Any:
+    """For a file that people may have edited: an apostrophe goes only where it could be a guard."""
+    return cell[1:] if isinstance(cell, str) and cell[:1] == "'" and cell[1:].startswith(_GUARDED) else cell
 
 
 def _unguard(cell: Any) -> Any:

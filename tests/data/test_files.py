@@ -166,8 +166,12 @@ BAD = [
     ("a.csv", "question,answer,popularity\nA?,1,5\nB?,1,high\n", "line 3: 'popularity' is 'high'"),
     ("a.csv", "question;answer;popularity\nA?;1;1.234\n", "line 2: the popularity could be 1.234 or 1234"),
     ("a.csv", "question,answer\nA?,1\n" + "x" * 2001 + ",2\n", "line 3: the question has 2,001 characters"),
-    ("a.csv", "question,answer\nCafé?,1\n".encode() + "Zoë?,2\n".encode("cp1252"), "line 3: .*encoding"),
-    ("a.csv", "question,answer\nA\0?,1\n", "line 2: 'question' holds a character"),
+    (
+        "a.csv",
+        "question,answer\n東京は?,日本語、\n".encode("shift_jis"),
+        "not text in Unicode.*dataset.encoding",
+    ),
+    ("a.csv", "question,answer\nWhich one comes first?,1\nA\0?,1\n", "line 3: 'question' holds a character"),
     ("a.jsonl", '{"question": "A?", "answer": "1"}\n{"question": B}\n', "line 2: not valid JSON"),
     ("a.jsonl", '{"question": "A?", "answer": "1"}\n"B?"\n', "line 2: expected an object"),
     ("a.jsonl", '{"question": "\\ud800", "answer": "1"}', "line 1: 'question' holds a character"),
@@ -175,7 +179,9 @@ BAD = [
     ("a.jsonl", '{"question": "A?", "answer": {"x": 1}}', "line 1: 'answer' is an object"),
     ("a.json", "[" * 100_000, "nested too deeply"),
     ("a.parquet", "question,answer\n", "not a Parquet file"),
-    ("a.xlsx", "PK", "not a known kind of file"),
+    ("a.xls", "PK", "not a known kind of file"),
+    ("a.xlsx", "PK", "not an Excel workbook"),
+    ("a.csv.gz", "question,answer\n", "not gzipped"),
 ]
 
 

@@ -1,0 +1,108 @@
+"""JSON and JSON Lines."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from anchoring.data.table import Numeral, Rate, Row, Table
+from anchoring.errors import UserError
+
+_MAX_NESTING = 5
+
+
+def read_json(text: str, origin: str, rate: Rate) -> Table:
+    """JSON Lines, a list of objects, an object that holds such a list, or an object of columns or rows.
+
+    Questions may lie in lists within those objects, as in SQuAD. Each then also has its parents' fields.
+    """
+    rows = list(_json_values(text, origin))
+    nesting: tuple[str, ...] = ()
+    if len(rows) == 1 and (records := _records(rows[0][1], origin, rate)) is not None:
+        nesting = tuple(_lists_of_objects(rows))
+        rows = [(f"record {number}", record) for number, record in enumerate(records, 1)]
+    for place, value in rows:
+        if not isinstance(value, dict):
+            raise UserError(f'{origin}, {place}: expected an object, such as {{"question": …, "answer": …}}.')
+    if found := _find_questions(rows, rate, _MAX_NESTING):
+        rows, nesting = found[0], nesting + found[1]
+    columns = list(dict.fromkeys(key for _, value in rows for key in value))
+    return Table(origin, columns, lambda _: iter(rows), nesting=nesting)
+
+
+def _json_values(text: str, origin: str) -> Iterator[tuple[str, Any]]:
+    # Numbers stay as they are written, so that 1.50 is the same answer here as in a CSV file.
+    decoder = json.JSONDecoder(parse_int=str, parse_float=Numeral, strict=False)
+    visible = re.compile(r"[^\s\ufeff]")
+    start, stop, line = 0, 0, 1
+    while found := visible.search(text, stop):
+        line += text.count("\n", start, found.start())
+        start = found.start()
+        try:
+            value, stop = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            since = f", in the value that starts on line {line}" if error.lineno != line else ""
+            raise UserError(f"{origin}, line {error.lineno}: not valid JSON ({error.msg}{since}).") from None
+        except RecursionError:
+            raise UserError(f"{origin}, line {line}: the JSON is nested too deeply to be read.") from None
+        yield f"line {line}", value
+
+
+def _records(value: Any, origin: str, rate: Rate) -> list[Any] | None:
+    """The records in a file's only value; None if the value is itself one."""
+    if not isinstance(value, dict):
+        return value if isinstance(value, list) else None
+    if rate([key for key, part in value.items() if isinstance(part, str)]):
+        return None
+    held = _lists_of_objects([("", value)])
+    with_questions = [
+        key for key in held if _find_questions(_children([("", value)], key), rate, _MAX_NESTING)
+    ]
+    if len(with_questions) > 1:
+        raise UserError(
+            f"{origin} has questions under both {with_questions[0]!r} and {with_questions[1]!r}: "
+            "save the list that you want as a file of its own."
+        )
+    if with_questions or len(held) == 1:
+        return list(value[(with_questions or held)[0]])
+    if all(isinstance(part, dict) for part in value.values()):
+        index = list(dict.fromkeys(key for part in value.values() for key in part))
+        if rate(index) and not rate(list(value)):  # rows under their ids
+            return list(value.values())
+        return [{name: part.get(key) for name, part in value.items()} for key in index]  # pandas' default
+    if all(isinstance(part, list) for part in value.values()) and len(set(map(len, value.values()))) == 1:
+        return [dict(zip(value, cells, strict=True)) for cells in zip(*value.values(), strict=True)]
+    return None
+
+
+def _find_questions(rows: list[Row], rate: Rate, depth: int) -> tuple[list[Row], tuple[str, ...]] | None:
+    """The outermost rows that have a question column, and the keys that lead to them."""
+    held = _lists_of_objects(rows)
+    if rate(list({key for _, row in rows for key in row} - set(held))):
+        return rows, ()
+    for key in held if depth else ():
+        if found := _find_questions(_children(rows, key), rate, depth - 1):
+            return found[0], (key, *found[1])
+    return None
+
+
+def _children(rows: list[Row], key: str) -> list[Row]:
+    """A row for each object under `key`. A parent that has none stays, so that it is counted."""
+    children: list[Row] = []
+    for place, row in rows:
+        inherited = {name: cell for name, cell in row.items() if name != key}
+        items = row[key] if _is_list_of_objects(row.get(key)) else [{}]
+        children += [
+            (f"{place}, {key} {number}", inherited | (item if isinstance(item, dict) else {}))
+            for number, item in enumerate(items, 1)
+        ]
+    return children
+
+
+def _lists_of_objects(rows: list[Row]) -> list[str]:
+    objects = (row for _, row in rows if isinstance(row, dict))
+    return list(dict.fromkeys(key for row in objects for key in row if _is_list_of_objects(row[key])))
+
+
+def _is_list_of_objects(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
