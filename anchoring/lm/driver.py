@@ -14,6 +14,7 @@ _OLDEST_DRIVER = {12: 525, 13: 580}
 """For each major version of CUDA, from NVIDIA's release notes."""
 _OLDEST_GPU_FOR_CUDA_13 = 7.5
 _OLDEST_GPU_PAST_CUDA_12_6 = 10.0
+_LAST_WITH_CUDA_12 = "2.14.0"
 _TIMEOUT_S = 30
 
 
@@ -69,7 +70,7 @@ def mismatch(gpus: list[Gpu]) -> str | None:
     if driver >= _OLDEST_DRIVER[13] and oldest.capability >= _OLDEST_GPU_FOR_CUDA_13:
         remedy = _install(version, "cu130")
     elif driver >= _OLDEST_DRIVER[12] and newest.capability < _OLDEST_GPU_PAST_CUDA_12_6:
-        remedy = _install(version, "cu126")
+        remedy = _install(version if torch.__version__ < "2.15" else _LAST_WITH_CUDA_12, "cu126")
     else:
         remedy = f"have the NVIDIA driver updated to {_OLDEST_DRIVER[13]} or later"
     return f"torch {version} {cause}: {remedy}."

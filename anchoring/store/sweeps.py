@@ -1,20 +1,60 @@
-"""A sweep's folder, and the manifest of what was asked of it."""
+"""A sweep's folder, and the manifest of what was asked of it.
 
+Each launch writes a record of its own in `launches/`, so none can overwrite another's. `sweep.json` is the
+sum of the records that it lists, and `SweepFolder.read` adds any that it lacks.
+"""
+
+import logging
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import field
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic.dataclasses import dataclass
 
 from anchoring.errors import UserError
 from anchoring.job import Job
 from anchoring.store.io import read_json, write_json
 from anchoring.store.jobs import JobFolder
 
+log = logging.getLogger(__name__)
+
 FORMAT_VERSION = 1
+_ACCUMULATED = ("pins", "slurm")
+_LOCK_WAIT_S = 120
+
+
+@dataclass
+class _Entry:
+    settings: dict[str, Any]
+    cells: list[str]
+    studies: list[str]
+
+
+@dataclass
+class _Shape:
+    """What a manifest and a launch's record must hold to be read. Further keys are allowed."""
+
+    swept: list[str]
+    jobs: dict[str, _Entry]
+    pins: dict[str, str] = field(default_factory=dict)
+    slurm: dict[str, Any] = field(default_factory=dict)
+    withdrawn: list[str] = field(default_factory=list)
+    launches: list[str] = field(default_factory=list)
+
+
+_SHAPE = TypeAdapter(_Shape)
 
 
 class SweepFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.manifest = path / "sweep.json"
+        self.launches = path / "launches"
         self.jobs = path / "jobs"
         self.tables = path / "tables"
         self.figures = path / "figures"
@@ -23,9 +63,95 @@ class SweepFolder:
     def job(self, name: str) -> JobFolder:
         return JobFolder(self.jobs / name)
 
+    @property
+    def exists(self) -> bool:
+        return self.manifest.is_file() or bool(self._records())
+
     def read(self) -> dict[str, Any]:
-        if not self.manifest.is_file():
+        """The manifest: all that was asked of the folder, by every launch."""
+        if not self.exists:
             raise UserError(f"{self.path} has no sweep.json: name a sweep's folder, such as outputs/demo.")
+        manifest = self._read_manifest()
+        included = set(manifest.get("launches", []))
+        for path in self._records():
+            if path.stem in included:
+                continue
+            try:
+                _add(manifest, _require_shape(path, read_json(path)))
+            except UserError:
+                log.warning("%s is damaged and is left out: run that launch's command again.", path)
+            manifest.setdefault("launches", []).append(path.stem)
+        if self.jobs.is_dir():  # deleting its folder withdraws a job that failed a check
+            jobs = manifest["jobs"].items()
+            manifest["jobs"] = {
+                name: job for name, job in jobs if job["cells"] or self.job(name).path.exists()
+            }
+        return manifest
+
+    def register(
+        self,
+        jobs: list[Job],
+        swept: list[str],
+        *,
+        refused: Sequence[Job] = (),
+        withdrawn: Sequence[str] = (),
+        **latest: Any,
+    ) -> None:
+        """Record a launch.
+
+        Args:
+            jobs: are added to the manifest with their cells and studies, as are the `swept` keys.
+            refused: jobs that failed a check. They are added without cells, which may be impossible ones.
+            withdrawn: the names of jobs to take out first.
+            latest: each replaces its entry, except that `pins` and `slurm` are added to theirs.
+        """
+        entries = {
+            job.name: {"settings": job.settings, "cells": [], "studies": []} for job in (*jobs, *refused)
+        }
+        for job in jobs:
+            entries[job.name]["cells"] = [cell.name for cell in job.cells]
+            entries[job.name]["studies"] = [study.name for study in job.studies]
+        self._read_manifest()  # refuses a folder of another program or of a later release
+        name = f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:8]}.json"
+        record = {"swept": swept, "jobs": entries, "withdrawn": list(withdrawn)}
+        write_json(self.launches / name, record | latest)
+        write_json(self.manifest, self.read())
+
+    def require_launchable(self) -> None:
+        """A copy has tables but not the jobs behind them, so a launch's report would replace them."""
+        if (copy := self._read_manifest().get("copy")) and not self.jobs.exists():
+            what = "an export" if copy == "export" else "a copy that `anchoring plot` made"
+            raise UserError(
+                f"{self.path} is {what}, and a launch would replace its tables: "
+                "choose another name or output_dir."
+            )
+
+    @contextmanager
+    def launching(self) -> Iterator[None]:
+        """Make other launches wait, while this one decides which jobs it takes and writes that down.
+
+        The lock is a file that exists or does not, which works on NFS and Lustre, where `flock` may not.
+        """
+        from filelock import SoftFileLock, Timeout
+
+        self.launches.mkdir(parents=True, exist_ok=True)
+        path = self.launches / ".lock"
+        try:
+            held = SoftFileLock(path).acquire(timeout=_LOCK_WAIT_S)
+        except Timeout:
+            raise UserError(
+                f"Another launch has held {self.path} for over {_LOCK_WAIT_S} s. Try again, or if that "
+                f"launch was killed, delete {path}."
+            ) from None
+        with held:
+            yield
+
+    def _records(self) -> list[Path]:
+        return sorted(self.launches.glob("[0-9]*.json"))
+
+    def _read_manifest(self) -> dict[str, Any]:
+        if not self.manifest.is_file():
+            return {"format": FORMAT_VERSION, "swept": [], "jobs": {}}
         manifest = read_json(self.manifest)
         if not (
             isinstance(manifest, dict) and isinstance(manifest.get("format"), int) and "jobs" in manifest
@@ -36,21 +162,33 @@ class SweepFolder:
                 f"{self.path} is in saved format {manifest['format']}, and this release reads up to "
                 f"{FORMAT_VERSION}: upgrade anchoring."
             )
-        return manifest
+        return _require_shape(self.manifest, manifest)
 
-    def register(self, jobs: list[Job], swept: list[str], **latest: Any) -> None:
-        """Add jobs, cells, studies and swept keys to the manifest. Each of `latest` replaces its entry."""
-        manifest: dict[str, Any] = (
-            self.read() if self.manifest.exists() else {"format": FORMAT_VERSION, "swept": [], "jobs": {}}
-        )
-        manifest["swept"] = _union(manifest["swept"], swept)
-        for job in jobs:
-            entry = manifest["jobs"].setdefault(
-                job.name, {"settings": job.settings, "cells": [], "studies": []}
-            )
-            entry["cells"] = _union(entry["cells"], [cell.name for cell in job.cells])
-            entry["studies"] = _union(entry["studies"], [study.name for study in job.studies])
-        write_json(self.manifest, manifest | latest)
+
+def _require_shape(path: Path, value: Any) -> dict[str, Any]:
+    try:
+        _SHAPE.validate_python(value)
+    except ValidationError:
+        raise UserError(f"{path} is damaged. Restore it, or delete it and run the sweep again.") from None
+    return value
+
+
+def _add(manifest: dict[str, Any], record: dict[str, Any]) -> None:
+    for name in record.pop("withdrawn", []):
+        manifest["jobs"].pop(name, None)
+    for name, asked in record.pop("jobs").items():
+        entry = manifest["jobs"].setdefault(name, asked)
+        for key in ("cells", "studies"):
+            entry[key] = _union(entry[key], asked[key])
+    manifest["swept"] = _union(manifest["swept"], record.pop("swept"))
+    for key, value in record.items():
+        manifest[key] = _merged(manifest.get(key), value) if key in _ACCUMULATED else value
+
+
+def _merged(old: Any, new: Any) -> Any:
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old | {key: _merged(old.get(key), value) for key, value in new.items()}
+    return new
 
 
 def _union(old: list[str], new: list[str]) -> list[str]:

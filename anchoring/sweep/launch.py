@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from anchoring.errors import UserError
+from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.compose.grid import Grid
 from anchoring.sweep.console import complain
 from anchoring.sweep.local import run_locally
@@ -16,6 +17,7 @@ def launch(grid: Grid, *, dry_run: bool = False, on_problem: Callable[[str], Non
     launchers = {point.launcher.name for point in grid.points}
     if len(launchers) > 1:
         raise UserError("One sweep has one launcher: choose launcher=local or launcher=slurm.")
+    SweepFolder(grid.points[0].folder).require_launchable()
     plan = make_plan(grid, fetch=not dry_run)
     if dry_run:
         from anchoring.sweep.preview import preview

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import asdict
 from importlib import metadata
@@ -13,40 +14,73 @@ from omegaconf import OmegaConf
 from anchoring.config import Config
 from anchoring.job import Job
 from anchoring.plugins import config_values
-from anchoring.store.io import write_json, write_text
-from anchoring.store.sweeps import SweepFolder
-from anchoring.sweep.plan import Plan
+from anchoring.store.io import write_text
+from anchoring.sweep.plan import UNRESOLVED, Plan
+from anchoring.sweep.worker import write_status
 
 _ROOT = Path(__file__).parents[2]
 _PACKAGES = ("anchoring", "torch", "transformers", "accelerate", "datasets", "numpy", "scikit-learn", "scipy")
 
 
-def register(plan: Plan, jobs: list[Job]) -> None:
-    config = plan.config
-    _forget_deleted(plan.sweep)
-    plan.sweep.register(
-        jobs,
-        plan.grid.swept,
-        name=config.name,
-        plot=asdict(config.plot),
-        wandb=asdict(config.wandb),
-        pins=plan.pins,
-        versions=_versions(),
-        git_commit=_git_commit(),
-    )
-    for job in jobs:
-        folder = plan.sweep.job(job.name)
-        if not folder.config.exists() or not folder.is_complete(job):
+def register(plan: Plan, taken: Collection[str] = ()) -> None:
+    """Record the plan's jobs, and mark as failed those that failed a check. Call it in `sweep.launching`.
+
+    The folders of the jobs `taken`, which are running elsewhere, are left as they are.
+    """
+    sweep, config = plan.sweep, plan.config
+    sound = [task.job for task in plan.tasks if not task.problems]
+    refused = [task for task in plan.tasks if task.problems]
+    known = sweep.read()["jobs"] if sweep.exists else {}
+    # Deleting a job's folder is how a user withdraws it, so that reports stop naming it as missing.
+    deleted = [name for name in known if not sweep.job(name).path.exists()]
+    superseded = _superseded(known, [task.job for task in plan.tasks])
+    for job in sound:
+        folder = sweep.job(job.name)
+        if job.name not in taken and (not folder.config.exists() or not folder.is_complete(job)):
             write_text(folder.config, as_yaml(job.config, _contents(job)))
+    for task in refused:
+        folder, asked = sweep.job(task.job.name), known.get(task.job.name)
+        if task.job.name not in taken and not (asked and folder.has(asked["cells"], asked["studies"])):
+            write_status(folder, "failed", reason=" ".join(task.problems))
+    views = {"plot": asdict(config.plot), "wandb": asdict(config.wandb)}
+    sweep.register(
+        sound,
+        plan.grid.swept,
+        refused=[task.job for task in refused],
+        withdrawn=deleted + superseded,
+        name=config.name,
+        pins=plan.pins,
+        **(views | {"versions": versions(), "git_commit": _git_commit()} if sound else {}),
+    )
+    for name in superseded:
+        with suppress(OSError):
+            sweep.job(name).status.unlink()
+            sweep.job(name).path.rmdir()
 
 
-def _forget_deleted(sweep: SweepFolder) -> None:
-    """Deleting a job's folder is how a user withdraws it, so that reports stop naming it as missing."""
-    if sweep.manifest.is_file():
-        manifest = sweep.read()
-        kept = {name: job for name, job in manifest["jobs"].items() if sweep.job(name).path.exists()}
-        if kept != manifest["jobs"]:
-            write_json(sweep.manifest, manifest | {"jobs": kept})
+def _superseded(known: dict[str, Any], jobs: list[Job]) -> list[str]:
+    """The jobs that failed a check earlier, and that are now asked for under another name.
+
+    A job is named after its model's commit and its data, so putting either right renames it.
+    """
+    launched = {job.name: job.settings for job in jobs}
+    return [
+        name
+        for name, old in known.items()
+        if not old["cells"]
+        and name not in launched
+        and any(_repairs(old["settings"], own, is_new=new not in known) for new, own in launched.items())
+    ]
+
+
+def _repairs(old: dict[str, Any], new: dict[str, Any], *, is_new: bool) -> bool:
+    """Whether the settings differ only in what was unresolved or, for a new job, in its model or data."""
+    return all(
+        str(old.get(key)).startswith(UNRESOLVED)
+        or (is_new and (key.startswith("dataset.") or key.endswith(".commit") or key == "method_version"))
+        for key in old | new
+        if old.get(key) != new.get(key)
+    )
 
 
 def as_yaml(config: Config, comments: list[str]) -> str:
@@ -74,12 +108,13 @@ def result_names(job: Job) -> list[str]:
     return [cell.name for cell in job.cells] + [study.name for study in job.studies]
 
 
-def _versions() -> dict[str, Any]:
-    versions = {"python": sys.version.split()[0]}
+def versions() -> dict[str, str]:
+    """Python's version, and that of each package that can change a result."""
+    found = {"python": sys.version.split()[0]}
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
-            versions[package] = metadata.version(package)
-    return versions
+            found[package] = metadata.version(package)
+    return found
 
 
 def _git_commit() -> str | None:

@@ -1,8 +1,6 @@
 """Each job's state, from its result files first, then from SLURM or its process, then its own word."""
 
 import logging
-import os
-import socket
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +11,8 @@ from anchoring.store.io import read_json
 from anchoring.store.jobs import JobFolder
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.console import table
+from anchoring.sweep.processes import is_alive
+from anchoring.sweep.slurm.setup import setup_failure
 from anchoring.sweep.slurm.squeue import Entry, snapshot
 
 log = logging.getLogger(__name__)
@@ -23,6 +23,15 @@ _ENDINGS = {
     "CANCELLED": f"Cancelled: {_RESUME}.",
     "TIMEOUT": OUT_OF_TIME,
     "OUT_OF_MEMORY": "Ran out of host memory: raise model.mem_gb and run the same command.",
+}
+_STATUS_TYPES = {
+    "reason": str,
+    "stage": str,
+    "host": str,
+    "slurm_id": str,
+    "pid": int,
+    "done": int,
+    "total": int,
 }
 
 
@@ -62,11 +71,15 @@ def describe(sweep: SweepFolder, entries: dict[str, Entry] | None) -> str:
     for job in states:
         settings = manifest["jobs"][job.name]["settings"]
         detail = f"{job.detail} (log: {job.log})" if job.log else job.detail
-        rows.append((settings["model"], settings["dataset"], job.name.rpartition("-")[2], job.state, detail))
+        model, dataset = (str(settings.get(key, "?")) for key in ("model", "dataset"))
+        rows.append((model, dataset, job.name.rpartition("-")[2], job.state, detail))
     lines = [table([("model", "dataset", "job", "state", ""), *sorted(rows)]), tally(states)]
     reducer = manifest.get("slurm", {}).get("reducer")
     if entries and reducer in entries:
-        lines.append(f"Reducer: {entries[reducer].state.lower()} (log: {slurm_log(sweep, reducer)})")
+        state = entries[reducer].state.lower()
+        if state == "failed" and (reason := setup_failure(sweep.path / "slurm", reducer)):
+            state += f". {reason}"
+        lines.append(f"Reducer: {state} (log: {slurm_log(sweep, reducer)})")
     if sweep.report.exists():
         lines.append(f"Report: {sweep.report}")
     return "\n".join(lines)
@@ -89,10 +102,13 @@ def _state(
     if "pid" not in status and id and entries is not None:
         return _slurm_state(sweep, name, status, id, entries)
     if status["state"] == "failed":
-        return JobState(name, "failed", status["reason"], folder.log if folder.log.exists() else None)
+        hint = "" if asked["cells"] else f" To withdraw the job, delete {folder.path}."
+        return JobState(name, "failed", status["reason"] + hint, folder.log if folder.log.exists() else None)
     if status["state"] == "done":
-        return JobState(name, "failed", "Some results that were asked of it are missing: ask for them again.")
-    if status.get("host") == socket.gethostname() and not _alive(status["pid"]):
+        return JobState(name, "failed", "Some of its results are missing or damaged: ask for them again.")
+    if id and "pid" not in status and (reason := setup_failure(sweep.path / "slurm", id)):
+        return JobState(name, "failed", reason, slurm_log(sweep, id))
+    if "pid" in status and not is_alive(folder, status):
         started = status["state"] == "running"
         return JobState(name, "failed", f"Its process is gone: {_RESUME}.", folder.log if started else None)
     return JobState(name, status["state"], _progress(status))
@@ -115,27 +131,35 @@ def _slurm_state(
         return JobState(name, "failed", status["reason"], sweep.job(name).log)
     ending = entry.state if entry else "no longer listed"
     reason = _ENDINGS.get(ending, f"SLURM job {id} ended without its results ({ending}): {_RESUME}.")
+    if ending not in _ENDINGS:
+        reason = setup_failure(sweep.path / "slurm", id) or reason
     path = slurm_log(sweep, id)
     return JobState(name, "failed", status["reason"] if failed else reason, path if path.exists() else None)
 
 
 def read_status(folder: JobFolder) -> dict[str, Any]:
+    """What the job last said of itself. A job whose file is missing or damaged counts as failed."""
     try:
-        return read_json(folder.status)
+        status = read_json(folder.status)
     except UserError:
-        return {"state": "failed", "reason": f"Left no status: {_RESUME}."}
+        status = None
+    if _is_whole(status):
+        return status
+    cause = "Its status.json is damaged" if folder.status.exists() else "Left no status"
+    return {"state": "failed", "reason": f"{cause}: {_RESUME}."}
+
+
+def _is_whole(status: Any) -> bool:
+    if not isinstance(status, dict) or status.get("state") not in ("queued", "running", "done", "failed"):
+        return False
+    return (
+        all(isinstance(status[key], kind) for key, kind in _STATUS_TYPES.items() if key in status)
+        and (status["state"] != "failed" or "reason" in status)
+        and ("pid" in status) == ("host" in status)
+        and ("done" in status) == ("total" in status)
+    )
 
 
 def _progress(status: dict[str, Any]) -> str:
     fraction = f" {status['done']}/{status['total']}" if status.get("total") else ""
     return status.get("stage", "") + fraction
-
-
-def _alive(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    except PermissionError:  # another user's
-        pass
-    return True

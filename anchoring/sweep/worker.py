@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import os
 import socket
 import sys
 import time
@@ -17,10 +16,12 @@ from anchoring.store.io import write_json
 from anchoring.store.jobs import JobFolder
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.console import logging_to
+from anchoring.sweep.processes import this_process
 
 log = logging.getLogger(__name__)
 
 Progress = Callable[[str, int, int], None]
+INTERRUPTED = "Interrupted: the same command resumes it."
 _STATUS_EVERY_S = 2
 
 
@@ -28,11 +29,6 @@ def write_status(folder: JobFolder, state: str, **details: Any) -> None:
     """Write the job's status file. A failure, as on a full disk, is ignored: it would hide the cause."""
     with suppress(UserError):
         write_json(folder.status, {"state": state, **details})
-
-
-def this_process() -> dict[str, Any]:
-    """The host and process id, by which `anchoring status` tells a live local job from a killed one."""
-    return {"host": socket.gethostname(), "pid": os.getpid()}
 
 
 def execute(job: Job, sweep: SweepFolder, *, slurm_id: str | None = None) -> str | None:
@@ -45,7 +41,7 @@ def execute(job: Job, sweep: SweepFolder, *, slurm_id: str | None = None) -> str
             if not folder.is_complete(job):
                 _run(job, sweep, _reporter(folder, owner))
         except KeyboardInterrupt:
-            write_status(folder, "failed", reason="Interrupted: the same command resumes it.", **owner)
+            write_status(folder, "failed", reason=INTERRUPTED, **owner)
             raise
         except UserError as error:
             reason = str(error)

@@ -112,7 +112,13 @@ def test_disabled_starts_nothing(tmp_path):
     job = make_job(wandb={"mode": "disabled"})
     with job_run(register(tmp_path, [job]), job) as progress:
         progress("generate", 1, 1)
-    assert [path.name for path in tmp_path.iterdir()] == ["sweep.json"]
+    assert {path.name for path in tmp_path.iterdir()} == {"sweep.json", "launches"}
+
+
+def test_a_wandb_whose_private_names_have_moved_is_only_a_warning(monkeypatch, caplog):
+    monkeypatch.delattr("wandb.sdk.lib.wbauth.authenticate_session")
+    assert check_login(WandbConfig(mode="online")) is False
+    assert "cannot be asked about its login" in caplog.text
 
 
 def test_online_needs_credentials_and_never_prompts(monkeypatch):

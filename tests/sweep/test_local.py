@@ -13,6 +13,7 @@ from anchoring.cli import main
 from anchoring.plugins import config_from
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep import worker
+from anchoring.sweep.processes import this_process
 
 GRID = ["-m", "anchor=question,random", "layers=all,late"]
 HEAVY = {"torch", "transformers", "datasets", "wandb", "matplotlib", "sklearn"}
@@ -90,6 +91,7 @@ def test_a_folder_grows_and_a_failed_job_stops_no_other(finished, base, cli, que
     assert cli("plot", finished.path).code == 1
 
     shutil.rmtree(next(finished.jobs.glob("*-hard-*")))
+    shutil.rmtree(next(finished.jobs.glob("*-missing-*")))
     assert "Missing" not in cli(*base).out
 
 
@@ -137,7 +139,7 @@ def test_status_notices_a_killed_process(finished, cli):
     job = only_job(finished)
     job.probes.unlink()
     with subprocess.Popen([sys.executable, "-c", ""]) as gone:
-        worker.write_status(job, "running", stage="read", **worker.this_process() | {"pid": gone.pid})
+        worker.write_status(job, "running", stage="read", **this_process() | {"pid": gone.pid})
     assert "failed  Its process is gone" in cli("status", finished.path).out
 
 

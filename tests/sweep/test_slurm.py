@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -17,6 +18,7 @@ from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.slurm.control import follow
 from anchoring.sweep.slurm.squeue import active_ids, snapshot
 from anchoring.sweep.status import read_status
+from anchoring.sweep.worker import write_status
 
 pytestmark = pytest.mark.slurm
 
@@ -211,6 +213,107 @@ def test_nothing_is_queued_twice_and_a_sweep_can_grow(slurm, cli):
     assert show(added)["Dependency"] == "(null)"
     waits_for = set(re.findall(r"afterany:(\d+)", show(grown["reducer"])["Dependency"]))
     assert waits_for == {kept.split("_")[0], extended, added}
+
+
+def test_the_sites_defaults_are_kept_and_an_enclosing_job_leaks_nothing(slurm, cli, monkeypatch):
+    site = {"SBATCH_ACCOUNT": "lab", "SBATCH_PARTITION": "other"}
+    overriding = {"SBATCH_TIMELIMIT": "1", "SBATCH_JOB_NAME": "mine", "SBATCH_GRES": "gpu:3"}
+    exclusive = {"SBATCH_MEM_PER_CPU": "1G", "SBATCH_CPUS_PER_GPU": "2", "SBATCH_NO_REQUEUE": "1"}
+    enclosing = {"SLURM_JOB_ID": "999", "SLURM_NTASKS_PER_GPU": "2", "SLURM_MEM_PER_CPU": "1"}
+    for name, value in (site | overriding | exclusive | enclosing).items():
+        monkeypatch.setenv(name, value)
+    before = dict(os.environ)
+    result = cli(*slurm, HOLD, "model.timeout_min=10", "model.mem_gb=5", "launcher.reducer.partition=gpu")
+    assert result.code == 0, result.err
+    assert dict(os.environ) == before
+    record = SWEEP.read()["slurm"]
+    (job,), reducer = map(show, record["jobs"].values()), show(record["reducer"])
+    fields = ("Account", "Partition", "TimeLimit", "MinMemoryNode", "Requeue")
+    assert [job[field] for field in fields] == ["lab", "other", "00:10:00", "5G", "1"]
+    assert job["TresPerNode"].endswith("gpu:1")
+    assert not {"CpusPerTres", "NtasksPerTRES"} & job.keys()
+    assert (reducer["Account"], reducer["Partition"], "TresPerNode" in reducer) == ("lab", "gpu", False)
+    with monkeypatch.context() as patch:
+        patch.setenv("SQUEUE_PARTITION", "urgent")
+        assert "1 queued" in cli("status", SWEEP.path).out
+
+
+def test_the_clusters_commands_fail_without_its_slurm_conf(monkeypatch):
+    """So every test here proves that the variable reaches them."""
+    with monkeypatch.context() as patch:
+        patch.delenv("SLURM_CONF")
+        done = subprocess.run(["sbatch", "--version"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (1, "sbatch: SLURM_CONF is not this cluster's\n")
+
+
+def test_options_replace_those_of_ours_that_exclude_them(slurm, cli):
+    theirs = "launcher.sbatch={hold:true,cpus_per_gpu:3,mem_per_gpu:2G,gpus_per_node:2,no_requeue:true}"
+    result = cli(*slurm, theirs)
+    assert result.code == 0, result.err
+    record = SWEEP.read()["slurm"]
+    (id,) = record["jobs"].values()
+    found = [show(id)[field].split("gpu:")[-1] for field in ("CpusPerTres", "MemPerTres", "TresPerNode")]
+    assert (found, show(id)["Requeue"]) == (["3", "2048", "2"], "0")
+    assert not re.search("--(cpus-per-task|mem|gres)=", run("scontrol", "write", "batch_script", id, "-"))
+    assert show(record["reducer"])["MinMemoryNode"] == "8G"
+
+
+def test_a_failing_setup_line_fails_the_job_and_is_named(slurm, cli):
+    Path("site.sh").write_text("false\nexport MODULE=cuda\n")
+    lines = ["source site.sh", "if true; then", "touch $MODULE", "fi", 'module load "a b"', "touch later"]
+    setup = f"launcher.setup=[{','.join(f'{line!r}' for line in lines)}]"
+    assert cli(*slurm, setup, "-m", "seed=0,1").code == 0
+    until(lambda: not active_ids(snapshot(SWEEP)))
+    assert {entry.state for entry in snapshot(SWEEP).values()} == {"FAILED"}
+    status = cli("status", SWEEP.path).out
+    assert "2 failed" in status
+    assert status.count('The launcher.setup line `module load "a b"` failed') == 3  # the reducer too
+    assert (Path("cuda").exists(), Path("later").exists()) == (True, False)
+
+
+def test_simultaneous_submissions_queue_each_job_once(slurm, cli):
+    """Both launches have made their plans, on an empty folder, before either queues anything."""
+    script = (
+        "import os, sys; from anchoring.cli import main; from anchoring.sweep import launch; "
+        "submit = launch.submit; "
+        "launch.submit = lambda plan: (os.write(1, b'.'), input(), submit(plan))[-1]; "
+        "sys.exit(main(sys.argv[1:]))"
+    )
+    launches = [
+        subprocess.Popen(
+            [sys.executable, "-c", script, *slurm, HOLD, "-m", seeds],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        for seeds in ("seed=0,1", "seed=1,2")
+    ]
+    assert [launch.stdout.read(1) for launch in launches] == [b".", b"."]
+    for launch in launches:
+        os.write(launch.stdin.fileno(), b"\n")
+    assert sum(b"1 job already in the queue" in launch.communicate()[0] for launch in launches) == 1
+    assert [launch.returncode for launch in launches] == [0, 0]
+    record = SWEEP.read()["slurm"]
+    ids = set(record["jobs"].values())
+    assert len(ids) == len(SWEEP.read()["jobs"]) == 3
+    assert set(active_ids(snapshot(SWEEP))) == {*ids, record["reducer"]}
+    waits_for = re.findall(r"afterany:(\d+)", show(record["reducer"])["Dependency"])
+    assert set(waits_for) == {id.split("_")[0] for id in ids}
+    assert "3 jobs already in the queue" in cli(*slurm, HOLD, "-m", "seed=0,1,2").out
+
+
+def test_a_local_run_and_a_submission_notice_each_other(base, slurm, cli):
+    cli(*slurm, HOLD)
+    ((name, id),) = SWEEP.read()["slurm"]["jobs"].items()
+    result = cli(*base)
+    assert result.code == 1
+    assert f"because it is SLURM job {id}" in result.err
+    assert not SWEEP.job(name).log.exists()
+    assert "1 queued" in cli("status", SWEEP.path).out
+
+    cli("cancel", SWEEP.path)
+    write_status(SWEEP.job(name), "running", host="workstation", pid=7)
+    assert "because process 7 on workstation has it" in cli(*slurm, HOLD).err
+    assert not run("squeue", "--noheader")
 
 
 def test_cancel_stops_only_its_own_sweep(slurm, cli):

@@ -16,30 +16,39 @@ from anchoring.store.sweeps import SweepFolder
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_UPDATES = 2
+_SECONDS_TO_LOG_IN = 30
 _SECONDS_TO_FINISH = 600
 
 
-def check_login(wandb: WandbConfig) -> None:
-    """Refuse `online` without credentials. It neither prompts nor contacts the service."""
+def check_login(wandb: WandbConfig) -> bool:
+    """Refuse `online` without credentials. It neither prompts nor contacts the service.
+
+    Returns False if it could not tell.
+    """
     if wandb.mode != "online":
-        return
+        return True
     # `wandb.login` would start W&B's background process, whose address submitted jobs would then inherit.
     from wandb import Error
-    from wandb.sdk import wandb_setup
-    from wandb.sdk.lib.wbauth import authenticate_session
 
     try:
+        from wandb.sdk import wandb_setup
+        from wandb.sdk.lib.wbauth import authenticate_session
+
         host = wandb_setup.singleton().settings.base_url
         found = authenticate_session(host=host, source="anchoring", prompt=False, update_session=False)
     except Error as error:
         raise UserError(
             f"The W&B credentials are malformed ({error}): run `wandb login --relogin`."
         ) from error
+    except (ImportError, AttributeError, TypeError) as error:  # these names are not public, and may change
+        log.warning("This version of wandb cannot be asked about its login in advance (%s).", error)
+        return False
     if not found:
         raise UserError(
             "wandb.mode=online needs a W&B login: run `wandb login` or set WANDB_API_KEY, "
             "or use wandb.mode=offline and publish later."
         )
+    return True
 
 
 @contextmanager
@@ -95,7 +104,9 @@ def _start(sweep: SweepFolder, wandb: WandbConfig, options: dict[str, Any]) -> A
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     import wandb as client
 
-    settings = client.Settings(console="off", silent=True, finish_timeout=_SECONDS_TO_FINISH)
+    settings = client.Settings(
+        console="off", silent=True, finish_timeout=_SECONDS_TO_FINISH, login_timeout=_SECONDS_TO_LOG_IN
+    )
     return client.init(
         mode=wandb.mode,
         project=wandb.project,

@@ -25,9 +25,16 @@ def reducer_note(sweep: SweepFolder, id: str) -> Path:
 
 def settle(sweep: SweepFolder, entries: dict[str, Entry] | None) -> None:
     """Write down why jobs that could not say so themselves have ended, and drop submitit's spent pickles."""
+    on_slurm = sweep.read().get("slurm", {}).get("jobs", {})
     for job in job_states(sweep, entries):
         folder = sweep.job(job.name)
-        if job.state == "failed" and read_status(folder).get("reason") != job.detail:
+        status = read_status(folder)
+        if (
+            job.name in on_slurm
+            and job.state == "failed"
+            and "pid" not in status
+            and status.get("reason") != job.detail
+        ):
             write_status(folder, "failed", reason=job.detail)
     for id, entry in (entries or {}).items():
         if not entry.active:
@@ -68,7 +75,7 @@ def follow(sweep: SweepFolder) -> int:
     if not (note := reducer_note(sweep, reducer)).exists():
         complain(f"The reducer did not finish: `anchoring plot {sweep.path}` draws what there is.")
         return 1
-    return read_json(note)["exit_code"]
+    return 0 if read_json(note) == {"exit_code": 0} else 1
 
 
 def _patient_snapshot(sweep: SweepFolder) -> dict[str, Entry]:

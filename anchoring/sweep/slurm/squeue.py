@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from anchoring.errors import UserError
 from anchoring.job import digest
 from anchoring.store.sweeps import SweepFolder
+from anchoring.sweep.slurm.environment import for_queries
 
 _ENDED = {
     "BOOT_FAIL",
@@ -57,9 +58,12 @@ def arrays_of(ids: list[str]) -> list[str]:
     return list(dict.fromkeys(id.split("_")[0] for id in ids))
 
 
-def call(*command: str) -> str:
+def call(*command: str, env: dict[str, str] | None = None) -> str:
+    env = for_queries() if env is None else env
     try:
-        result = subprocess.run(command, capture_output=True, text=True, timeout=_TIMEOUT_S, check=False)
+        result = subprocess.run(
+            command, capture_output=True, text=True, timeout=_TIMEOUT_S, env=env, check=False
+        )
     except FileNotFoundError:
         raise UserError(f"There is no {command[0]} command here: run this on a SLURM login node.") from None
     except subprocess.TimeoutExpired:

@@ -2,9 +2,7 @@
 
 import shlex
 import shutil
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from anchoring.config import LauncherConfig
@@ -17,14 +15,16 @@ from anchoring.sweep.checks import shared_problems
 from anchoring.sweep.console import complain, count
 from anchoring.sweep.local import run_locally
 from anchoring.sweep.plan import Plan, models
+from anchoring.sweep.processes import other_process
 from anchoring.sweep.record import register, result_names
 from anchoring.sweep.slurm.control import follow
-from anchoring.sweep.slurm.options import as_flags, given, job_options, reducer_options
-from anchoring.sweep.slurm.resources import fit_problems
-from anchoring.sweep.slurm.squeue import Entry, active_ids, arrays_of, call, slurm_name, snapshot
+from anchoring.sweep.slurm.options import as_flags, job_options, reducer_options
+from anchoring.sweep.slurm.resources import fit_problems, time_limit
+from anchoring.sweep.slurm.sbatch import sbatch, try_out
+from anchoring.sweep.slurm.squeue import Entry, active_ids, arrays_of, call, snapshot
+from anchoring.sweep.status import read_status
 from anchoring.sweep.worker import write_status
 
-_ROOT = Path(__file__).parents[3]
 _MAX_ARRAY = 1000  # SLURM's default MaxArraySize is 1001
 
 
@@ -35,6 +35,11 @@ class Array:
     jobs: list[Job] = field(default_factory=list)
     after: list[str] = field(default_factory=list)
     """Active runs of these same jobs, which were asked for less."""
+
+    @property
+    def kind(self) -> tuple[SbatchOptions, LauncherConfig, bool]:
+        """What a job must share to join. Its time limit counts only if the user chose it."""
+        return self.options | {"time": self.jobs[0].config.model.timeout_min}, self.launcher, bool(self.after)
 
 
 def problems_before_queueing(plan: Plan) -> list[str]:
@@ -59,21 +64,32 @@ def already_queued(plan: Plan, entries: dict[str, Entry]) -> dict[str, str]:
         entry = entries.get(id := record["jobs"].get(job.name, ""))
         # One that is completing may be on its way out.
         if entry and entry.active and entry.state != "COMPLETING":  # noqa: SIM102
-            if set(result_names(job)) <= set(record["asked"][job.name]):
+            if set(result_names(job)) <= set(record["asked"].get(job.name, [])):
                 queued[job.name] = id
     return queued
 
 
+def running_elsewhere(plan: Plan) -> dict[str, str]:
+    """The process of each job that a local launch has taken."""
+    folders = {task.job.name: plan.sweep.job(task.job.name) for task in plan.pending}
+    processes = {name: other_process(folder, read_status(folder)) for name, folder in folders.items()}
+    return {name: process for name, process in processes.items() if process}
+
+
 def plan_arrays(plan: Plan, entries: dict[str, Entry]) -> list[Array]:
-    ids, queued = _record(plan)["jobs"], already_queued(plan, entries)
+    """Jobs that differ only in their estimated time share an array, which asks for the longest."""
+    ids, taken = _record(plan)["jobs"], already_queued(plan, entries) | running_elsewhere(plan)
     arrays: list[Array] = []
-    for job in (task.job for task in plan.pending if task.job.name not in queued):
+    for task in (task for task in plan.pending if task.job.name not in taken):
+        job, minutes = task.job, time_limit(task)
+        options, launcher = job_options(job.config, minutes), job.config.launcher
         after = [ids[job.name]] if ids.get(job.name) in active_ids(entries) else []
-        kind = (job_options(job.config), job.config.launcher, bool(after))
-        same = (a for a in arrays if (a.options, a.launcher, bool(a.after)) == kind)
+        kind = (options | {"time": job.config.model.timeout_min}, launcher, bool(after))
+        same = (a for a in arrays if a.kind == kind)
         array = next((a for a in same if len(a.jobs) < _MAX_ARRAY), None)
         if array is None:
-            arrays.append(array := Array(*kind[:2]))
+            arrays.append(array := Array(options, launcher))
+        array.options["time"] = max(minutes, int(array.options["time"] or 0))
         array.jobs.append(job)
         array.after += after
     return arrays
@@ -87,57 +103,51 @@ def submit(plan: Plan) -> int:
         for problem in problems:
             complain(problem)
         return 1
-    sweep, entries = plan.sweep, snapshot(plan.sweep)
-    arrays, reducer = plan_arrays(plan, entries), reducer_options(plan.config.launcher)
-    for options in [*(array.options for array in arrays), reducer]:
-        _try_out(options)
-    if queued := already_queued(plan, entries):
-        print(f"{count(len(queued), 'job')} already in the queue: {', '.join(queued.values())}")
-    _queue(plan, arrays, entries)
-    if plan.config.launcher.wait:
-        return follow(sweep)
+    sweep, launcher = plan.sweep, plan.config.launcher
+    for options in [*(array.options for array in plan_arrays(plan, {})), reducer_options(launcher)]:
+        try_out(options)
+    with sweep.launching():
+        entries, elsewhere = snapshot(sweep), running_elsewhere(plan)
+        if queued := already_queued(plan, entries):
+            print(f"{count(len(queued), 'job')} already in the queue: {', '.join(queued.values())}")
+        for name, process in elsewhere.items():
+            complain(f"{name} is not queued, because {process} has it: wait for that, or stop it first.")
+        if len(elsewhere) == len(plan.pending):
+            return 1
+        register(plan, elsewhere)
+        _queue(plan, plan_arrays(plan, entries), entries)
+    if launcher.wait:
+        return follow(sweep) or int(bool(elsewhere))
     print(f"Follow it with: anchoring status {shlex.quote(str(sweep.path))}")
-    return 0
+    return int(bool(elsewhere))
 
 
 def _record(plan: Plan) -> dict[str, Any]:
-    saved = plan.sweep.read().get("slurm", {}) if plan.sweep.manifest.is_file() else {}
+    saved = plan.sweep.read().get("slurm", {}) if plan.sweep.exists else {}
     return {"jobs": {}, "asked": {}, "reducer": None} | saved
-
-
-def _try_out(options: SbatchOptions) -> None:
-    """SLURM itself checks the partition, account, QOS and resources, and queues nothing."""
-    try:
-        call("sbatch", "--test-only", "--nodes=1", *as_flags(options), "--wrap=true")
-    except UserError as error:
-        raise UserError(
-            f"SLURM would refuse {' '.join(as_flags(options))}, so nothing was queued: check the launcher "
-            f"keys and the model's resources. {error}"
-        ) from None
 
 
 def _queue(plan: Plan, arrays: list[Array], entries: dict[str, Entry]) -> None:
     """Queue all of it or, after a refusal or Ctrl-C, none."""
     from anchoring.sweep.slurm.remote import RemoteJob, RemoteReducer
 
-    sweep, record, launcher = plan.sweep, _record(plan), plan.config.launcher
-    jobs, old_reducer = [task.job for task in plan.tasks], record["reducer"]
+    sweep, launcher, old_reducer = plan.sweep, plan.config.launcher, _record(plan)["reducer"]
+    record: dict[str, Any] = {"jobs": {}, "asked": {}}
     waiting = [id for id in active_ids(entries) if id != old_reducer or entries[id].state != "PENDING"]
     offline = all(hub.on_disk(*model) for task in plan.pending for model in models(task.job))
-    register(plan, jobs)
     new, lines = [], []
     try:
         for array in arrays:
             for job in array.jobs if not array.after else []:
                 write_status(sweep.job(job.name), "queued")
             calls = [RemoteJob.freeze(job) for job in array.jobs]
-            ids = _sbatch(plan, array.launcher, array.options, calls, array.after, offline=offline)
+            ids = sbatch(sweep, array.launcher, array.options, calls, array.after, offline=offline)
             new += ids
             for job, id in zip(array.jobs, ids, strict=True):
                 record["jobs"][job.name], record["asked"][job.name] = id, result_names(job)
             lines.append(f"Queued {count(len(ids), 'job')} as {arrays_of(ids)[0]}: {describe_array(array)}")
         reducer = [RemoteReducer.freeze(plan.grid.points)]
-        new += _sbatch(plan, launcher, reducer_options(launcher), reducer, arrays_of(waiting + new))
+        new += sbatch(sweep, launcher, reducer_options(launcher), reducer, arrays_of(waiting + new))
         sweep.register([], [], slurm=record | {"reducer": new[-1]})
     except BaseException:
         if new:
@@ -153,45 +163,3 @@ def _queue(plan: Plan, arrays: list[Array], entries: dict[str, Entry]) -> None:
 def describe_array(array: Array) -> str:
     names = ", ".join(dict.fromkeys(job.config.model.name for job in array.jobs))
     return f"{names} ({' '.join(as_flags(array.options))})"
-
-
-def _sbatch(
-    plan: Plan,
-    launcher: LauncherConfig,
-    options: SbatchOptions,
-    calls: Sequence[Any],
-    after: list[str],
-    *,
-    offline: bool = False,
-) -> list[str]:
-    import submitit
-    from submitit.core.utils import FailedJobError
-
-    setup = ["export HF_HUB_OFFLINE=1"] if offline else []
-    if (_ROOT / "launch.py").exists():  # a clone need not be installed
-        setup.append(f"export PYTHONPATH={shlex.quote(str(_ROOT))}${{PYTHONPATH:+:$PYTHONPATH}}")
-    minutes = int(options["time"] or 0)
-    executor = submitit.SlurmExecutor(plan.sweep.path / "slurm", max_num_timeout=launcher.max_requeues)
-    executor.update_parameters(
-        job_name=slurm_name(plan.sweep),
-        time=minutes,
-        signal_delay_s=min(90, 10 * minutes),
-        dependency=":".join(["afterany", *after]) if after else None,
-        array_parallelism=launcher.array_parallelism,
-        ntasks_per_node=1,
-        wckey=None,
-        stderr_to_stdout=True,
-        srun_args=as_flags({"cpus-per-task": options["cpus-per-task"]}),  # srun does not always inherit it
-        setup=[*setup, *launcher.setup],
-        additional_parameters={key.replace("-", "_"): value for key, value in given(options).items()},
-    )
-    try:
-        # From inside an allocation, its variables would otherwise leak into the new jobs.
-        with submitit.helpers.clean_env():
-            return [job.job_id for job in executor.submit_array(calls)]
-    except FailedJobError as error:
-        raise UserError(f"sbatch failed, so nothing was queued: {' '.join(str(error).split())}") from None
-    except OSError as error:
-        raise UserError(
-            f"Cannot write to {executor.folder} ({error.strerror}): nothing was queued."
-        ) from None
