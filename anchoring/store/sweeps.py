@@ -11,14 +11,14 @@ from contextlib import contextmanager
 from dataclasses import field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
 
 from anchoring.errors import UserError
 from anchoring.job import Job
-from anchoring.store.io import read_json, write_json
+from anchoring.store.io import read_json, unreadable, write_json
 from anchoring.store.jobs import JobFolder
 
 log = logging.getLogger(__name__)
@@ -26,13 +26,14 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 _ACCUMULATED = ("pins", "slurm")
 _LOCK_WAIT_S = 120
+_FileName = Annotated[str, Field(pattern=r"^[^/\x00]+$")]
 
 
 @dataclass
 class _Entry:
     settings: dict[str, Any]
-    cells: list[str]
-    studies: list[str]
+    cells: list[_FileName]
+    studies: list[_FileName]
 
 
 @dataclass
@@ -40,7 +41,7 @@ class _Shape:
     """What a manifest and a launch's record must hold to be read. Further keys are allowed."""
 
     swept: list[str]
-    jobs: dict[str, _Entry]
+    jobs: dict[_FileName, _Entry]
     pins: dict[str, str] = field(default_factory=dict)
     slurm: dict[str, Any] = field(default_factory=dict)
     withdrawn: list[str] = field(default_factory=list)
@@ -169,7 +170,7 @@ def _require_shape(path: Path, value: Any) -> dict[str, Any]:
     try:
         _SHAPE.validate_python(value)
     except ValidationError:
-        raise UserError(f"{path} is damaged. Restore it, or delete it and run the sweep again.") from None
+        raise unreadable(path, "its list of jobs is damaged") from None
     return value
 
 

@@ -14,7 +14,7 @@ from omegaconf import OmegaConf
 from anchoring.config import Config
 from anchoring.job import Job
 from anchoring.plugins import config_values
-from anchoring.store.io import write_text
+from anchoring.store.io import damage, write_checked
 from anchoring.sweep.plan import UNRESOLVED, Plan
 from anchoring.sweep.worker import write_status
 
@@ -36,8 +36,8 @@ def register(plan: Plan, taken: Collection[str] = ()) -> None:
     superseded = _superseded(known, [task.job for task in plan.tasks])
     for job in sound:
         folder = sweep.job(job.name)
-        if job.name not in taken and (not folder.config.exists() or not folder.is_complete(job)):
-            write_text(folder.config, as_yaml(job.config, _contents(job)))
+        if job.name not in taken and (damage(folder.config) or not folder.is_complete(job)):
+            write_checked(folder.config, as_yaml(job.config, _contents(job)).encode())
     for task in refused:
         folder, asked = sweep.job(task.job.name), known.get(task.job.name)
         if task.job.name not in taken and not (asked and folder.has(asked["cells"], asked["studies"])):

@@ -99,13 +99,15 @@ def _state(
     if folder.has(asked["cells"], asked["studies"]):
         return JobState(name, "done")
     status = read_status(folder)
-    if "pid" not in status and id and entries is not None:
+    waits = bool(id and entries and id in entries and entries[id].active)
+    if "pid" not in status and id and entries is not None and (waits or status["state"] != "done"):
         return _slurm_state(sweep, name, status, id, entries)
     if status["state"] == "failed":
         hint = "" if asked["cells"] else f" To withdraw the job, delete {folder.path}."
         return JobState(name, "failed", status["reason"] + hint, folder.log if folder.log.exists() else None)
     if status["state"] == "done":
-        return JobState(name, "failed", "Some of its results are missing or damaged: ask for them again.")
+        missing = "Some results that were asked of it are missing: ask for them again."
+        return JobState(name, "failed", " ".join(folder.damage()) or missing)
     if id and "pid" not in status and (reason := setup_failure(sweep.path / "slurm", id)):
         return JobState(name, "failed", reason, slurm_log(sweep, id))
     if "pid" in status and not is_alive(folder, status):

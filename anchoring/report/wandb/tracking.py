@@ -10,7 +10,6 @@ from typing import Any
 from anchoring.config import WandbConfig
 from anchoring.errors import UserError
 from anchoring.job import Job
-from anchoring.store.io import read_json
 from anchoring.store.sweeps import SweepFolder
 
 log = logging.getLogger(__name__)
@@ -151,6 +150,5 @@ def _summary(sweep: SweepFolder, job: Job) -> dict[str, Any]:
         for row in frame.to_dict("records"):
             numbers = (column for column in frame.select_dtypes("number") if row[column] == row[column])
             summary |= {prefixes[name].format(**row) + column: row[column] for column in numbers}
-    timings = sweep.job(job.name).timings
-    seconds = read_json(timings) if timings.exists() else {}
+    seconds = sweep.job(job.name).read_timings()
     return summary | {f"seconds/{stage}": value for stage, value in seconds.items()}

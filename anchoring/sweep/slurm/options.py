@@ -30,8 +30,8 @@ _EXCLUSIVE = (  # from sbatch's manual: at most one of each group
 )
 
 
-def job_options(config: Config, minutes: int | None = None) -> SbatchOptions:
-    """A job's options, with a time limit of `minutes` or else the model's. False marks one that is off."""
+def job_options(config: Config, minutes: int) -> SbatchOptions:
+    """A job's options, with a time limit of `minutes`. False marks one that is off."""
     launcher, model = config.launcher, config.model
     gres = ":".join(filter(None, ("gpu", launcher.gpu_type, str(model.gpus))))
     ours: SbatchOptions = {
@@ -40,7 +40,7 @@ def job_options(config: Config, minutes: int | None = None) -> SbatchOptions:
         "gres": gres if model.gpus else None,
         "cpus-per-task": launcher.cpus,
         "mem": f"{model.mem_gb}G",
-        "time": minutes or model.timeout_min,
+        "time": minutes,
     }
     extra = _checked(launcher.sbatch)
     if not model.gpus and not any(_asks_for_gpus(key, extra) for key in extra):
