@@ -22,6 +22,7 @@ _USAGE = """anchoring [-m] [--dry-run] [key=value ...]
        anchoring cancel DIR
        anchoring plot DIR [DIR ...] [plot.key=value ...]
        anchoring export DIR DEST
+       anchoring answers DIR FILE
        anchoring detect DIR FILE"""
 
 _EXAMPLES = """examples:
@@ -204,6 +205,19 @@ def _export(arguments: list[str]) -> int:
     return 0
 
 
+def _answers(arguments: list[str]) -> int:
+    """Write a job's answers, grades and phrases as a file that dataset=file reads back after editing."""
+    parser = _parser("answers", _answers.__doc__)
+    parser.add_argument("sweep", type=_path, metavar="DIR")
+    parser.add_argument("target", type=_path, metavar="FILE", help="a new .csv or .jsonl file")
+    parser.add_argument("--job", metavar="TEXT", help="part of the job's name, if the sweep has several")
+    options = parser.parse_args(arguments)
+    from anchoring.sweep.answers import write_answers
+
+    print(write_answers(options.sweep, options.target, options.job))
+    return 0
+
+
 def _detect(arguments: list[str]) -> int:
     """Answer new questions, each with the probability that the answer is right, by a sweep's detector."""
     parser = _parser("detect", _detect.__doc__)
@@ -228,5 +242,6 @@ _COMMANDS: dict[str, Callable[[list[str]], int]] = {
     "cancel": _cancel,
     "plot": _plot,
     "export": _export,
+    "answers": _answers,
     "detect": _detect,
 }

@@ -182,7 +182,8 @@ def _known(shape: dict[str, Any] | None) -> dict[str, Any] | None:
 
 
 def _check_rows(tasks: list[Task], commits: dict[str, Any], fetch: bool) -> None:
-    """Read each sample once, which also fetches a hub data set for the jobs."""
+    """Read each sample once, which also fetches a hub data set, and say what was taken from a user's rows."""
+    shown: set[str] = set()
 
     def key(config: Config) -> Hashable:
         return config.dataset, config.data_dir, config.probe.group_by
@@ -190,8 +191,15 @@ def _check_rows(tasks: list[Task], commits: dict[str, Any], fetch: bool) -> None
     def count(job: Job) -> int:
         config = job.config
         sample = load_questions(
-            config.dataset, config.data_dir, group_by=config.probe.group_by, pinned=job.data_fingerprint
+            config.dataset,
+            config.data_dir,
+            seed=config.seed,
+            group_by=config.probe.group_by,
+            pinned=job.data_fingerprint,
         )
+        if sample.description and sample.description not in shown:
+            shown.add(sample.description)
+            log.info("%s", sample.description)
         return len(sample.questions)
 
     def readable(config: Config) -> bool:
