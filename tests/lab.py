@@ -18,6 +18,10 @@ EVERY_STUDY = (
     f"studies=[{','.join(study.name for study in plugins.studies() if study.builtin)}]",
     "audit.seeds=1",
     "pr.epochs=1",
+    "sources.limit=64",
+    "tokens.limit=10",
+    "heads.limit=8",
+    "behaviour.limit=8",
     "probe.folds=3",
 )
 

@@ -63,12 +63,25 @@ class ProbedJob:
     @cached_property
     def p_clean(self) -> Tensor:
         """Examples × layers: P(correct) on the unedited input."""
-        return self.held_out(self.clean)
+        return self.clean_logits.sigmoid()
+
+    @cached_property
+    def clean_logits(self) -> Tensor:
+        """Examples × layers: the probes' logits on the unedited input."""
+        return self._held_out_logits(self.clean)
+
+    @property
+    def heads(self) -> int:
+        """How many query heads each of the model's layers has."""
+        return self.workspace.checkpoint.config.get_text_config().num_attention_heads
 
     def held_out(self, activations: Layers) -> Tensor:
         """Examples × layers: P(correct) from the probes of each example's fold."""
+        return self._held_out_logits(activations).sigmoid()
+
+    def _held_out_logits(self, activations: Layers) -> Tensor:
         layers = [self.probes[k].logits(activations(k), self.folds) for k in range(self.probes.depth)]
-        return torch.stack(layers, dim=1).sigmoid()
+        return torch.stack(layers, dim=1)
 
     @cached_property
     def key(self) -> str:
@@ -145,18 +158,28 @@ class ProbedJob:
         Row i is read by the probes of the example at `indices[i]`. The last lane is the edited one. The work
         is cached in shards, so the edit must be the same for all rows. `label` names the progress bar.
         """
+        return self.logits(label, indices, rows, edit).sigmoid()
+
+    def logits(
+        self, label: str, indices: Sequence[int], rows: Sequence[Row], edit: Edit | None = None
+    ) -> Tensor:
+        """As `score`, but the probes' logits."""
 
         def compute(part: Sequence[tuple[Row, int]]) -> Arrays:
             lanes = self.workspace.checkpoint.decoder.read(
                 [row for row, _ in part], self.workspace.config.probe.site, edit
             )
             folds = torch.tensor([fold for _, fold in part])
-            return {"p": torch.stack([self.probes.probabilities(lane, folds) for lane in lanes]).numpy()}
+            layers = [
+                torch.stack([self.probes[k].logits(lane[:, k], folds) for lane in lanes])
+                for k in range(self.probes.depth)
+            ]
+            return {"logits": torch.stack(layers, dim=2).numpy()}
 
         items = list(zip(rows, self.folds[list(indices)].tolist(), strict=True))
-        shards = self.workspace.shards("score", [self.key, edit], items, compute)
+        shards = self.workspace.shards("score", [self.key, edit, "logits"], items, compute)
         return torch.cat(
-            [torch.from_numpy(arrays["p"]) for arrays in self.workspace.fill(label, shards)], dim=1
+            [torch.from_numpy(arrays["logits"]) for arrays in self.workspace.fill(label, shards)], dim=1
         )
 
 

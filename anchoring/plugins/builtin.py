@@ -1,12 +1,12 @@
 """The built-in studies, detectors and anchors, registered as a user's are. The report keeps this order."""
 
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from anchoring.config import Config
-from anchoring.config.base import section
-from anchoring.plugins.kinds import Anchor, DetectorMethod, Limit, Needs, Study
+from anchoring.config.base import named_if_set, section
+from anchoring.plugins.kinds import Anchor, Cost, DetectorMethod, Limit, Needs, Study
 from anchoring.plugins.registry import detectors, register
 
 
@@ -14,6 +14,25 @@ from anchoring.plugins.registry import detectors, register
 class AuditSettings(Limit):
     seeds: PositiveInt = 3
     """How many further probe seeds test the stability of each example's pathway."""
+    float32_limit: NonNegativeInt = named_if_set(200)
+    """Below float32, how many examples run again in float32 to measure the rounding error. 0 for none."""
+
+
+@section
+class SourcesSettings(Limit):
+    donors: PositiveInt = 2
+    """How many pairs of other examples each example is crossed with."""
+
+
+@section
+class HeadsSettings(Limit):
+    """Half of the examples within its `limit` rank the heads, and the other half check the ranking."""
+
+    answers: Literal["right", "wrong", "all"] = "right"
+    layer: NonNegativeInt | None = None
+    """The layer whose probe is read; the best over all folds when null."""
+    steps: PositiveInt = 4
+    """How many gradients approximate the integral from closed gates to open ones."""
 
 
 @section
@@ -39,12 +58,21 @@ def chosen_detectors(config: Config) -> list[DetectorMethod]:
 _CUT, _GRADIENTS = Needs(cut_activations=True), Needs(gradients=True)
 
 _study("knockout", per_cell=True)
-_study("saliency", Limit(500), needs=_GRADIENTS)
-_study("patching", Limit(1000))
-_study("answer_only", Limit())
-_study("boundary", Limit())
-_study("awareness", Limit(), needs=_CUT)
-_study("audit", AuditSettings(), needs=_CUT | Needs(anchors=("random",), studies=("awareness",)))
+_study("sources", SourcesSettings(2000), cost=lambda options: Cost(passes=1 + options.donors / 2))
+_study("tokens", Limit(200), cost=Cost(passes=8))
+_study("heads", HeadsSettings(200), needs=_GRADIENTS, cost=lambda options: Cost(passes=8 + options.steps))
+_study("behaviour", Limit(500), uses_cut=True, cost=Cost(passes=3, answers=2))
+_study("saliency", Limit(500), needs=_GRADIENTS, cost=Cost(passes=3))
+_study("patching", Limit(1000), cost=Cost(passes=4))
+_study("answer_only", Limit(), cost=Cost(passes=0.3))
+_study("boundary", Limit(), cost=Cost(passes=0, answers=1))
+_study("awareness", Limit(), needs=_CUT, cost=Cost(passes=0, probes=0.3))
+_study(
+    "audit",
+    AuditSettings(),
+    needs=_CUT | Needs(anchors=("random",), studies=("awareness",)),
+    cost=lambda options: Cost(passes=0.5, probes=options.seeds + 0.2),
+)
 _study(
     "detectors",
     Limit(),
@@ -52,27 +80,29 @@ _study(
     needs=_CUT,
     parts=chosen_detectors,
     row_selector="detectors",
+    cost=Cost(passes=0, probes=0.5),
 )
 
-_METHODS = "anchoring.detection.methods"
+_METHODS, _FITTED = "anchoring.detection.methods", Cost(passes=0, probes=0.2)
 
 register(DetectorMethod("p_true", f"{_METHODS}:P_TRUE"))
-register(DetectorMethod("logits_mean", f"{_METHODS}:LOGITS_MEAN"))
-register(DetectorMethod("logits_min", f"{_METHODS}:LOGITS_MIN"))
-register(DetectorMethod("probe_default", f"{_METHODS}:PROBE_DEFAULT"))
-register(DetectorMethod("probe", f"{_METHODS}:PROBE"))
-register(DetectorMethod("mop", f"{_METHODS}:MOP"))
-register(DetectorMethod("mop_random_gate", f"{_METHODS}:MOP_RANDOM_GATE"))
-register(DetectorMethod("mop_vanilla", f"{_METHODS}:MOP_VANILLA"))
+register(DetectorMethod("logits_mean", f"{_METHODS}:LOGITS_MEAN", cost=_FITTED))
+register(DetectorMethod("logits_min", f"{_METHODS}:LOGITS_MIN", cost=_FITTED))
+register(DetectorMethod("probe_default", f"{_METHODS}:PROBE_DEFAULT", cost=_FITTED))
+register(DetectorMethod("probe", f"{_METHODS}:PROBE", cost=_FITTED))
+register(DetectorMethod("mop", f"{_METHODS}:MOP", cost=_FITTED))
+register(DetectorMethod("mop_random_gate", f"{_METHODS}:MOP_RANDOM_GATE", cost=_FITTED))
+register(DetectorMethod("mop_vanilla", f"{_METHODS}:MOP_VANILLA", cost=_FITTED))
 register(
     DetectorMethod(
         "pr",
         "anchoring.detection.reweighting:Reweighting",
         settings=ReweightingSettings(2000),
         needs=_GRADIENTS,
+        cost=lambda options: Cost(passes=10 * options.epochs),
     )
 )
-register(DetectorMethod("stacked", f"{_METHODS}:STACKED"))
+register(DetectorMethod("stacked", f"{_METHODS}:STACKED", cost=_FITTED))
 
 register(Anchor("question", lambda example, seed: example.question_tokens, "question tokens cut"))
 register(

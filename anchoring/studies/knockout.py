@@ -1,49 +1,75 @@
 """Attention knockout: cut the edges that leave the anchor's tokens, and read the probes again."""
 
+from collections.abc import Sequence
+
 import torch
+from torch import Tensor
 
 from anchoring.errors import NotApplicable
 from anchoring.job import Cell
 from anchoring.lm.edits import Knockout
+from anchoring.lm.layout import Row
 from anchoring.pipeline.probed import Findings, ProbedJob
 from anchoring.plugins import find_anchor
 
 
 def run(probed: ProbedJob, cell: Cell) -> Findings:
+    rows, left_out = anchored_rows(probed, cell)
+    indices, cut = list(rows), knockout(probed, cell)
+
+    # Layer k cannot depend on later layers, so one pass that cuts them all gives every probe its own cut.
+    if probed.keeps_cut_activations and cell == Cell(mode=cell.mode):
+        contrast = probed.contrast(cell.mode)
+        p_clean, p_cut = probed.held_out(contrast.uncut), probed.held_out(contrast.cut)
+        p_cut = torch.where(_reached(probed, list(rows.values()), cut), p_cut, p_clean)
+    else:
+        p_clean, p_cut = logits_under(
+            probed, f"knockout {cell.name}", indices, list(rows.values()), cut
+        ).sigmoid()
+    table = probed.by_layer(
+        indices,
+        p_clean=p_clean,
+        p_cut=p_cut,
+        n_cut=torch.tensor([[len(row.keys)] for row in rows.values()]),
+        n_exact=torch.tensor([[len(probed.examples[index].question_tokens)] for index in indices]),
+    )
+    return Findings(table, left_out)
+
+
+def anchored_rows(probed: ProbedJob, cell: Cell) -> tuple[dict[int, Row], dict[str, int]]:
+    """By index, each example that has the cell's anchor, with it as the keys; and a count of the rest."""
     anchor, seed = find_anchor(cell.anchor), probed.workspace.config.seed
     if anchor.in_answer:
         probed.require_answer_is_read()
     keys = [example.anchor_tokens(anchor.name, seed) for example in probed.examples]
-    indices = [index for index, tokens in enumerate(keys) if tokens or anchor.keep_empty]
-    if not indices:
+    rows = {at: probed.examples[at].row(own) for at, own in enumerate(keys) if own or anchor.keep_empty}
+    if not rows:
         raise NotApplicable(f"no question of this data set names its {cell.anchor}")
-
-    # Layer k cannot depend on later layers, so one pass that cuts them all gives every probe its own cut.
-    rows = [probed.examples[index].row(keys[index]) for index in indices]
-    cut = knockout(probed, cell)
-    if probed.keeps_cut_activations and cell == Cell(mode=cell.mode):
-        contrast = probed.contrast(cell.mode)
-        p = torch.stack([probed.held_out(contrast.uncut), probed.held_out(contrast.cut)])
-    else:
-        p = probed.score(f"knockout {cell.name}", indices, rows, cut)
-    p_clean = p[0] if cut.lanes > 1 else probed.p_clean[indices]
-
-    # Where no edge was cut the two are the same number, whatever the rounding of their passes.
-    has_edges = torch.tensor([any(key < row.read[0] for key in row.keys) for row in rows])
-    reached = has_edges[:, None] & (torch.arange(probed.probes.depth) >= cut.layers.start)
-    table = probed.by_layer(
-        indices,
-        p_clean=p_clean,
-        p_cut=torch.where(reached, p[-1], p_clean),
-        n_cut=torch.tensor([[len(row.keys)] for row in rows]),
-        n_exact=torch.tensor([[len(probed.examples[index].question_tokens)] for index in indices]),
-    )
-    return Findings(table, {f"no {cell.anchor}": len(keys) - len(indices)})
+    return rows, {f"no {cell.anchor}": len(keys) - len(rows)}
 
 
 def knockout(probed: ProbedJob, cell: Cell) -> Knockout:
     depth = probed.probes.depth
+    cell.check(depth, probed.heads)
     window = cell.layers.window and min(cell.layers.window, depth)
-    return Knockout(
-        cell.layers.resolve(depth), cell.mode, paired=probed.workspace.low_precision, window=window
+    layers, paired = cell.layers.resolve(depth), probed.workspace.low_precision
+    return Knockout(layers, cell.mode, paired=paired, window=window, heads=cell.head_pairs)
+
+
+def logits_under(
+    probed: ProbedJob, label: str, indices: Sequence[int], rows: Sequence[Row], cut: Knockout
+) -> Tensor:
+    """The probes' logits for these examples' rows, as (clean, cut) × rows × layers."""
+    lanes = probed.logits(label, indices, rows, cut)
+    clean = lanes[0] if cut.lanes > 1 else probed.clean_logits[list(indices)]
+    return torch.stack([clean, torch.where(_reached(probed, rows, cut), lanes[-1], clean)])
+
+
+def _reached(probed: ProbedJob, rows: Sequence[Row], cut: Knockout) -> Tensor:
+    """Rows × layers: whether any edge was cut. Elsewhere clean and cut are one number, however they round."""
+    has_edges = torch.tensor([any(key < row.read[0] for key in row.keys) for row in rows])
+    layers = set(cut.layers) if cut.heads is None else {layer for layer, _ in cut.heads}
+    reach = cut.window or probed.probes.depth
+    return has_edges[:, None] & torch.tensor(
+        [any(0 <= read - layer < reach for layer in layers) for read in range(probed.probes.depth)]
     )

@@ -118,7 +118,12 @@ def test_studies_that_do_not_apply_say_so_and_the_rest_go_on(lab):
         *EVERY_STUDY, "probe.token=before_answer", "awareness.limit=4", "detectors=[pr]", "patching.limit=5"
     )
     reasons = {result.note["kind"]: result.note["not_applicable"] for result in ran.folder.studies()}
-    assert {kind for kind, reason in reasons.items() if reason} == {"saliency", "answer_only", "awareness"}
+    assert {kind for kind, reason in reasons.items() if reason} == {
+        "sources",
+        "saliency",
+        "answer_only",
+        "awareness",
+    }
     assert "before_answer" in ran.study("detectors").note["details"]["not_applicable"]["pr"]
     assert ran.study("patching").read().id.nunique() == 5
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import get_args
 
 import torch
 from torch import Tensor
 
+from anchoring.config import Mode
 from anchoring.errors import UserError
 from anchoring.lm.edits.base import Edit, ModelShape, first_query
 from anchoring.lm.layout import Block, Row
@@ -31,19 +33,29 @@ class Reweight(Edit):
 class HeadGates(Edit):
     """Multiplies the weights of each row's edges by `gates[row, layer, query head]`.
 
-    The gates may require a gradient. A gate of 1 changes nothing, and 0 is that head's "zero" knockout.
+    The gates may require a gradient. A gate of 1 changes nothing, and 0 is that head's knockout. With
+    `mode="renormalize"`, each query's weights are then scaled to sum to 1 again.
     """
 
     gates: Tensor
+    mode: Mode = "zero"
 
     first_position = first_query
 
     def check(self, rows: Sequence[Row], model: ModelShape) -> None:
+        if self.mode not in get_args(Mode):
+            raise UserError(f"The gates' mode is zero or renormalize, not {self.mode!r}.")
         _check_factors("gates", self.gates, rows, model, model.heads)
 
+    def scores(self, layer: int, scores: Tensor, block: Block) -> Tensor:
+        return scores + self._factors(layer, scores, block).log() if self.mode == "renormalize" else scores
+
     def weights(self, layer: int, weights: Tensor, block: Block) -> Tensor:
-        gates = self.gates[:, layer].to(weights)[block.rows].unflatten(1, (weights.shape[1], -1))  # B H G
-        return weights * torch.where(block.edges[:, :, None], gates.transpose(0, 1)[:, :, None, :, None], 1.0)
+        return weights * self._factors(layer, weights, block) if self.mode == "zero" else weights
+
+    def _factors(self, layer: int, values: Tensor, block: Block) -> Tensor:
+        gates = self.gates[:, layer].to(values)[block.rows].unflatten(1, (values.shape[1], -1))  # B H G
+        return torch.where(block.edges[:, :, None], gates.transpose(0, 1)[:, :, None, :, None], 1.0)
 
 
 def _check_factors(name: str, factors: Tensor, rows: Sequence[Row], model: ModelShape, *heads: int) -> None:

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import Any
 
 import pandas as pd
 from matplotlib.artist import Artist
@@ -33,6 +34,8 @@ class PanelRow:
     height: float = 1
     scale: str | None = None
     """Rows that name the same scale share their y axis."""
+    shared: bool = True
+    """False gives each panel a y axis of its own."""
 
 
 def select(frame: pd.DataFrame, panel: Panel) -> pd.DataFrame:
@@ -46,7 +49,13 @@ def panels_of(view: View, frame: pd.DataFrame, keys: Iterable[str]) -> list[Pane
     """Each model and combination of `keys` that `frame` has, with the models in the order asked for."""
     keys, models = list(keys), view.selected("model")
     found = frame[["model", *keys]].drop_duplicates().to_dict("records")
-    return sorted(found, key=lambda p: ([facets.order(p[key]) for key in keys], models.index(p["model"])))
+    datasets = view.selected("dataset")
+
+    def place(panel: Panel) -> tuple[list[Any], int]:
+        own = [datasets.index(panel[k]) if k == "dataset" else facets.order(panel[k]) for k in keys]
+        return own, models.index(panel["model"])
+
+    return sorted(found, key=place)
 
 
 def grid(view: View, panels: Sequence[Panel], rows: Sequence[PanelRow], xlabel: str) -> Figure:
@@ -65,13 +74,14 @@ def grid(view: View, panels: Sequence[Panel], rows: Sequence[PanelRow], xlabel: 
         top = None
         for level, row in enumerate(rows):
             slot = slots[0, level] if beside else slots[block * len(rows) + level, column]
-            axes = figure.add_subplot(slot, sharex=top, sharey=scales.get(row.scale or row.label))
+            scale = scales.get(row.scale or row.label) if row.shared else None
+            axes = figure.add_subplot(slot, sharex=top, sharey=scale)
             scales.setdefault(row.scale or row.label, axes)
             top = top or axes
             row.draw(axes, panel)
             first, last = beside or column == 0, beside or level == len(rows) - 1
             axes.set(xlabel=xlabel if last else "", ylabel=row.label if first else "")
-            axes.tick_params(labelleft=first, labelbottom=last)
+            axes.tick_params(labelleft=first or not row.shared, labelbottom=last)
             if level == 0 and not (beside and len(rows) > 1):
                 axes.set_title(_title(view, panel, figure.get_figwidth() / columns))
     if beside and len(rows) > 1:
@@ -109,11 +119,14 @@ def _empty_figure(plot: PlotConfig, columns: int, rows: float) -> Figure:
 
 
 def _title(view: View, panel: Panel, inches: float) -> str:
-    shown = {key: value for key, value in panel.items() if key != "model"}
+    shown = {key: value for key, value in panel.items() if key not in ("model", "dataset")}
     if view.values("layers") == ["all"]:
         shown.pop("layers", None)
     if shown.get("layers.width") == "null":
         del shown["layers.width"]
-    lines = [panel["model"], facets.describe(shown), "mean of seeds" if view.plot.average_seeds else ""]
+    if shown.get("knockout.heads") == "null":
+        shown["knockout.heads"] = "all"
+    name = ", ".join(panel[key] for key in ("model", "dataset") if key in panel)
+    lines = [name, facets.describe(shown), "mean of seeds" if view.plot.average_seeds else ""]
     letters = max(12, int(inches * 72 / (0.62 * view.plot.font_size)))
     return "\n".join(textwrap.fill(line, letters) for line in lines if line)

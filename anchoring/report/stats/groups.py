@@ -15,6 +15,10 @@ def pathways(flips: np.ndarray) -> dict[str, np.ndarray]:
     return {Q_ANCHORED: flips, A_ANCHORED: ~flips}
 
 
+def answers(correct: np.ndarray) -> dict[str, np.ndarray]:
+    return {"all": np.ones_like(correct), "right": correct, "wrong": ~correct}
+
+
 def by_layer(columns: dict[str, dict[str, Any]]) -> pd.DataFrame:
     """A row for each layer and pathway, from each pathway's columns."""
     frames = [pd.DataFrame({"pathway": name} | own) for name, own in columns.items()]

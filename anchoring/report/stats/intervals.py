@@ -5,6 +5,7 @@ columns `name`, `name_low` and `name_high`. They are NaN where there are too few
 """
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special
 
@@ -34,6 +35,15 @@ def percent(name: str, hits: ArrayLike, where: ArrayLike = True) -> Estimate:
     centre = (rate + Z**2 / (2 * n)) / (1 + Z**2 / n)
     half = Z * np.sqrt(rate * (1 - rate) / n + Z**2 / (4 * n**2)) / (1 + Z**2 / n)
     return estimate(name, 100 * rate, 100 * (centre - half), 100 * (centre + half))
+
+
+def rank_correlation(name: str, first: ArrayLike, second: ArrayLike) -> Estimate:
+    """Spearman's correlation of two vectors, with Bonett and Wright's interval. NaN if one is constant."""
+    pairs = pd.DataFrame({"first": np.asarray(first, float), "second": np.asarray(second, float)})
+    rho = pairs.corr("spearman", min_periods=MIN_GROUP).iloc[0, 1]
+    half = Z * np.sqrt((1 + rho**2 / 2) / (_enough(np.array(len(pairs))) - 3))
+    with np.errstate(divide="ignore"):  # a perfect correlation
+        return estimate(name, rho, *np.tanh(np.arctanh(np.clip(rho, -1, 1)) + np.array([-half, half])))
 
 
 def _enough(n: np.ndarray) -> np.ndarray:

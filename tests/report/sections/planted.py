@@ -77,9 +77,10 @@ def studies(depth=DEPTH, seed=0):
     }
 
 
-def save_studies(sweep, job, tables):
+def save_studies(sweep, job, tables, details=None):
     """A study given as a string is not applicable for that reason, and one that is absent is missing."""
-    details = {"left_out": {}, "passes": {"probe": 0, "mop": 0}, "not_applicable": {"pr": "nothing is read"}}
+    detectors = {"passes": {"probe": 0, "mop": 0}, "not_applicable": {"pr": "nothing is read"}}
+    details = {"left_out": {}} | detectors | (details or {})
     for study in job.studies:
         result, own = sweep.job(job.name).study(study.name), tables.get(study.kind)
         if isinstance(own, str):
@@ -93,11 +94,11 @@ def set_examples(sweep, job, **columns):
     write_table(path, read_table(path).assign(**columns))
 
 
-def plant(path, values=None, asked=STUDIES, n=N, **tables):
+def plant(path, values=None, asked=STUDIES, n=N, details=None, **tables):
     """One job. `tables` replace those of `studies`."""
     job = make_job(studies=asked)
     sweep = make_sweep(path, [job], n=n, depth=DEPTH, values=values or cells())
-    save_studies(sweep, job, studies() | tables)
+    save_studies(sweep, job, studies() | tables, details)
     return sweep, job
 
 

@@ -88,7 +88,7 @@ def test_studies_of_a_few_examples_estimate_nothing(tmp_path):
         kind: {part: rows[rows["id"].isin(planted.IDS[:8])] for part, rows in parts.items()}
         for kind, parts in planted.studies().items()
     }
-    verdicts = tables_of(plant(tmp_path, **few)[0])["claims"]["verdict"]
+    verdicts = tables_of(plant(tmp_path, **few)[0])["claims"].query("verdict != 'not run'")["verdict"]
     assert verdicts.tolist() == ["too few examples"] * 10 + ["not applicable"]
 
 

@@ -10,16 +10,17 @@ from anchoring.report.section import Curve, Section
 from anchoring.report.sections.knockout import charts
 from anchoring.report.stats import groups, intervals
 from anchoring.report.stats.change import delta_p, flipped
-from anchoring.report.tables.saved_job import UNGROUPED, SavedJob
+from anchoring.report.tables.saved_job import UNGROUPED, Effect, SavedJob
 from anchoring.store.jobs import Result
 
 
 def tabulate(job: SavedJob, cell: Result) -> dict[str, pd.DataFrame]:
+    """A cell of another anchor, or of some heads, is grouped by the cut of the question in every head."""
     settings = cell.note["settings"]
     where = {"mode": settings["knockout.mode"], "width": settings["layers.width"]}
     question = job.effect("question", settings["layers"], **where)
     scored = job.scored(settings["knockout.mode"])
-    effect = job.effect(settings["anchor"], settings["layers"], **where).only(question.ids).only(scored.index)
+    effect = Effect.read(cell).only(question.ids).only(scored.index)
     question, examples = question.only(effect.ids), scored.loc[effect.ids]
     correct, reference = examples["correct"].to_numpy(bool), examples["flipped"].to_numpy()
 
