@@ -173,7 +173,7 @@ def test_in_bfloat16_only_the_cut_changes_a_probability(lab):
 def test_a_job_goes_on_in_the_dtype_it_began_in(lab, anchors, tmp_path):
     ran = lab.job(f"output_dir={tmp_path}", "probe.c=1")
     shutil.copytree(anchors.folder.path, ran.folder.path)
-    ran.folder.facts.write_text(ran.folder.facts.read_text().replace('"float32"', '"bfloat16"'))
+    ran.folder.write_facts(ran.folder.read_facts() | {"dtype": "bfloat16"})
     assert ran.probed().workspace.checkpoint.decoder.model.dtype == torch.bfloat16
 
 
@@ -189,6 +189,7 @@ def test_a_job_that_grows_without_its_cache_keeps_its_examples_and_probes(
         ran, "question-late-zero", lambda one: one.question_tokens, lambda k: [2, 3]
     )
     ran.folder.examples.unlink()
+    (ran.folder.path / ".examples.parquet.sha256").unlink()  # with it, the examples would be made again
     with pytest.raises(UserError, match=r"examples\.parquet is missing"):
         run_job(ran.job, ran.folder)
 
