@@ -1,100 +1,73 @@
-"""Measure a model as extractor (`spans=llm`) and as judge (`grader=llm`), beside the rules.
+"""Measure a model as judge (`grader=llm`) beside the rules, as a Markdown table.
 
-    python scripts/measure_assistant.py popqa.jsonl judged_answers.jsonl [--model ID] [--rows N]
+    python scripts/measure_assistant.py ANSWERS --model ID [--url URL] [--rows N]
 
-The extractors see PopQA's questions without their subjects.
-The judge sees `measure_graders.py`'s held-out half.
+Each line of ANSWERS has `question`, `gold`, `response` and `correct`, as for `measure_graders.py`, whose
+held-out half is scored unless --half says otherwise.
 """
 
 import argparse
 import json
 import random
 from pathlib import Path
-from statistics import mean
+from typing import Any
 
 from measure_graders import half
 
-from anchoring.config import Config, DatasetConfig, ModelConfig
+from anchoring.config import Config
+from anchoring.config.llm import LlmConfig
 from anchoring.data.questions import Question
-from anchoring.data.sources import load_questions
 from anchoring.lm.weights.checkpoint import Checkpoint, resolve_device, resolve_dtype
 from anchoring.lm.weights.hub import resolve_commit
 from anchoring.pipeline.labels import assistant
-from anchoring.pipeline.workspace import Workspace
-from anchoring.text.grading import grade
-from anchoring.text.question_spans import question_spans
-from anchoring.text.spans import Span
+from anchoring.pipeline.labels.llm_workspace import LlmWorkspace
+from anchoring.text.grading import grade, is_refusal
 
 
-def letters(text: str, spans: tuple[Span, ...]) -> set[int]:
-    return {at for start, stop in spans for at in range(start, stop) if text[at].isalnum()}
+def add_llm_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", help="as llm.id")
+    parser.add_argument("--url", help="as llm.url")
+    parser.add_argument("--rows", type=int, help="score only this many")
+    parser.add_argument("--half", choices=["held-out", "development"], default="held-out")
+    parser.add_argument("--cache", help="as cache_dir")
 
 
-def extractors(workspace: Workspace, path: Path, count: int) -> None:
-    named = load_questions(DatasetConfig(name="file", path=str(path)), None).questions
-    named = [
-        question
-        for question in named
-        if question_spans(question.text, question.subject, question.property).subject
-    ][:count]
-    texts = [question.text for question in named]
-    rules = [question_spans(question.text) for question in named]
-    subjects, properties = (assistant.pick(workspace, kind, texts, texts) for kind in ("subject", "property"))
-    spans = {
-        "Rules: content words": [one.exact for one in rules],
-        "Model: subject": subjects,
-        "Model: subject and property, else the rules": [
-            assistant.merge_spans(*parts).exact for parts in zip(subjects, properties, rules, strict=True)
-        ],
-    }
-    print(
-        f"Of {len(named)}: the model gave no subject {subjects.count(())}, "
-        f"no property {properties.count(())}\n"
-    )
-    print(
-        "| Span | Equals the subject | Covers the subject | Equals subject and property |\n|---|---|---|---|"
-    )
-    truth = [question_spans(question.text, question.subject, question.property) for question in named]
-    for name, found in spans.items():
-        sets = [
-            [letters(t, s) for s in (f, k.subject, k.exact)]
-            for t, f, k in zip(texts, found, truth, strict=True)
-        ]
-        rates = map(
-            mean,
-            zip(*[(own == subject, own >= subject, own == both) for own, subject, both in sets], strict=True),
-        )
-        print(f"| {name} | {' | '.join(f'{rate:.1%}' for rate in rates)} |")
-
-
-def judges(workspace: Workspace, path: Path, count: int) -> None:
-    with path.open(encoding="utf-8") as file:
-        rows = [row for row in map(json.loads, file) if half(row["question"]) == "held-out"]
-    rows = random.Random(0).sample(rows, count)
-    questions = [Question("", row["question"], tuple(row["gold"])) for row in rows]
-    by_rules = [grade(row["response"], row["gold"], row["question"]) for row in rows]
-    by_model = assistant.judge(workspace, questions, [row["response"].strip() for row in rows], by_rules)
-    print(f"\nOf {count}, people marked {sum(not row['correct'] for row in rows)} wrong\n")
-    print("| Grader | Agrees | Wrong passed | Right failed |\n|---|---|---|---|")
-    for name, grades in (("rules", by_rules), ("llm", by_model)):
-        pairs = [(passed, row["correct"]) for passed, row in zip(grades, rows, strict=True)]
-        rates = [p == c for p, c in pairs], [p for p, c in pairs if not c], [not p for p, c in pairs if c]
-        print(f"| `{name}` | {' | '.join(f'{mean(rate):.1%}' for rate in rates)} |")
+def open_llm(arguments: argparse.Namespace, **settings: Any) -> LlmWorkspace | None:
+    if not arguments.model:
+        return None
+    llm, device = LlmConfig(id=arguments.model, url=arguments.url), resolve_device("auto")
+    commit = "" if llm.url else resolve_commit(llm.model)
+    checkpoint = Checkpoint(llm.model, commit, device, resolve_dtype("auto", device))
+    return LlmWorkspace(Config(llm=llm, cache_dir=arguments.cache, shard_size=20, **settings), checkpoint)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("popqa", type=Path)
-    parser.add_argument("judged", type=Path)
-    parser.add_argument("--model", default=Config().llm.id)
-    parser.add_argument("--rows", type=int, default=300)
+    parser.add_argument("answers", type=Path)
+    add_llm_options(parser)
     arguments = parser.parse_args()
-    model, device = ModelConfig(id=arguments.model), resolve_device("auto")
-    workspace = Workspace(
-        Config(), Checkpoint(model, resolve_commit(model), device, resolve_dtype("auto", device))
-    )
-    extractors(workspace, arguments.popqa, arguments.rows)
-    judges(workspace, arguments.judged, arguments.rows)
+    with arguments.answers.open(encoding="utf-8") as file:
+        rows = [row for row in map(json.loads, file) if half(row["question"]) == arguments.half]
+    rows = [row for row in rows if row["response"].strip() and not is_refusal(row["response"])]
+    random.Random(0).shuffle(rows)
+    rows = rows[: arguments.rows]
+    questions = [Question("", row["question"], tuple(row["gold"])) for row in rows]
+    by_rules = [grade(row["response"], row["gold"], row["question"]) for row in rows]
+    llm = open_llm(arguments, grader="llm") or parser.error("name the judge with --model")
+    said = assistant.verdicts(llm, questions, [row["response"].strip() for row in rows])
+    alone = [rule if verdict is None else verdict for rule, verdict in zip(by_rules, said, strict=True)]
+    graders = {
+        "The rules": by_rules,
+        "The judge alone": alone,
+        "Either passes it": list(map(max, by_rules, alone)),
+        "Both pass it": list(map(min, by_rules, alone)),
+    }
+    labels = [row["correct"] for row in rows]
+    print(f"{len(rows)} attempts, {sum(labels)} of them right; {said.count(None)} unclear replies\n")
+    print("| Grader | Wrong passed | Right failed |\n|---|---|---|")
+    for name, grades in graders.items():
+        pairs = list(zip(grades, labels, strict=True))
+        print(f"| {name} | {pairs.count((True, False))} | {pairs.count((False, True))} |")
 
 
 if __name__ == "__main__":

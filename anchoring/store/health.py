@@ -69,7 +69,7 @@ MEASURES = {
         "Judge said neither yes nor no",
         "of the judge's replies are neither yes nor no",
         0,
-        "Those rows keep the rules' grade. A model that reasons first needs a higher llm.max_tokens.",
+        "Those rows keep the rules' grade. If they are many, choose another llm.id.",
     ),
 }
 

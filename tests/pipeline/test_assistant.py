@@ -5,40 +5,61 @@ import pytest
 
 from anchoring.config import Config
 from anchoring.data.questions import Question
-from anchoring.pipeline.labels import assistant
+from anchoring.lm.weights import checkpoint
+from anchoring.pipeline.labels import assistant, instructions
+from anchoring.pipeline.labels.llm_workspace import LlmWorkspace
 from anchoring.pipeline.labels.questions import find_question_spans
-from anchoring.pipeline.labels.responses import find_answer_spans
-from anchoring.pipeline.workspace import Workspace
+from anchoring.pipeline.runner import open_workspace
 from tests.tiny import save_tiny
 
 
-def test_a_models_phrase_is_used_only_if_it_is_in_the_text(default_checkpoint, tmp_path):
-    workspace = Workspace(Config(cache_dir=str(tmp_path)), default_checkpoint)
-    question = "What is the currency of South Korea?"
-    assert assistant.pick(workspace, "subject", [question] * 2, [question, "Another text"]) == [
-        ((24, 35),),
-        (),
+def cuts(questions, spans):
+    return [
+        "|".join(one.text[start:stop] for start, stop in own.exact)
+        for one, own in zip(questions, spans, strict=True)
     ]
 
 
-def test_the_rules_stand_in_for_a_missing_span_and_are_counted(monkeypatch):
+def test_a_models_phrase_is_used_only_if_it_is_in_the_text(default_checkpoint, tmp_path):
+    llm = LlmWorkspace(Config(cache_dir=str(tmp_path)), default_checkpoint)
+    question = "What is the currency of South Korea?"
+    picked = assistant.pick(llm, "subject", [instructions.asking(question)] * 2, [question, "Another text"])
+    assert picked == [((24, 35),), ()]
+
+
+def test_the_users_phrases_come_first_then_the_rows_then_the_models_then_the_rules(monkeypatch):
+    said = {"Who founded New Velk?": "Velk", "Who rules Old Velk?": "Rome", "Who met Ann and Bo?": "Ann; Bo"}
+    asked = []
+
+    def replies(llm, label, task, requests):
+        asked.extend(requests)
+        return [said[one.removeprefix("Question: ")] if "subject" in label else "" for one in requests]
+
+    monkeypatch.setattr(assistant, "_replies", replies)
     named = Question("a", "What is the capital of Peru?", subject="Peru", property="capital")
-    questions = [named, replace(named, subject=None, property=None), named]
-    picked = {
-        "subject": [(), ((23, 27),), ((20, 27),)],
-        "property": [(), (), ((0, 4),)],
-        "answer": [(), (), ((0, 2),)],
-    }
-    monkeypatch.setattr(assistant, "pick", lambda workspace, kind, *_: picked[kind])
-    workspace = Workspace(Config(spans="llm"), None)
-    asked, in_questions = find_question_spans(workspace, questions, workspace)
-    answered, in_answers = find_answer_spans(workspace, questions, ["Lima"] * 3, workspace)
-    assert [spans.exact for spans in asked] == [((12, 19), (23, 27))] * 2 + [((0, 4), (20, 27))]
-    assert answered == [((0, 4),), ((0, 4),), ((0, 2),)]
-    assert in_questions | in_answers == {"subject": 1, "property": 2, "answer": 2}
+    questions = [replace(named, exact_question=("of Peru", "What")), named]
+    questions += [Question("b", text) for text in [*said, "Who met Ann and Bo?"]]
+    llm = LlmWorkspace(Config(spans="llm"), None)
+    spans, fallbacks = find_question_spans(llm, questions, llm)
+    by_model = ["founded|Velk", "rules|Old Velk", "met|Ann|Bo", "met|Ann|Bo"]
+    assert cuts(questions, spans) == ["What|of Peru", "capital|Peru", *by_model]
+    assert (fallbacks, len(asked)) == ({"subject": 1, "property": 4}, 6)
+    assert spans[0].subject == spans[1].subject == ((23, 27),)
 
 
-def test_the_judge_sees_only_attempts_that_the_rules_fail(default_checkpoint, monkeypatch):
+@pytest.mark.parametrize(
+    ("rule", "expected"), [("rules", "river|Velk"), ("content_words", "long|river|feeds|Velk")]
+)
+def test_each_rule_gives_way_to_the_users_phrases(rule, expected):
+    plain = Question("a", "Which long river feeds Velk?")
+    questions = [plain, replace(plain, exact_question=("feeds",))]
+    spans, _ = find_question_spans(LlmWorkspace(Config(spans=rule), None), questions, None)
+    assert cuts(questions, spans) == [expected, "feeds"]
+
+
+def test_the_judge_sees_only_attempts_that_the_rules_fail_and_the_user_has_not_graded(
+    default_checkpoint, monkeypatch
+):
     shown = []
 
     def verdicts(workspace, label, prompter, cases, words):
@@ -46,12 +67,23 @@ def test_the_judge_sees_only_attempts_that_the_rules_fail(default_checkpoint, mo
         return [0.9 if "Britain" in case else 0.1 for case in cases]
 
     monkeypatch.setattr(assistant, "first_choice_probability", verdicts)
-    responses = ["UK", "Britain", "Spain", "", "I don't know."]
-    questions = [Question("a", "Where is Leeds?", ("UK",))] * 5
+    responses = ["UK", "Britain", "Spain", "", "I don't know.", "Britain"]
+    question = Question("a", "Where is Leeds?", ("UK",))
+    questions = [question] * 5 + [replace(question, correct=False)]
     graded = assistant.judge(
-        Workspace(Config(), default_checkpoint), questions, responses, [True] + [False] * 4
+        LlmWorkspace(Config(), default_checkpoint), questions, responses, [True] + [False] * 5
     )
-    assert (graded, len(shown)) == ([True, True, False, False, False], 2)
+    assert (graded, len(shown)) == ([True, True, False, False, False, False], 2)
+
+
+def test_a_verdict_is_a_yes_or_a_no_on_its_own():
+    replies = {
+        True: ["Yes", "yes.", "**Yes**", "Yes, it does.", "Yes - the same city", "YES\nBecause"],
+        False: ["No", '"No."', "No: it names Lyon."],
+        None: ["", "No idea", "Yes and no", "Yes/No", "Yesterday", "No-one knows", "I think yes", "Not sure"],
+    }
+    for verdict, texts in replies.items():
+        assert [assistant.read_verdict(text) for text in texts] == [verdict] * len(texts)
 
 
 @pytest.mark.parametrize("key", ["spans", "grader"])
@@ -61,6 +93,24 @@ def test_a_job_with_a_second_model_keeps_its_answers(lab, tmp_path, key):
     ran = lab.job(*settings, f"{key}=llm", f"llm.id={save_tiny(tmp_path, 'qwen3')}")
     ran.probed()
     assert ran.examples.response.tolist() == by_rules.examples.response.tolist()
+    assert ran.examples.question_chars.map(str).equals(by_rules.examples.question_chars.map(str))
     assert (ran.examples.correct >= by_rules.examples.correct).all()
     fallbacks = json.loads(ran.folder.facts.read_text())["span_fallbacks"]
-    assert fallbacks.get("subject") == (60 if key == "spans" else None)  # random weights copy nothing
+    assert bool(fallbacks.get("answer")) == (key == "spans")  # random weights copy nothing
+
+
+def test_a_second_models_job_finds_the_question_spans_without_loading_the_llm(lab, tmp_path, monkeypatch):
+    loads, adopt = [], checkpoint.adopt
+    monkeypatch.setattr(
+        checkpoint, "adopt", lambda model, *rest: loads.append(model.config.model_type) or adopt(model, *rest)
+    )
+    llm_id, questions = save_tiny(tmp_path / "llm", "qwen3"), [Question("a", "Who rules Kalomi?")]
+    stayed_loaded = []
+    for model in (lab.root / "model", save_tiny(tmp_path / "other", "mistral")):
+        ran = lab.job("spans=llm", f"llm.id={llm_id}", f"model.id={model}", f"cache_dir={tmp_path}/cache")
+        workspace = open_workspace(ran.job, ran.folder, lambda *_: None)
+        assert workspace.checkpoint.decoder
+        with assistant.assistant_workspace(workspace) as llm:
+            find_question_spans(workspace, questions, llm)
+        stayed_loaded.append("decoder" in vars(workspace.checkpoint))
+    assert (loads, stayed_loaded) == (["llama", "qwen3", "mistral"], [False, True])

@@ -1,5 +1,6 @@
 """An instruct model that picks the exact spans (`spans=llm`) or judges answers (`grader=llm`)."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,76 +12,118 @@ from anchoring.lm.prompts import Prompter
 from anchoring.lm.weights.checkpoint import resolve_dtype
 from anchoring.pipeline.answers import answer
 from anchoring.pipeline.labels import instructions
+from anchoring.pipeline.labels.llm_workspace import LlmWorkspace
 from anchoring.pipeline.word_choice import first_choice_probability
 from anchoring.pipeline.workspace import Workspace
 from anchoring.text.grading import is_refusal
-from anchoring.text.question_spans import QuestionSpans
 from anchoring.text.spans import Span, locate
 
 _ALIASES_SHOWN = 5
 
 
 @contextmanager
-def assistant_workspace(workspace: Workspace) -> Iterator[Workspace | None]:
-    """A workspace for `config.llm`, if the job uses it. Only one of the two models is in memory at a time."""
-    commit = workspace.helper_commits.get("llm")
-    if commit is None or not workspace.config.uses_llm:
+def assistant_workspace(workspace: Workspace) -> Iterator[LlmWorkspace | None]:
+    """A workspace for `config.llm`, if the job uses it.
+
+    The job's own model is unloaded only if the `llm` has to load, which it need not for cached replies.
+    """
+    config, own = workspace.config, workspace.checkpoint
+    commit, llm = workspace.helper_commits.get("llm"), LlmWorkspace(**vars(workspace))
+    if not (config.uses_llm and (commit or config.llm.url)):
         yield None
         return
-    model = replace(workspace.config.llm.model, offload=workspace.config.model.offload)
-    dtype = resolve_dtype(model.dtype, workspace.checkpoint.device)
-    checkpoint = replace(workspace.checkpoint, model=model, commit=commit, dtype=dtype, gradients=False)
-    if checkpoint.identity == workspace.checkpoint.identity:
-        yield workspace
+    dtype = resolve_dtype(config.llm.dtype, own.device)
+    if commit is None or (commit, dtype) == own.identity:
+        yield llm
         return
-    workspace.checkpoint.unload()
+
+    @contextmanager
+    def in_its_place() -> Iterator[None]:
+        own.unload()
+        with own.loading():
+            yield
+
+    model = replace(config.llm.model, offload=config.model.offload)
+    llm.checkpoint = replace(
+        own, model=model, commit=commit, dtype=dtype, gradients=False, loading=in_its_place
+    )
     try:
-        yield replace(workspace, checkpoint=checkpoint)
+        yield llm
     finally:
-        checkpoint.unload()
+        llm.checkpoint.unload()
 
 
 def judge(
-    workspace: Workspace, questions: Sequence[Question], responses: Sequence[str], by_rules: Sequence[bool]
+    llm: LlmWorkspace, questions: Sequence[Question], responses: Sequence[str], by_rules: Sequence[bool]
 ) -> list[bool]:
-    """The rules' grades, with a second opinion on each attempt that they mark wrong."""
+    """The rules' grades, with a second opinion on each attempt that they mark wrong.
+
+    A row that has the user's own grade is not judged.
+    """
     doubted = [
-        i for i, response in enumerate(responses) if response and not by_rules[i] and not is_refusal(response)
+        i
+        for i, response in enumerate(responses)
+        if response and questions[i].correct is None and not by_rules[i] and not is_refusal(response)
     ]
+    said = verdicts(llm, [questions[i] for i in doubted], [responses[i] for i in doubted])
+    judged = {index: verdict for index, verdict in zip(doubted, said, strict=True) if verdict is not None}
+    return [judged.get(index, right) for index, right in enumerate(by_rules)]
+
+
+def verdicts(llm: LlmWorkspace, questions: Sequence[Question], responses: Sequence[str]) -> list[bool | None]:
+    """Whether the judge calls each response right; None where a server's reply is neither yes nor no."""
     cases = [
-        instructions.case(questions[i].text, questions[i].gold[:_ALIASES_SHOWN], responses[i])
-        for i in doubted
+        instructions.case(question.text, question.gold[:_ALIASES_SHOWN], response)
+        for question, response in zip(questions, responses, strict=True)
     ]
-    p_yes = first_choice_probability(
-        workspace, "judge", _prompter(workspace, instructions.JUDGE), cases, ("Yes", "No")
-    )
-    passed = {index for index, p in zip(doubted, p_yes, strict=True) if p > 0.5}
-    return [right or index in passed for index, right in enumerate(by_rules)]
+    said: list[bool | None]
+    if llm.config.llm.url:
+        said = [read_verdict(reply) for reply in _replies(llm, "judge", instructions.JUDGE, cases)]
+    else:
+        prompter = _prompter(llm, instructions.JUDGE)
+        said = [p > 0.5 for p in first_choice_probability(llm, "judge", prompter, cases, ("Yes", "No"))]
+    llm.verdicts += said
+    return said
+
+
+def read_verdict(reply: str) -> bool | None:
+    """A reply is a verdict if it opens with yes or no on its own, unlike "No idea" or "Yes and no"."""
+    found = re.match(r"\W*(yes|no)[*_\"'` ]*(?:$|[\n.,:;!(–—]|(?<= )-)", reply, re.IGNORECASE)
+    return found[1].lower() == "yes" if found else None
 
 
 def pick(
-    workspace: Workspace, kind: str, requests: Sequence[str], texts: Sequence[str]
+    llm: LlmWorkspace, kind: str, requests: Sequence[str], texts: Sequence[str]
 ) -> list[tuple[Span, ...]]:
-    """Where in each text the phrase that the model names is; () if it is not there."""
-    replies = answer(workspace, requests, _prompter(workspace, instructions.EXTRACT[kind]), f"extract {kind}")
-    phrases = [reply.text.strip("\"'") for reply in replies]
-    spans = [
-        locate(phrase, text) or locate(phrase.rstrip(".?"), text)
-        for phrase, text in zip(phrases, texts, strict=True)
-    ]
-    return [(span,) if span else () for span in spans]
+    """Where in each text the phrases that the model names are; () if none is there."""
+    replies = _replies(llm, f"extract {kind}", instructions.EXTRACT[kind], requests)
+    picked = []
+    for reply, text in zip(replies, texts, strict=True):
+        spans = [_find(reply, text)]
+        if kind == "subject" and spans == [None]:
+            spans = [_find(phrase, text) for phrase in reply.split(instructions.SEPARATOR)]
+        picked.append(tuple(sorted({span for span in spans if span})))
+    return picked
 
 
-def merge_spans(subject: tuple[Span, ...], property: tuple[Span, ...], rules: QuestionSpans) -> QuestionSpans:
-    subject, property = subject or rules.subject, property or rules.property
-    # Where the rules cannot tell subject from property, all their words stand in for the missing one.
-    exact = {*subject, *property, *(() if subject and property else rules.exact)}
-    return QuestionSpans(subject, property, tuple(sorted(exact)))
+def _find(phrase: str, text: str) -> Span | None:
+    phrase = phrase.strip("\"'")
+    return locate(phrase, text) or locate(phrase.rstrip(".?"), text)
 
 
-def _prompter(workspace: Workspace, task: instructions.Task) -> Prompter:
+def _replies(llm: LlmWorkspace, label: str, task: instructions.Task, requests: Sequence[str]) -> list[str]:
+    if not requests:
+        return []
+    if llm.config.llm.url:
+        from anchoring.pipeline.labels import server  # its client takes a second to import
+
+        return server.replies(llm, label, task, requests)
+    return [reply.text for reply in answer(llm, requests, _prompter(llm, task), label)]
+
+
+def _prompter(llm: LlmWorkspace, task: instructions.Task) -> Prompter:
     """A worked conversation that ends with the user's turn. Every request shares it as a prefix."""
-    tokenizer = workspace.checkpoint.tokenizer
+    tokenizer = llm.checkpoint.tokenizer
     if not tokenizer.chat_template:
-        raise UserError(f"llm.id={workspace.config.llm.id} has no chat template: choose an instruct model.")
+        raise UserError(f"llm.id={llm.config.llm.id} has no chat template: choose an instruct model.")
     return Prompter(tokenizer, PromptConfig(chat=True, max_new_tokens=24), conversation=task.conversation())

@@ -21,6 +21,10 @@ class Task:
         return turns
 
 
+def asking(question: str) -> str:
+    return f"Question: {question}"
+
+
 def exchange(question: str, response: str) -> str:
     return f"Question: {question}\nResponse: {response}"
 
@@ -32,24 +36,30 @@ def case(question: str, gold: Sequence[str], response: str) -> str:
     )
 
 
-_QUESTIONS = [  # with their subject and property
+SEPARATOR = "; "
+"""Stands between the subjects of a question that has several."""
+
+_QUESTIONS = [  # with their subjects and property
     ("What is the currency of South Korea?", "South Korea", "currency"),
-    ("Who designed the Sydney Opera House?", "Sydney Opera House", "designed"),
+    ("who plays aunt vera in the long road home", "aunt vera; the long road home", "plays"),
     ("Which instrument did Miles Davis play?", "Miles Davis", "instrument"),
+    ("how many bones are there in the human foot", "human foot", "bones"),
+    ("What type of boat is a coracle?", "coracle", "boat"),
+    ("Which city, once a busy port, is the setting of the novel 'Salt Days'?", "Salt Days", "city"),
     ("when was the treaty of versailles signed", "treaty of versailles", "signed"),
+    ("Who was born first, Ines Duarte or Tom Okafor?", "Ines Duarte; Tom Okafor", "born"),
     ("Who is the publisher of A Quiet Harbour?", "A Quiet Harbour", "publisher"),
     ("What is Marta Lindqvist's nationality?", "Marta Lindqvist", "nationality"),
 ]
 
 EXTRACT = {
     "subject": Task(
-        "Do not answer the questions. From each, copy only the name of the thing or person "
-        "that it asks about.",
-        [(question, subject) for question, subject, _ in _QUESTIONS],
+        "Do not answer the questions. From each, copy word for word the things or people that it asks about.",
+        [(asking(question), subject) for question, subject, _ in _QUESTIONS],
     ),
     "property": Task(
         "Do not answer the questions. From each, copy only the word for the attribute that it asks for.",
-        [(question, property) for question, _, property in _QUESTIONS],
+        [(asking(question), property) for question, _, property in _QUESTIONS],
     ),
     "answer": Task(
         "From each response, copy only the few words that answer the question, "
