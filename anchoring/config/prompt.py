@@ -1,10 +1,11 @@
 """How the model is asked."""
 
-from typing import Literal
+import re
+from typing import Any, ClassVar, Literal
 
 from pydantic import PositiveInt
 
-from anchoring.config.base import section
+from anchoring.config.base import named_if_set, parse, section
 from anchoring.errors import UserError
 
 PLAIN_TEMPLATE = "Q: {question}\nA:"
@@ -28,7 +29,67 @@ class PromptConfig:
     max_new_tokens: PositiveInt = 16
     answer_span: Literal["response", "entity", "reader"] = "response"
     """The exact answer: the whole response less its punctuation, its key entity, or a QA model's choice."""
+    system: str | None = named_if_set(None)
+    """The system message of a chat; the chat template's own when null."""
+    user: str = named_if_set("{question}")
+    """The user's turn of a chat."""
+    add_bos: bool | None = named_if_set(None)
+    """Start with BOS even if the tokenizer does not add it; when null, if the model seems to expect it."""
+
+    is_legacy: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        if self.template.count("{question}") != 1:
-            raise UserError("prompt.template must contain {question} exactly once.")
+        for key, text in (("template", self.template), ("user", self.user)):
+            if text.count("{question}") != 1:
+                raise UserError(f"prompt.{key} must contain {{question}} exactly once.")
+        if "{question}" in (self.system or ""):
+            raise UserError("prompt.system cannot contain {question}: put it in prompt.user.")
+        if any(text.count("{context}") > 1 for text in (self.template, f"{self.system} {self.user}")):
+            raise UserError("A prompt may contain {context} only once: remove the others.")
+
+    def warnings(self, chat: bool | None = None) -> list[str]:
+        """What was set and will not do what it seems to.
+
+        `chat` is whether the model is asked in a chat, or None while the model is not known.
+        """
+        chat = chat if self.chat else False
+        presets = (PLAIN_TEMPLATE,) if self.name == "free" else (PLAIN_TEMPLATE, SHORT_TEMPLATE)
+        found = []
+        if chat and self.template not in presets:
+            found.append(
+                "prompt.template is not used, because the model is asked through its chat template: "
+                "set prompt.user instead, or prompt.chat=false."
+            )
+        if chat is False:
+            why = "the model is asked as a base model" if self.chat else "prompt.chat is false"
+            found += [
+                f"prompt.{key} is not used, because {why}: put the text in prompt.template, or ask an "
+                "instruct model with prompt=free."
+                for key, is_set in (("system", self.system is not None), ("user", self.user != "{question}"))
+                if is_set
+            ]
+        for key in ("template", "system", "user"):
+            found += [
+                f"{name} in prompt.{key} is not filled, and the model reads it as written. Only {{question}} "
+                "and {context} are: add that column's text to the question, or name it as "
+                "dataset.columns.context."
+                for name in dict.fromkeys(re.findall(r"\{ ?\w[\w. -]*\}", getattr(self, key) or ""))
+                if name not in ("{question}", "{context}")
+            ]
+        return found
+
+
+class _LegacyPrompt(PromptConfig):
+    """The prompt of probes that were saved under method version 1.
+
+    They were fitted without an added BOS, `chat_template.json`, end-of-turn tokens or any handling of
+    reasoning, so their model must still be asked in that way.
+    """
+
+    is_legacy = True
+
+
+def saved_prompt(values: dict[str, Any]) -> PromptConfig:
+    """The prompt of a saved job or detector. Method version 1 had no `system` key."""
+    prompt = parse(PromptConfig, values, "prompt")
+    return prompt if "system" in values else _LegacyPrompt(**vars(prompt))

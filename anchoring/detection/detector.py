@@ -13,14 +13,16 @@ from safetensors.torch import save
 
 from anchoring import plugins
 from anchoring.config import Config, Device, parse
+from anchoring.config.prompt import saved_prompt
 from anchoring.data.questions import Question
 from anchoring.detection.evidence import gather
 from anchoring.detection.methods import Method
 from anchoring.detection.training import Parameters, linear
-from anchoring.errors import UserError
+from anchoring.errors import NotApplicable, UserError
 from anchoring.lm.weights.source import ModelSource
 from anchoring.pipeline.activations import read_clean, read_contrast
 from anchoring.pipeline.answers import answer, prompter_for
+from anchoring.pipeline.arguments import read_questions, warn_without_passages
 from anchoring.pipeline.examples import Example
 from anchoring.pipeline.job_files import read_tensors
 from anchoring.pipeline.labels import assistant
@@ -33,6 +35,7 @@ from anchoring.store.sweeps import FORMAT_VERSION
 logger = logging.getLogger(__name__)
 
 _CARD, _TENSORS = "detectors.json", "detectors.safetensors"
+_SETTINGS = ("prompt", "probe", "knockout", "spans", "llm", "reader", "plugin_settings")
 
 
 def save_detectors(
@@ -56,14 +59,16 @@ def save_detectors(
         "named_subjects": any(example.question.subject for example in examples),
         "revision": facts["settings"]["model.commit"],
         "llm_revision": facts["settings"].get("llm.commit") if config.spans == "llm" else None,
-        "config": {"model": model}
-        | {key: values[key] for key in ("prompt", "probe", "knockout", "spans", "llm", "plugin_settings")},
+        "reader_revision": facts["settings"].get("reader.commit"),
+        "passages": any(example.question.context for example in examples),
+        "marked_questions": any(example.question.exact_question for example in examples),
+        "config": {"model": model} | {key: values[key] for key in _SETTINGS},
     }
     write_json(path / _CARD, card, checked=True)
 
 
 class Detector:
-    """Answers questions with its own model, and says how likely each answer is to be right."""
+    """Says how likely an answer is to be right: its own model's, or one that you supply."""
 
     def __init__(
         self,
@@ -76,7 +81,9 @@ class Detector:
         self.name, self.config = name, config
         self._method = _saved_method(name, config, card)
         self._parameters = parameters
-        self._helper_commits = {"llm": card["llm_revision"]} if card["llm_revision"] else {}
+        revisions = {helper: card.get(f"{helper}_revision") for helper in ("llm", "reader")}
+        self._helper_commits = {helper: commit for helper, commit in revisions.items() if commit}
+        self._passages, self._marked = card.get("passages", False), card.get("marked_questions", False)
         self._named_subjects = card["named_subjects"] and config.spans == "rules"
         self._source = source or ModelSource(config.model, card["revision"], config.device)
 
@@ -111,6 +118,7 @@ class Detector:
             )
 
         config = parse(Config, card["config"] | {"device": device})
+        config = replace(config, prompt=saved_prompt(card["config"]["prompt"]))
         own, source = config.model, ModelSource(config.model, card["revision"], device, model, tokenizer)
         if source.is_same is False:
             raise UserError(
@@ -132,18 +140,30 @@ class Detector:
             config = replace(config, model=replace(own, id=str(model)))
         return cls(name, parameters, config, card, source)
 
-    def ask(self, questions: str | Sequence[str | Question]) -> pd.DataFrame:
+    def ask(self, questions: str | Question | Sequence[str | Question]) -> pd.DataFrame:
         """A row per question, in order: `question`, `response`, `p_correct`, `pathway` and `dropped`.
 
+        A `Question` is asked after its `context`, and its `response`, if it has one, is scored as it is.
         A refusal or an empty response has no probability, and `dropped` says why.
         """
-        questions = [questions] if isinstance(questions, str) else list(questions)
-        if not questions or not all(
-            isinstance(one, Question) or (isinstance(one, str) and one.strip()) for one in questions
-        ):
-            raise UserError("Ask at least one question, each of them text that is not empty.")
-        asked = [one if isinstance(one, Question) else Question("", one.strip()) for one in questions]
-        if self._named_subjects and not all(one.subject for one in asked):
+        return self._table(read_questions(questions))
+
+    def score(
+        self, questions: str | Question | Sequence[str | Question], responses: str | Sequence[str]
+    ) -> pd.DataFrame:
+        """As `ask`, for responses that you already have, one for each question. Nothing is generated."""
+        if responses is None:
+            raise UserError("score needs a response for each question: use ask to have the model answer.")
+        return self._table(read_questions(questions, responses))
+
+    def _table(self, asked: list[Question]) -> pd.DataFrame:
+        warn_without_passages(asked, self._passages)
+        if self._marked and not all(one.exact_question for one in asked):
+            logger.warning(
+                "This detector was fitted on questions with marked phrases. For those without exact_question, "
+                "other words are cut, which can change the pathway and the scores of stacked and pr."
+            )
+        elif self._named_subjects and not all(one.subject or one.exact_question for one in asked):
             logger.warning(
                 "This detector was fitted on questions that name their subject. For those that do not, all "
                 "content words are cut, which can change the pathway and the scores of stacked and pr."
@@ -152,9 +172,7 @@ class Detector:
             workspace = Workspace(
                 replace(self.config, cache_dir=cache), checkpoint, helper_commits=self._helper_commits
             )
-            answers = answer(
-                workspace, [one.text for one in asked], prompter_for(workspace.checkpoint, self.config.prompt)
-            )
+            answers = answer(workspace, asked, prompter_for(checkpoint, self.config.prompt))
             with assistant.assistant_workspace(workspace) as helper:
                 examples, _ = find_spans(workspace, asked, answers, helper)
             usable = [index for index, example in enumerate(examples) if not example.dropped]
@@ -170,7 +188,12 @@ class Detector:
         contrast = read_contrast(workspace, examples, clean, self.config.knockout.mode)
         own = self._parameters[self.name]
         slope, intercept = own["calibration"]
-        score = self._method.score(own, gather(workspace, examples, clean, contrast))
+        try:
+            score = self._method.score(own, gather(workspace, examples, clean, contrast))
+        except NotApplicable as reason:
+            raise UserError(
+                f"{self.name} cannot score these answers ({reason}): choose another detector."
+            ) from None
         probe, layer = linear(self._parameters["probe"], "probe"), int(self._parameters["probe"]["layer"])
         q_anchored = contrast.flips(probe, layer)
         return {

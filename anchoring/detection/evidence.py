@@ -9,6 +9,7 @@ from torch import Tensor
 
 from anchoring.detection.reweighting import Reweighter
 from anchoring.detection.training import Evidence
+from anchoring.errors import NotApplicable
 from anchoring.job import digest
 from anchoring.pipeline.answers import prompter_for
 from anchoring.pipeline.examples import Example
@@ -28,13 +29,22 @@ def gather(workspace: Workspace, examples: Sequence[Example], clean: Layers, con
 
 def _p_true(workspace: Workspace, examples: Sequence[Example]) -> Tensor:
     """The model's own verdict on its answer."""
-    prompt = replace(workspace.config.prompt, template="{question}\nVerdict:", max_new_tokens=1)
+    checkpoint = workspace.checkpoint
+    prompt = replace(
+        workspace.config.prompt,
+        template="{question}\nVerdict:",
+        system=None,
+        user="{question}",
+        max_new_tokens=1,
+    )
+    prompter = prompter_for(checkpoint, prompt).without_reasoning()
     texts = [
         "Is the proposed answer True or False?\n"
-        f"Question: {one.question.text}\nProposed answer: {one.response}"
+        + (f"Passage: {one.question.context}\n" if one.question.context else "")
+        + f"Question: {one.question.text}\nProposed answer: {one.response}"
         for one in examples
     ]
-    p = first_choice_probability(
-        workspace, "p_true", prompter_for(workspace.checkpoint, prompt), texts, ("True", "False")
-    )
+    if checkpoint.context and any(len(one.ids) >= checkpoint.context for one in prompter.encode(texts)):
+        raise NotApplicable(f"asking for a verdict takes more than the model's {checkpoint.context} tokens")
+    p = first_choice_probability(workspace, "p_true", prompter, texts, ("True", "False"))
     return torch.tensor(p, dtype=torch.float64)

@@ -1,50 +1,92 @@
-"""The model's greedy answers to questions."""
+"""Answers to questions: the model's greedy ones, or those that the user supplies."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
+import torch
 
 from anchoring.config import PromptConfig
+from anchoring.data.questions import Question
 from anchoring.errors import UserError
 from anchoring.lm.edits import Edit
-from anchoring.lm.generation import Completion, Prompts, generate
-from anchoring.lm.prompts import Prompt, Prompter
+from anchoring.lm.generation import Completion, Prompts, generate, token_logprobs
+from anchoring.lm.prompts import Offsets, Prompt, Prompter
 from anchoring.lm.weights.checkpoint import Checkpoint
+from anchoring.pipeline import drops
 from anchoring.pipeline.workspace import Workspace
 from anchoring.store.cache import Arrays
+
+Ids = tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Answer:
     prompt: Prompt
     text: str
-    ids: tuple[int, ...]
-    offsets: list[tuple[int, int]]
+    """The response, after any reasoning."""
+    ids: Ids
+    """All its tokens, with those of the reasoning."""
+    offsets: Offsets
     """Each token's characters in `text`."""
     logprobs: tuple[float, ...]
     truncated: bool = False
     """It ran out of tokens before it ended."""
+    dropped: str | None = None
+    """Why it cannot be used, whatever its text."""
 
 
 def answer(
-    workspace: Workspace, questions: Sequence[str], prompter: Prompter, label: str = "generate"
+    workspace: Workspace, questions: Sequence[str | Question], prompter: Prompter, label: str = "generate"
 ) -> list[Answer]:
-    """Cached by the prompts' tokens alone, so a change of grader, spans or probes generates nothing."""
-    prompts = encode(workspace.checkpoint, prompter, questions)
-    found = completions(workspace, [prompt.ids for prompt in prompts], prompter, label)
-    return [to_answer(prompter, *pair) for pair in zip(prompts, found, strict=True)]
+    """Cached by tokens alone, so a change of grader, spans or probes runs the model on nothing.
+
+    A `Question` is asked after its passage, and its own response is scored instead of generating one. If it
+    does not fit the model, its answer is marked as dropped. A string that does not fit raises.
+    """
+    checkpoint = workspace.checkpoint
+    encode(checkpoint, prompter, [one for one in questions if isinstance(one, str)])
+    asked = [Question("", one) if isinstance(one, str) else one for one in questions]
+    answers = assemble(checkpoint, prompter, asked, lambda ids: completions(workspace, ids, prompter, label))
+    given = [at for at, one in enumerate(answers) if asked[at].response and one.ids and not one.dropped]
+    pairs = [(answers[at].prompt.ids, answers[at].ids) for at in given]
+    for at, logprobs in zip(given, _teacher_forced(workspace, pairs), strict=True):
+        answers[at] = replace(answers[at], logprobs=logprobs)
+    return answers
+
+
+def assemble(
+    checkpoint: Checkpoint,
+    prompter: Prompter,
+    questions: Sequence[Question],
+    complete: Callable[[list[Ids]], list[Completion]],
+) -> list[Answer]:
+    """Each question's own response, without log-probabilities, or else the one that `complete` gives."""
+    answers, to_generate = [], []
+    for at, (question, prompt) in enumerate(zip(questions, prompts_for(prompter, questions), strict=True)):
+        found = _supplied(prompter, prompt, question.response or "")
+        length = prompter.config.max_new_tokens if question.response is None else len(found.ids)
+        if checkpoint.context and len(prompt.ids) + length > checkpoint.context:
+            found = replace(found, dropped=drops.TOO_LONG)
+        elif question.response is None:
+            to_generate.append(at)
+        answers.append(found)
+    if to_generate:
+        generated = complete([answers[at].prompt.ids for at in to_generate])
+        for at, completion in zip(to_generate, generated, strict=True):
+            answers[at] = to_answer(prompter, answers[at].prompt, completion)
+    return answers
 
 
 def completions(
     workspace: Workspace, prompts: Prompts, prompter: Prompter, label: str, edit: Edit | None = None
 ) -> list[Completion]:
     """`complete`, in cached shards."""
-    config, checkpoint = prompter.config, workspace.checkpoint
+    checkpoint = workspace.checkpoint
     shards = workspace.shards(
         "generate",
-        [config.max_new_tokens, prompter.chat, config.skip_blank_lines, *([edit] if edit else [])],
+        [prompter.config.max_new_tokens, checkpoint.end_tokens, prompter.stop_rule, edit],
         prompts,
         lambda part: _to_arrays(complete(checkpoint, prompter, part, edit)),
     )
@@ -55,7 +97,12 @@ def prompter_for(checkpoint: Checkpoint, config: PromptConfig) -> Prompter:
     return Prompter(checkpoint.tokenizer, config, checkpoint.model.chat)
 
 
+def prompts_for(prompter: Prompter, questions: Sequence[Question]) -> list[Prompt]:
+    return prompter.encode([one.text for one in questions], [one.context for one in questions])
+
+
 def encode(checkpoint: Checkpoint, prompter: Prompter, questions: Sequence[str]) -> list[Prompt]:
+    """The prompts, which must all fit the model with their answers."""
     prompts = prompter.encode(questions)
     for question, prompt in zip(questions, prompts, strict=True):
         needed = len(prompt.ids) + prompter.config.max_new_tokens
@@ -72,22 +119,53 @@ def complete(
     checkpoint: Checkpoint, prompter: Prompter, prompts: Prompts, edit: Edit | None = None
 ) -> list[Completion]:
     def stops(ids: list[int]) -> bool:
-        return ids[-1] in checkpoint.end_tokens or prompter.ends_line(ids)
+        return ids[-1] in checkpoint.end_tokens or prompter.ends(ids)
 
     return generate(checkpoint.decoder, prompts, prompter.config.max_new_tokens, stops, edit)
 
 
-def response_of(prompter: Prompter, completion: Completion) -> tuple[str, list[tuple[int, int]]]:
+def response_of(prompter: Prompter, completion: Completion) -> tuple[str, Offsets]:
     """The response's text, and each token's characters in it."""
-    ends_line = completion.stop is not None and prompter.ends_line([*completion.ids, completion.stop])
-    return prompter.decode(completion.ids, completion.stop if ends_line else None)
+    return prompter.read(completion.ids, completion.stop)
 
 
 def to_answer(prompter: Prompter, prompt: Prompt, completion: Completion) -> Answer:
     text, offsets = response_of(prompter, completion)
-    return Answer(
-        prompt, text, tuple(completion.ids), offsets, tuple(completion.logprobs), completion.stop is None
-    )
+    ids, logprobs = tuple(completion.ids[: len(offsets)]), tuple(completion.logprobs[: len(offsets)])
+    dropped = drops.UNFINISHED_REASONING if not text and prompter.is_reasoning(ids) else None
+    return Answer(prompt, text, ids, offsets, logprobs, completion.stop is None, dropped)
+
+
+def _supplied(prompter: Prompter, prompt: Prompt, response: str) -> Answer:
+    ids, text, offsets = prompter.encode_response(prompt, response)
+    dropped = None
+    if prompter.has_special(ids):
+        dropped = drops.SPECIAL_IN_RESPONSE
+    elif text is None:
+        dropped = drops.UNFINISHED_REASONING
+    return Answer(prompt, text or "", tuple(ids), offsets, logprobs=(), dropped=dropped)
+
+
+def _teacher_forced(workspace: Workspace, pairs: Sequence[tuple[Ids, Ids]]) -> list[tuple[float, ...]]:
+    """For each prompt and response, the log-probability of each of the response's tokens."""
+
+    @torch.no_grad()
+    def compute(part: Sequence[tuple[Ids, Ids]]) -> Arrays:
+        prompts, responses = zip(*part, strict=True)
+        found = token_logprobs(workspace.checkpoint.decoder, prompts, responses)
+        return {
+            "bounds": np.cumsum([0, *map(len, responses)]),
+            "logprobs": torch.cat([lanes[0] for lanes in found]).numpy(),
+        }
+
+    if not pairs:
+        return []
+    shards = workspace.shards("responses", [], pairs, compute)
+    return [
+        tuple(arrays["logprobs"][start:stop].tolist())
+        for arrays in workspace.fill("score responses", shards)
+        for start, stop in pairwise(arrays["bounds"])
+    ]
 
 
 def _to_arrays(completions: list[Completion]) -> Arrays:

@@ -8,6 +8,7 @@ from anchoring.config import Token
 from anchoring.data.questions import Question
 from anchoring.errors import UserError
 from anchoring.lm.layout import Row
+from anchoring.pipeline import drops
 from anchoring.pipeline.answers import Answer
 from anchoring.plugins import find_anchor
 from anchoring.text.grading import is_refusal
@@ -83,13 +84,13 @@ def make_example(
     } - set(question_tokens)
     whole_question = tuple(at for at in in_question([(0, len(question.text))]) if at not in overhanging)
     reasons = {
-        "special token in the question": answer.prompt.has_special,
-        "empty response": not answer.text,
-        "refusal": is_refusal(answer.text),
-        "no question span": not question_tokens,
-        "no answer span": not answer_tokens,
+        drops.SPECIAL_IN_QUESTION: answer.prompt.has_special,
+        drops.EMPTY: not answer.text,
+        drops.REFUSAL: is_refusal(answer.text) and not question.exact_answer,
+        drops.NO_QUESTION_SPAN: not question_tokens,
+        drops.NO_ANSWER_SPAN: not answer_tokens,
     }
-    dropped = next((reason for reason, holds in reasons.items() if holds), None)
+    dropped = answer.dropped or next((reason for reason, holds in reasons.items() if holds), None)
     read_token = None
     if not dropped:
         final = start + len(answer.ids) - 1
@@ -114,4 +115,5 @@ def make_example(
         read_token=read_token,
         dropped=dropped,
         truncated=answer.truncated,
+        context_tokens=answer.prompt.context_tokens,
     )

@@ -1,14 +1,17 @@
 """From a job's settings to its probes: questions → answers → examples → activations → probes."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
+from anchoring.config import PromptConfig
 from anchoring.data.questions import Question
 from anchoring.data.sources import load_questions
 from anchoring.errors import UserError
 from anchoring.job import Job
 from anchoring.lm.driver import describe_device
-from anchoring.pipeline import job_files
+from anchoring.lm.prompts import Prompter
+from anchoring.pipeline import drops, job_files
 from anchoring.pipeline.activations import read_clean
 from anchoring.pipeline.answers import Answer, answer, prompter_for
 from anchoring.pipeline.examples import Example, make_example
@@ -19,6 +22,8 @@ from anchoring.pipeline.probed import ProbedJob, fit_probes
 from anchoring.pipeline.workspace import Workspace
 from anchoring.probes.folds import assign_folds
 from anchoring.store.jobs import JobFolder
+
+log = logging.getLogger(__name__)
 
 MINIMUM = 10
 """The fewest right answers, and the fewest wrong ones, that probes are fitted on."""
@@ -60,7 +65,7 @@ def _make_examples(workspace: Workspace, job: Job, folder: JobFolder) -> None:
     labels = [right for example, right in zip(examples, correct, strict=True) if not example.dropped]
     fold_of: dict[str, int] = {}
     try:
-        _require_both_classes(labels, len(examples), folder)
+        _require_both_classes(labels, examples, workspace.config.prompt, folder)
         probe = workspace.config.probe
         folds = assign_folds(labels, [question.fold_key for question in usable], probe.folds, probe.seed)
         fold_of = {question.id: fold for question, fold in zip(usable, folds.tolist(), strict=True)}
@@ -80,8 +85,15 @@ def _graded_examples(workspace: Workspace, job: Job) -> tuple[list[Example], lis
         )
         prompter = prompter_for(checkpoint, config.prompt)
     questions = sample.questions
+    warnings = _check_prompt(prompter, questions)
     with stage("generate"):
-        answers = answer(workspace, [question.text for question in questions], prompter)
+        answers = answer(workspace, questions, prompter)
+    if too_long := [q.id for q, one in zip(questions, answers, strict=True) if one.dropped == drops.TOO_LONG]:
+        warnings.append(
+            f"{len(too_long)} of {len(questions)} questions, such as {too_long[0]}, are dropped: with their "
+            f"prompts and answers they exceed the model's {checkpoint.context} tokens. Nothing was cut short."
+        )
+        log.warning("%s", warnings[-1])
 
     with stage("grade"), assistant_workspace(workspace) as llm:
         examples, fallbacks = find_spans(workspace, questions, answers, llm)
@@ -95,8 +107,27 @@ def _graded_examples(workspace: Workspace, job: Job) -> tuple[list[Example], lis
         "width": checkpoint.width,
         "source": {"rows": sample.rows, "questions": len(questions), "left_out": sample.left_out},
         "span_fallbacks": fallbacks,
+        "prompt_warnings": warnings,
     }
     return examples, correct, facts
+
+
+def _check_prompt(prompter: Prompter, questions: Sequence[Question]) -> list[str]:
+    """Log and return what this model and data set leave unused or unfilled in the prompt's settings."""
+    warnings = prompter.config.warnings(prompter.chat)
+    lacking = sum(not question.context for question in questions)
+    if prompter.places_passage and lacking == len(questions):
+        raise UserError(
+            "The prompt contains {context}, and no question has a passage: name their column with "
+            "dataset.columns.context, or remove {context}."
+        )
+    if 0 < lacking < len(questions):
+        warnings.append(
+            f"{lacking} of {len(questions)} questions have no passage, and are asked without one."
+        )
+    for warning in warnings:
+        log.warning("%s", warning)
+    return warnings
 
 
 def find_spans(
@@ -109,12 +140,23 @@ def find_spans(
     return [make_example(*part, workspace.config.probe.token) for part in parts], in_questions | in_answers
 
 
-def _require_both_classes(labels: Sequence[bool], total: int, folder: JobFolder) -> None:
+def _require_both_classes(
+    labels: Sequence[bool], examples: Sequence[Example], prompt: PromptConfig, folder: JobFolder
+) -> None:
     right, wrong = sum(labels), len(labels) - sum(labels)
-    if min(right, wrong) < MINIMUM:
-        remedy = "a stronger model or easier questions" if right < wrong else "harder questions"
-        raise UserError(
-            f"Probes need at least {MINIMUM} right and {MINIMUM} wrong answers, and there are "
-            f"{right} right and {wrong} wrong ({total - len(labels)} more were dropped): "
-            f"raise dataset.limit, or use {remedy}. The answers are saved in {folder.examples}."
-        )
+    if min(right, wrong) >= MINIMUM:
+        return
+    reasons = [example.dropped for example in examples if example.dropped]
+    supplied = any(example.question.response is not None for example in examples)
+    if len(reasons) >= len(labels):
+        remedy = drops.remedy(reasons, prompt, supplied)
+    elif supplied:
+        remedy = f"raise dataset.limit, or supply more {'right' if right < wrong else 'wrong'} responses"
+    else:
+        other = "a stronger model or easier questions" if right < wrong else "harder questions"
+        remedy = f"raise dataset.limit, or use {other}"
+    dropped = f"; {len(reasons)} more were dropped ({drops.summarise(reasons)})" if reasons else ""
+    raise UserError(
+        f"Probes need at least {MINIMUM} right and {MINIMUM} wrong answers, and there are {right} right and "
+        f"{wrong} wrong{dropped}: {remedy}. The answers are saved in {folder.examples}."
+    )

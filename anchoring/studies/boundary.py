@@ -1,12 +1,15 @@
 """Knowledge boundary: ask again, and let the model say that it does not know."""
 
+from collections import Counter
 from dataclasses import replace
 
 import pandas as pd
 
 from anchoring.config.prompt import WORKED_EXAMPLES
+from anchoring.errors import NotApplicable
 from anchoring.job import StudyRequest
 from anchoring.pipeline.answers import answer, prompter_for
+from anchoring.pipeline.drops import summarise
 from anchoring.pipeline.probed import Findings, ProbedJob, first
 from anchoring.text.grading import is_refusal
 
@@ -20,13 +23,16 @@ def run(probed: ProbedJob, request: StudyRequest) -> Findings:
     # A model whose only worked example is a refusal would copy it.
     has_examples = "\n" in prompt.template.partition("{question}")[0]
     template = _PERMISSION + _WORKED + ("" if has_examples else WORKED_EXAMPLES[0]) + prompt.template
-    prompter = prompter_for(workspace.checkpoint, replace(prompt, template=template))
-    lead = _PERMISSION if prompter.chat else ""  # a chat leaves the template aside
-    texts = [lead + probed.examples[index].question.text for index in indices]
-    responses = [one.text for one in answer(workspace, texts, prompter, "may abstain")]
+    permissive = replace(prompt, template=template, user=_PERMISSION + prompt.user)
+    questions = [replace(probed.examples[index].question, response=None) for index in indices]
+    answers = answer(workspace, questions, prompter_for(workspace.checkpoint, permissive), "may abstain")
+    kept = {index: one.text for index, one in zip(indices, answers, strict=True) if not one.dropped}
+    reasons = [one.dropped for one in answers if one.dropped]
+    if not kept:
+        raise NotApplicable(f"asked again, the model gave no answer that can be used ({summarise(reasons)})")
     table = {
-        "id": probed.ids(indices),
-        "response": responses,
-        "abstained": [is_refusal(one) for one in responses],
+        "id": probed.ids(list(kept)),
+        "response": list(kept.values()),
+        "abstained": [is_refusal(one) for one in kept.values()],
     }
-    return Findings(pd.DataFrame(table), left_out)
+    return Findings(pd.DataFrame(table), left_out | Counter(reasons))

@@ -1,14 +1,18 @@
 """Token patching: give a right answer another example's exact question tokens, and read the probe again."""
 
 import random
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
+from math import inf
 
 import pandas as pd
 
 from anchoring.errors import NotApplicable
 from anchoring.job import StudyRequest
 from anchoring.lm.layout import Row
+from anchoring.pipeline.drops import TOO_LONG
 from anchoring.pipeline.examples import Example, Positions
 from anchoring.pipeline.probed import Findings, ProbedJob, first
 
@@ -17,10 +21,17 @@ Patch = Mapping[int, tuple[int, ...]]
 
 
 def run(probed: ProbedJob, request: StudyRequest) -> Findings:
-    examples, seed = probed.examples, request.config.seed
+    examples, seed = _with_known_answers(probed.examples, probed.labels.tolist()), request.config.seed
+    pool = [example for example in examples if example.question.gold]
     right = probed.labels.nonzero()[:, 0].tolist()
     asked, left_out = first(right, request.options.limit)
-    donors = {index: donor for index in asked if (donor := pick_donor(examples[index], examples, seed))}
+    found = {index: donor for index in asked if (donor := pick_donor(examples[index], pool, seed))}
+    room = probed.workspace.checkpoint.context or inf
+    donors = {
+        index: donor
+        for index, donor in found.items()
+        if len(substitute(examples[index], exact_patch(examples[index], donor)).ids) <= room
+    }
     if not donors:
         raise NotApplicable("no right answer has a donor with other exact tokens and another gold answer")
     indices = list(donors)
@@ -42,7 +53,9 @@ def run(probed: ProbedJob, request: StudyRequest) -> Findings:
             ).numpy(),
         }
         tables.append(pd.DataFrame(table))
-    left_out |= {"wrong answer": len(examples) - len(right), "no donor": len(asked) - len(donors)}
+    left_out |= {"wrong answer": len(examples) - len(right), "no donor": len(asked) - len(found)}
+    if len(donors) < len(found):
+        left_out[TOO_LONG] = len(found) - len(donors)
     return Findings(pd.concat(tables, ignore_index=True), left_out)
 
 
@@ -81,6 +94,21 @@ def control_patch(host: Example, donor: Example, seed: int) -> Patch:
         if choices := next(filter(None, different), None):
             patch[at] = (rng.choice(choices),)
     return patch
+
+
+def _with_known_answers(examples: Sequence[Example], labels: Sequence[bool]) -> list[Example]:
+    """A question without gold answers takes the exact answers of its responses that are labelled right."""
+    known = defaultdict(list)
+    for one, is_right in zip(examples, labels, strict=True):
+        if is_right and not one.question.gold:
+            start, stop = min(one.answer_chars)[0], max(one.answer_chars)[1]
+            known[one.question.text, one.question.context].append(one.response[start:stop])
+    return [
+        replace(one, question=replace(one.question, gold=tuple(answers)))
+        if (answers := known.get((one.question.text, one.question.context))) and not one.question.gold
+        else one
+        for one in examples
+    ]
 
 
 def _swapped(example: Example, host: Example) -> Positions:

@@ -1,5 +1,6 @@
 """What a `Tracer` reads from a job's folder: its settings, probes and questions."""
 
+from collections import defaultdict
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +11,7 @@ from omegaconf import OmegaConf
 from torch import Tensor
 
 from anchoring.config import Config, parse
+from anchoring.config.prompt import saved_prompt
 from anchoring.data.questions import Question
 from anchoring.errors import UserError
 from anchoring.pipeline import job_files
@@ -60,12 +62,29 @@ class FittedJob:
         logits = (activations.double() * self._weight[folds].mean(dim=0)).sum(dim=-1)
         return torch.sigmoid(logits + self._bias[folds].mean(dim=0))
 
+    def question(self, text: str) -> Question:
+        """The job's own question of this text, without its response; a bare one if the job has none."""
+        own = self._questions.get(text, [Question("", text)])
+        if len({one.context for one in own}) > 1:
+            raise UserError(
+                f"The job asked {text!r} after several passages: pass a Question with the context that you mean."
+            )
+        return own[0]
+
+    @property
+    def has_passages(self) -> bool:
+        return any(example.question.context for example, _ in self.scored)
+
     @cached_property
-    def questions(self) -> dict[str, Question]:
-        """All of the job's questions by their text, with their subjects and properties."""
-        table = read_table(self.folder.examples, ["id", "question", "subject", "property"])
-        rows = table.astype(object).where(table.notna(), None).itertuples(index=False)
-        return {text: Question(id, text, subject=subject, property=prop) for id, text, subject, prop in rows}
+    def _questions(self) -> dict[str, list[Question]]:
+        table, found = read_table(self.folder.examples), defaultdict(list)
+        for row in table.astype(object).where(table.notna(), None).to_dict("records"):
+            described = {name: row.get(name) for name in ("subject", "property", "context")}
+            phrases = tuple(row.get("exact_question", ()))
+            found[row["question"]].append(
+                Question(row["id"], row["question"], exact_question=phrases, **described)
+            )
+        return dict(found)
 
     @cached_property
     def scored(self) -> list[tuple[Example, int]]:
@@ -88,7 +107,7 @@ def _read_config(path: Path) -> Config:
     try:
         saved = OmegaConf.create(content.decode())
         values: Any = OmegaConf.to_container(saved, resolve=True)
-        settings = {key: values[key] for key in _SETTINGS}
+        settings = {key: values[key] for key in _SETTINGS} | {"reader": values.get("reader", {})}
     except Exception as error:  # the file system's, YAML's or OmegaConf's
         raise UserError(f"Cannot read {path} ({error}): restore it from a copy.") from error
-    return parse(Config, settings)
+    return replace(parse(Config, settings), prompt=saved_prompt(settings["prompt"]))

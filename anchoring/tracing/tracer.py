@@ -22,7 +22,7 @@ from anchoring.lm.edits import AddVector, Edit, Knockout
 from anchoring.lm.layout import Row
 from anchoring.lm.weights.checkpoint import Checkpoint
 from anchoring.lm.weights.source import ModelSource
-from anchoring.pipeline.answers import prompter_for
+from anchoring.pipeline.answers import prompter_for, prompts_for
 from anchoring.pipeline.workspace import Workspace
 from anchoring.plugins import Anchor, find_anchor, import_named
 from anchoring.report.stats.change import delta_p
@@ -108,8 +108,8 @@ class Tracer:
         """The probes' P(correct) at every layer, before and after attention to the anchor is cut.
 
         Args:
-            questions: Strings or `Question`s. One of the job's own strings gets its subject and property.
-            responses: One for each question; by default the unedited model's greedy answers.
+            questions: Strings or `Question`s. One of the job's own strings gets its subject and passage.
+            responses: One for each question; by default a `Question`'s own, or the unedited model's answer.
             anchor: The tokens to cut, as for the `anchor` key.
             fold: Use this fold's probes; by default the mean of all folds' logits.
             layers: Where to cut: `"all"` (the default), `"early"`, `"middle"`, `"late"`, `"window"`,
@@ -278,7 +278,7 @@ class Tracer:
             return True
         with self._source.open() as checkpoint:
             prompter = prompter_for(checkpoint, job.config.prompt)
-            prompts = prompter.encode([example.question.text for example, _, _ in saved])
+            prompts = prompts_for(prompter, [example.question for example, _, _ in saved])
             if [one.ids for one in prompts] != [one.input_ids[: one.prompt_length] for one, _, _ in saved]:
                 return False
             (read,) = checkpoint.decoder.read([one.row() for one, _, _ in saved], job.config.probe.site)
