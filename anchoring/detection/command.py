@@ -1,5 +1,6 @@
 """`anchoring detect`: a file of questions in, a file of answers and their probabilities out."""
 
+import logging
 from pathlib import Path
 
 from anchoring.config import Columns, Device
@@ -7,6 +8,8 @@ from anchoring.data.sources import read_unanswered
 from anchoring.detection.detector import Detector
 from anchoring.errors import UserError
 from anchoring.store.sheets import write_csv
+
+log = logging.getLogger(__name__)
 
 
 def detect_file(
@@ -19,22 +22,29 @@ def detect_file(
     device: Device = "auto",
     model: str | None = None,
     question_column: str | None = None,
+    response_column: str | None = None,
+    context_column: str | None = None,
+    encoding: str | None = None,
 ) -> str:
     """Write the answers to `output`, by default `<questions>.detected.csv`, and return a summary to print."""
-    sample = read_unanswered(questions, Columns(question=question_column))
+    columns = Columns(question=question_column, response=response_column, context=context_column)
+    sample = read_unanswered(questions, columns, encoding)
     target = Path(output or questions.with_suffix(".detected.csv"))
     if target.resolve() == questions.resolve():
         raise UserError(f"{target} holds the questions: name another file with --output.")
     if output is None and target.exists():
         raise UserError(f"{target} exists: name it with --output to replace it, or name another file.")
+    log.info("%s", sample.description)
     loaded = Detector.load(sweep, detector, job=job, model=model, device=device)
     table = loaded.ask(sample.questions)
     table.insert(0, "id", [question.id for question in sample.questions])
     write_csv(target, table)
 
-    lines = [
-        f"{loaded.config.model.name} answered {len(table)} questions, and {loaded.name} scored them: {target}"
-    ]
+    if response_column:
+        lines = [f"{loaded.name} scored {len(table)} responses on {loaded.config.model.name}: {target}"]
+    else:
+        answered = f"{loaded.config.model.name} answered {len(table)} questions"
+        lines = [f"{answered}, and {loaded.name} scored them: {target}"]
     lines += [f"  {count} not scored: {reason}" for reason, count in table["dropped"].value_counts().items()]
     lines += [f"  {count} left out: {reason}" for reason, count in sample.left_out.items()]
     return "\n".join(lines)

@@ -160,7 +160,7 @@ class Detector:
         warn_without_passages(asked, self._passages)
         if self._marked and not all(one.exact_question for one in asked):
             logger.warning(
-                "This detector was fitted on questions with marked phrases. For those without exact_question, "
+                "This detector was fitted on questions with marked phrases. For those that have none, "
                 "other words are cut, which can change the pathway and the scores of stacked and pr."
             )
         elif self._named_subjects and not all(one.subject or one.exact_question for one in asked):

@@ -231,7 +231,7 @@ class Prompter:
             )
         if (config.system or "").strip() not in frame:
             raise UserError(
-                "The model's chat template leaves out system messages: move prompt.system's text to prompt.user."
+                "The model's chat template leaves out prompt.system: put its text in prompt.user."
             )
         return frame
 

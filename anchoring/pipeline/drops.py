@@ -38,7 +38,7 @@ def remedy(reasons: Sequence[str], prompt: PromptConfig, supplied: bool) -> str:
         SPECIAL_IN_RESPONSE: "remove the tokenizer's special tokens from the responses",
         EMPTY: empty,
         REFUSAL: "tell the model to guess, in prompt.system or prompt.template, or ask what it knows",
-        NO_QUESTION_SPAN: "check dataset.columns.question, or mark key words in dataset.columns.exact_question",
+        NO_QUESTION_SPAN: "check dataset.columns.question, or mark words in dataset.columns.exact_question",
         NO_ANSWER_SPAN: "read the responses, and try prompt.answer_span=response",
     }
     if supplied:

@@ -1,4 +1,4 @@
-"""Answer only: take the question and its passage out of the prompt, keep the answer, and read the probes again."""
+"""Answer only: take the question and any passage out of the prompt, and read the probes again."""
 
 from anchoring.job import StudyRequest
 from anchoring.pipeline.probed import Findings, ProbedJob, first

@@ -67,7 +67,7 @@ class FittedJob:
         own = self._questions.get(text, [Question("", text)])
         if len({one.context for one in own}) > 1:
             raise UserError(
-                f"The job asked {text!r} after several passages: pass a Question with the context that you mean."
+                f"The job asked {text!r} after several passages: pass a Question with its context."
             )
         return own[0]
 

@@ -106,7 +106,7 @@ def test_untraceable_questions_are_kept_with_the_reason(tracer):
         (named, "Kalomi", ""),
         (NEW, "Kalomi", "no subject"),
         (named, "I don't know", "refusal"),
-        (named, "Kalomi\nRute", "several lines, where this job's responses have one"),
+        (named, "Kalomi\nRute", ""),
         (named, "Kalomi</s>", "special token in the response"),
         (named, "Kalomi " * 3000, "longer than the model's context"),
     ]

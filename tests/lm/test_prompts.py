@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -5,6 +7,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 
 from anchoring.config import PromptConfig
+from anchoring.config.prompt import WORKED_EXAMPLES
+from anchoring.data.sources import CITIES
 from anchoring.errors import UserError
 from anchoring.lm.prompts import Prompter
 from anchoring.text.spans import overlapping
@@ -113,3 +117,62 @@ def test_text_in_the_stop_token_is_kept():
     tokenizer.add_tokens(["++\n"])
     *ids, stop = tokenizer(" C++\n", add_special_tokens=False).input_ids
     assert Prompter(tokenizer, PromptConfig()).decode(ids, stop)[0] == "C++"
+
+
+@pytest.mark.parametrize(
+    ("config", "text"),
+    [
+        (PromptConfig(template="Q: a\nA: b\nQ: {question}\nA:"), "Q: a\nA: b\nPassage: {x}\nQ: Why?\nA:"),
+        (PromptConfig(template="Question:\n{question}\nA:"), "Passage: {x}\nQuestion:\nWhy?\nA:"),
+        (PromptConfig(template="{question} Use: {context}\nA:"), "Why? Use: {x}\nA:"),
+        (FREE, "user: {x}\n\nWhy?\nassistant:"),
+        (
+            replace(FREE, system="Read {context}", user="Say: {question}"),
+            "Read {x}\nuser: Say: Why?\nassistant:",
+        ),
+    ],
+)
+def test_where_a_passage_goes(tokenizer, config, text):
+    prompter = Prompter(tokenizer, config)
+    (prompt,) = prompter.encode(["Why?"], ["{x}"])
+    assert prompter.text(prompt.ids).endswith(text)
+    for positions, spelled in (
+        (prompt.context_tokens, "{x}"),
+        (overlapping(prompt.offsets, [(0, 4)]), "Why?"),
+    ):
+        assert prompter.text([prompt.ids[at] for at in positions]).strip() == spelled
+
+
+@given(before=WORDS, word=WORDS)
+def test_a_supplied_response_keeps_its_text_and_lines(prompter, before, word):
+    response = f"{before}\n{word}"
+    ids, text, offsets = prompter.encode_response(prompter.encode(["Why?"])[0], response)
+    span = len(before) + 1, len(response)
+    assert text == response
+    assert prompter.text([ids[at] for at in overlapping(offsets, [span])]).strip() == word
+
+
+@pytest.mark.parametrize(
+    ("config", "chat", "warning"),
+    [
+        (replace(FREE, template="Say: {question}"), True, "prompt.template is not used"),
+        (replace(FREE, template="Say: {question}"), False, None),
+        (replace(FREE, system="Be brief."), False, "prompt.system is not used"),
+        (replace(FREE, system="Be brief."), None, None),
+        (PromptConfig(user="Say: {question}"), None, "prompt.user is not used"),
+        (PromptConfig(template="{question} {choices}"), None, "{choices} in prompt.template is not filled"),
+        (PromptConfig(template='{question} Reply as {"answer": 1}'), False, None),
+        (FREE, True, None),
+    ],
+)
+def test_settings_that_do_nothing_are_named(config, chat, warning):
+    assert [found[: len(warning or "")] for found in config.warnings(chat)] == [warning] * bool(warning)
+
+
+def test_the_worked_examples_are_in_no_data_set(real_data):
+    files = [CITIES, *(real_data / f"{name}.jsonl" for name in ("popqa", "triviaqa", "hotpotqa", "nq"))]
+    rows = "".join(file.read_text(encoding="utf-8") for file in files).casefold()
+    for example in WORKED_EXAMPLES:
+        question, answer = (line[3:].casefold() for line in example.splitlines())
+        assert question.rstrip("?") not in rows
+        assert answer.removeprefix("the ") not in rows
