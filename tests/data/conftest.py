@@ -18,3 +18,13 @@ def preset():
         )
 
     return preset
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(content, name="mine.csv"):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return save

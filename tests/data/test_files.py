@@ -2,6 +2,7 @@
 
 import csv
 import datetime
+import gzip
 import io
 import json
 
@@ -35,16 +36,6 @@ JSONL = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in RECO
 BY_COLUMN = {key: [record[key] for record in RECORDS] for key in RECORDS[0]}
 
 
-@pytest.fixture
-def save(tmp_path):
-    def save(content, name="mine.csv"):
-        path = tmp_path / name
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
-
-    return save
-
-
 def load(path, **columns):
     return load_questions(DatasetConfig(name="file", path=str(path), columns=Columns(**columns)), None)
 
@@ -75,6 +66,9 @@ FORMS = {
     "two-files-joined.csv": CSV.replace("\nHow", "\n\ufeffquestion,answer,popularity\nHow"),
     "line-break.csv": CSV.replace("How many moons has Velk?", '"How many moons\r\nhas Velk?"'),
     "decomposed.csv": CSV.replace("é", "e\u0301").replace("many ", "many\xa0"),
+    "packed.csv.gz": gzip.compress(CSV.encode()),
+    "packed.jsonl.GZ": gzip.compress(JSONL.encode()),
+    "by-id.json": json.dumps(dict(enumerate(RECORDS))),
     "clean.jsonl": JSONL,
     "windows.jsonl": JSONL.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
     "lines.json": JSONL,
