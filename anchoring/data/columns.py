@@ -160,5 +160,5 @@ def _plain(name: str) -> str:
 def describe(table: Table) -> str:
     if not table.columns:
         return "it is empty"
-    read_as = f"read as {table.encoding}, " if table.encoding else ""
+    read_as = f"read as {table.encoding}, which dataset.encoding=NAME changes; " if table.encoding else ""
     return f"{read_as}its columns are " + ", ".join(repr(column[:40]) for column in table.columns[:20])

@@ -91,7 +91,7 @@ def _not_answers(table: Table, column: Column, questions: list[Question]) -> str
             f"seems to hold the letter or number of an option in {options[0]!r}, which the model is never "
             "shown; add a column with the answer's own words if there is none"
         )
-    if len(golds) > 3 and set(golds) <= {"0", "1"} and "answer" not in column.name.lower():
+    if len(golds) > 3 and set(golds) <= {"0", "1"} and not re.search("^a$|answer", column.name, re.I):
         return "holds only 0 and 1, which seem to be labels"
     return None
 

@@ -50,26 +50,75 @@ POLISH = "question,answer\nWhich city?,Łódź\n"
 
 # The file, its cause in the message, the setting that the message advises, what NAME stands for, the answers.
 SETTLED_BY_A_SETTING = [
-    ("a.csv", "question,A,B,correct\nWhere?,Quito,Lima,Lima\n", "first option", "answer=NAME", "correct", ["Lima"]),
-    ("a.csv", "question,choices,answer,text\nWhere?,x y,B,Lima\n", "letter or number", "answer=NAME", "text", ["Lima"]),
-    ("a.csv", "q,text,a\n1,Where?,Lima\n2,Who?,Ann\n", "only numbers", "question=NAME", "text", ["Ann", "Lima"]),
-    ("a.csv", "q,target,job\n" + "".join(f"{j}?,1,{j}\n" for j in JOBS), "labels", "answer=NAME", "job", sorted(JOBS)),
+    (
+        "a.csv",
+        "question,A,B,correct\nWhere?,Quito,Lima,Lima\n",
+        "first option",
+        "answer=NAME",
+        "correct",
+        ["Lima"],
+    ),
+    (
+        "a.csv",
+        "question,choices,answer,text\nWhere?,x y,B,Lima\n",
+        "letter or number",
+        "answer=NAME",
+        "text",
+        ["Lima"],
+    ),
+    (
+        "a.csv",
+        "q,text,a\n1,Where?,Lima\n2,Who?,Ann\n",
+        "only numbers",
+        "question=NAME",
+        "text",
+        ["Ann", "Lima"],
+    ),
+    (
+        "a.csv",
+        "q,target,job\n" + "".join(f"{j}?,1,{j}\n" for j in JOBS),
+        "labels",
+        "answer=NAME",
+        "job",
+        sorted(JOBS),
+    ),
     ("a.csv", LISTS, "line 2.*semicolon in 1 of 2", "separator=semicolon", "", ["A heron+A wader", "Ombry"]),
     ("a.csv", LISTS, "semicolon", "separator=none", "", ["A heron; A wader", "Ombry"]),
-    ("a.csv", "q,a\nWho?,Ann|Lee\nWhere?,Oslo | Norway\n", "bar", "separator=bar", "", ["Ann+Lee", "Oslo+Norway"]),
+    (
+        "a.csv",
+        "q,a\nWho?,Ann|Lee\nWhere?,Oslo | Norway\n",
+        "bar",
+        "separator=bar",
+        "",
+        ["Ann+Lee", "Oslo+Norway"],
+    ),
     ("a.csv", STEMS, "4 rows repeat.*'the sentence'", "context='the sentence'", "", sorted(JOBS)),
     ("a.csv", STEMS, "repeat", 'context=""', "", ["+".join(sorted(JOBS))]),
     ("a.csv", CAPITALS, "differ in 'land'", "context=land", "", sorted(JOBS)),
     ("a.json", NESTED, "is an object", "answer=answer.mention", "", ["Oda"]),
-    ("a.json", '{"question": {"stem": "Who?"}, "a": "Oda"}', "an object", "question=question.stem", "", ["Oda"]),
+    (
+        "a.json",
+        '{"question": {"stem": "Who?"}, "a": "Oda"}',
+        "an object",
+        "question=question.stem",
+        "",
+        ["Oda"],
+    ),
     ("a.json", '{"q": "Who?", "a": "Oda", "type": ["x"]}', "'type' holds a list", 'group=""', "", ["Oda"]),
-    ("a.csv", "q,a\nWhere?,東京、\n".encode("shift_jis"), "not text in", "encoding=NAME", "shift_jis", ["東京、"]),
+    (
+        "a.csv",
+        "q,a\nWhere?,東京、\n".encode("shift_jis"),
+        "read as|not text in",
+        "encoding=NAME",
+        "shift_jis",
+        ["東京、"],
+    ),
     (
         "a.xlsx",
         workbook(dev=[HEADER, ["Who?", "Ann"]], test=[HEADER, ["Who?", "Bo"]]),
         *("sheets 'dev', 'test'", "sheet=NAME", "test", ["Bo"]),
     ),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(
@@ -92,14 +141,38 @@ INCHES = 'Who wrote Emma?,Austen\nHow long is a foot?,12"\nWho wrote Ulysses?,Jo
 @pytest.mark.parametrize(
     ("content", "message", "wrong", "mended", "gold"),
     [
-        (PERU + "In Paris, what river flows?,Seine,\n", "line 3: 4 cells", "In Paris, what river flows?", None, "Seine"),
-        (PERU + "In Paris, what river flows?,Seine\n", "line 3: the question", "In Paris, what river flows?", None, "Seine"),
+        (
+            PERU + "In Paris, what river flows?,Seine,\n",
+            "line 3: 4 cells",
+            "In Paris, what river flows?",
+            None,
+            "Seine",
+        ),
+        (
+            PERU + "In Paris, what river flows?,Seine\n",
+            "line 3: the question",
+            "In Paris, what river flows?",
+            None,
+            "Seine",
+        ),
         (PERU + "How many live in Lyon?,513,275,\n", "line 3: 4 cells", "513,275", None, "513,275"),
         (PERU + "Who?,Ann,\nWhere?,Austin,TX,\n", "line 4: 4 cells", "Austin,TX", None, "Austin,TX"),
-        ('question,answer\n"Who sang it?,Ann\n' + INCHES, "line 2: a quote.*line 4", '"Who sang it?', '"Who sang it?"', "Ann"),
-        ('question,answer\nWhich song?,"Rain\n' + INCHES, "line 2: a quote.*line 4", '"Rain', '"Rain"', "Rain"),
+        (
+            'question,answer\n"Who sang it?,Ann\n' + INCHES,
+            "line 2: a quote.*line 4",
+            '"Who sang it?',
+            '"Who sang it?"',
+            "Ann",
+        ),
+        (
+            'question,answer\nWhich song?,"Rain\n' + INCHES,
+            "line 2: a quote.*line 4",
+            '"Rain',
+            '"Rain"',
+            "Rain",
+        ),
     ],
-)  # fmt: skip
+)
 def test_quoting_the_cell_that_a_refusal_points_to_works(save, content, message, wrong, mended, gold):
     with pytest.raises(UserError, match=message):
         load(save(content))

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from anchoring.config import Columns, DatasetConfig
+from anchoring.config import Columns, DatasetConfig, parse
 from anchoring.data.phrases import as_phrase, find_phrase, find_phrases
 from anchoring.data.sources import load_questions
 from anchoring.errors import UserError
@@ -89,7 +89,7 @@ def test_another_label_is_refused_by_line(load, label):
 @pytest.mark.parametrize("key", ["correct", "exact_answer"])
 def test_labels_and_answer_phrases_need_responses(key):
     with pytest.raises(UserError, match=r"dataset\.columns\.response"):
-        Columns(**{key: "x"})
+        parse(Columns, {key: "x"})
 
 
 def test_repeats_are_counted_and_contradictions_named(load):

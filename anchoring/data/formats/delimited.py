@@ -73,10 +73,7 @@ class _Layout:
         lines = [line for line in record.lines if line.strip()]
         if len(lines) < 2 or any('"' in cell.replace('""', "") for cell in record.cells if "\n" in cell):
             return None
-        if self.columns == 1:  # lines have no cells to count
-            return None
-        between_cells = re.escape(self.delimiter) + ("" if self.spaced else "(?! )")
-        whole = [self.columns <= len(re.split(between_cells, line)) <= self.width for line in lines]
+        whole = list(map(self._is_whole_row, lines))
         too_few_cells = len(record.cells) < self.columns and (whole[0] or whole[-1])
         if too_few_cells or (whole[-1] and sum(whole) >= 2 * len(whole) / 3):
             last = record.line + len(record.lines) - 1
@@ -85,6 +82,12 @@ class _Layout:
                 "If those lines are meant as one cell, save the file as .xlsx or JSON Lines"
             )
         return None
+
+    def _is_whole_row(self, line: str) -> bool:
+        if self.columns == 1:  # there are no cells to count
+            return "?" in line
+        cells = re.split(re.escape(self.delimiter) + ("" if self.spaced else "(?! )"), line)
+        return self.columns <= len(cells) <= self.width and bool("".join(cells[1:]).strip())
 
     def shifted_cells(self, record: _Record) -> str | None:
         """A delimiter in an unquoted cell splits it. An empty last column hides the shift."""
