@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 _RESOURCES = (
     *("device", "batch_tokens", "shard_size", "cache_dir", "launcher", "plot", "wandb"),
-    *("model.gpus", "model.mem_gb", "model.timeout_min", "model.offload"),
+    *("model.gpus", "model.mem_gb", "model.timeout_min", "model.offload", "llm.concurrency"),
 )
 _LABELS = ("model", "dataset", "prompt")
 _WHEN_IT_COUNTS = {

@@ -72,7 +72,7 @@ def models(job: Job) -> list[tuple[ModelConfig, str]]:
 def make_plan(grid: Grid, *, fetch: bool = True) -> Plan:
     check_idle_settings(grid)
     sweep = SweepFolder(grid.points[0].folder)
-    pins = sweep.read().get("pins", {}) if sweep.manifest.is_file() else {}
+    pins = sweep.read().get("pins", {}) if sweep.exists else {}
     sources = {source.key: source for point in grid.points for source in _sources(point)}
     if any(source.remote and key not in pins for key, source in sources.items()):
         import_module("huggingface_hub.file_download")  # threads that race to import it can fail
@@ -222,7 +222,7 @@ def _check_plot_options(plan: Plan) -> None:
     from anchoring.report.plots.options import Expected, check_options  # matplotlib is slow to import
 
     sweep, jobs = plan.sweep, Expected()
-    for name, saved in (sweep.read()["jobs"] if sweep.manifest.is_file() else {}).items():
+    for name, saved in (sweep.read()["jobs"] if sweep.exists else {}).items():
         results = [*sweep.job(name).effects(), *sweep.job(name).studies()]
         jobs[name] = saved["settings"], [result.note["settings"] for result in results]
     for job in (task.job for task in plan.tasks):
