@@ -158,7 +158,7 @@ class Job:
                 f"{key}.dtype": model.dtype,
                 f"{key}.commit": self.helper_commits[key],
             }
-        return values
+        return values | (config.llm.server_settings if config.uses_llm else {})
 
     @property
     def cells(self) -> list[Cell]:

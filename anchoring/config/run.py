@@ -45,7 +45,7 @@ class Config:
     dataset: DatasetConfig = field(default_factory=DatasetConfig)
     prompt: PromptConfig = field(default_factory=PromptConfig)
     grader: Literal["rules", "substring", "exact", "llm"] = "rules"
-    spans: Literal["rules", "llm"] = "rules"
+    spans: Literal["rules", "content_words", "llm"] = "rules"
     llm: LlmConfig = field(default_factory=LlmConfig)
     reader: ReaderConfig = field(default_factory=ReaderConfig)
     probe: ProbeConfig = field(default_factory=ProbeConfig)
@@ -78,7 +78,7 @@ class Config:
     @property
     def helpers(self) -> dict[str, ModelConfig]:
         """The further models that find spans or grades, each under its config key."""
-        helpers = {"llm": self.llm.model} if self.uses_llm else {}
+        helpers = {"llm": self.llm.model} if self.uses_llm and not self.llm.url else {}
         if self.prompt.answer_span == "reader" and self.spans != "llm":
             helpers["reader"] = self.reader.model
         return helpers

@@ -45,7 +45,7 @@ def test_a_subject_that_is_also_a_word_of_the_template():
     ],
 )
 def test_content_words_stand_in_for_a_subject(text, subject, exact):
-    spans = question_spans(text, named_subject=subject)
+    spans = question_spans(text, named_subject=subject, every_word=True)
     assert (spans.subject, spans.property, cut(text, spans.exact)) == ((), (), exact)
 
 

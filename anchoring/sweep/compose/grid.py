@@ -147,7 +147,7 @@ def _absolute_paths(values: dict[str, Any], config: Config) -> dict[str, Any]:
         "data_dir": config.data_dir,
         "dataset.path": config.dataset.path,
         "model.id": _folder(config.model),
-        "llm.id": _folder(config.llm.model),
+        "llm.id": None if config.llm.url else _folder(config.llm.model),
     }
     for key, path in paths.items():
         if path:
