@@ -229,6 +229,9 @@ def _detect(arguments: list[str]) -> int:
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     parser.add_argument("--model", metavar="ID_OR_FOLDER", help="where the detector's model is now")
     parser.add_argument("--question-column", metavar="C", help="the column that holds the questions")
+    parser.add_argument("--response-column", metavar="C", help="score the answers in this column")
+    parser.add_argument("--context-column", metavar="C", help="the column that holds the passages")
+    parser.add_argument("--encoding", metavar="NAME", help="the file's code page, such as cp1250")
     options = vars(parser.parse_args(arguments))
     from anchoring.detection.command import detect_file
 

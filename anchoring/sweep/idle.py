@@ -43,6 +43,9 @@ def check_idle_settings(grid: Grid) -> None:
                     f"reported as several. Use dataset={source} and sweep {key}, or set data_dir to a folder "
                     "with a copy of each."
                 )
+    unused_prompts = (text for point in grid.points for text in point.prompt.warnings(point.model.chat))
+    for text in dict.fromkeys(unused_prompts):
+        log.warning("%s", text)
     for key in grid.axes:
         if message := _same_work(grid, key) if key in grid.swept else _no_effect(grid, key):
             log.warning("%s", message)

@@ -1,5 +1,6 @@
 # @package _global_
-# The main figure on a CPU, in minutes.
+# The two main figures on a CPU, in minutes.
+studies: [knockout, sources]
 dataset:
   limit: 1200
 hydra:

@@ -1,7 +1,8 @@
 # @package _global_
-# The paper's two main figures.
+# The paper's two main figures, and the sources of the signal.
 defaults:
   - override /prompt: free
+studies: [knockout, sources]
 plot:
   panels:
     - [Llama-3.2-1B, Llama-3.2-3B]

@@ -2,7 +2,8 @@
 # Every study on the paper's twelve models.
 defaults:
   - override /prompt: free
-studies: [knockout, patching, answer_only, saliency, boundary, awareness, audit, detectors]
+studies:
+  [knockout, sources, tokens, heads, behaviour, patching, answer_only, saliency, boundary, awareness, audit, detectors]
 plot:
   panels:
     - [Llama-3.2-1B, Llama-3.2-3B]

@@ -3,7 +3,8 @@
 name: reference-run  # outputs/reference holds the committed export
 dataset:
   limit: 1500
-studies: [knockout, patching, answer_only, saliency, boundary, awareness, audit, detectors]
+studies:
+  [knockout, sources, tokens, heads, behaviour, patching, answer_only, saliency, boundary, awareness, audit, detectors]
 hydra:
   sweeper:
     params:
