@@ -73,8 +73,8 @@ class Result:
         for part, table in tables.items():
             write_table(self._table_path(part), table)
         note = {"kind": kind, "settings": settings, "parts": list(tables), "not_applicable": not_applicable}
-        note |= {"detector_files": True} if all(path.exists() for path in self._detector_paths) else {}
-        write_json(self._note_path, note | {"details": details or {}}, checked=True)
+        attached = {"detector_files": True} if all(path.exists() for path in self._detector_paths) else {}
+        write_json(self._note_path, note | attached | {"details": details or {}}, checked=True)
         vars(self).pop("note", None)  # the cached note may be the one that was just replaced
 
     @property
