@@ -12,21 +12,7 @@ _RANGES = {"share": (0, 100), "accuracy": (0, 100), "auc": (0, 100), "delta_p": 
 
 
 def check_manifest(path: Path, manifest: dict[str, Any]) -> None:
-    def names(value: Any) -> bool:
-        return isinstance(value, list) and all(
-            isinstance(name, str) and name and not {"/", "\0"} & set(name) for name in value
-        )
-
-    jobs = manifest["jobs"]
-    sound = isinstance(manifest.get("swept"), list) and isinstance(jobs, dict) and names(list(jobs))
-    if not sound or not all(
-        isinstance(job, dict)
-        and isinstance(job.get("settings"), dict)
-        and {"model", "dataset"} <= set(job["settings"])
-        and names(job.get("cells"))
-        and names(job.get("studies"))
-        for job in jobs.values()
-    ):
+    if not all({"model", "dataset"} <= set(job["settings"]) for job in manifest["jobs"].values()):
         raise unreadable(path, "its list of jobs is damaged")
 
 
