@@ -52,7 +52,9 @@ def _job(tables: Tables, job: dict[str, Any]) -> str:
 def _health(rows: list[dict[str, Any]]) -> list[str]:
     """Two lines of the measures that are known, and then a line for each warning."""
     share = {row["measure"]: f"{row['share']:.1f}%" for row in rows if not math.isnan(row["share"])}
-    commonest = health.quote(next((row["label"] for row in rows if row["label"]), ""))
+    commonest = health.quote(
+        next((row["label"] for row in rows if row["measure"] == "commonest_response"), "")
+    )
     groups = {
         "Responses": {
             "commonest_response": f"are {commonest}",

@@ -11,6 +11,8 @@ import pandas as pd
 
 COUNTED_BY_JOB = "health"
 """The key in `job.json` of the measures that need the grader, each with its `n` and `of`."""
+PROMPT = "prompt"
+"""The `measure` of a row that counts nothing: its `label` is a warning about the job's prompt."""
 
 
 @dataclass(frozen=True)
@@ -78,13 +80,13 @@ def measure_health(examples: pd.DataFrame, facts: Mapping[str, Any]) -> pd.DataF
     """A row for each of `MEASURES`, from a job's `examples.parquet` and `job.json`.
 
     `share` is `n` out of `of`, in percent. It is missing where the files do not tell, or nothing is counted.
-    Only a job whose judge is a server has the row `unclear_verdict`.
+    Only a job whose judge is a server has the row `unclear_verdict`. Rows of `PROMPT` come last.
     """
     responses, kept = examples["response"], examples[examples["dropped"].isna()]
     commonest, repeats = _commonest(responses)
     counts = {
         "commonest_response": (repeats, len(responses)),
-        "empty": (responses.eq("").sum(), len(responses)),
+        "empty": (examples["dropped"].eq("empty response").sum(), len(responses)),
         "truncated": (_truncated(examples, facts).sum(), len(responses)),
     }
     if "whole_question_tokens" in kept:
@@ -100,7 +102,8 @@ def measure_health(examples: pd.DataFrame, facts: Mapping[str, Any]) -> pd.DataF
     table.insert(0, "label", [commonest if name == "commonest_response" else "" for name in names])
     table["share"] = 100 * table["n"] / table["of"]
     table["warning"] = [MEASURES[name].warns(share) for name, share in table["share"].items()]
-    return table.rename_axis("measure").reset_index()
+    noted = [{"measure": PROMPT, "label": text, "warning": True} for text in facts.get("prompt_warnings", [])]
+    return pd.DataFrame([*table.rename_axis("measure").reset_index().to_dict("records"), *noted])
 
 
 def describe(row: Mapping[Any, Any]) -> str:
@@ -120,6 +123,8 @@ def shorten(response: str, length: int = 40) -> str:
 
 def warning(row: Mapping[Any, Any]) -> str:
     """What is wrong with a row whose `warning` is set, and what to try."""
+    if row["measure"] == PROMPT:
+        return row["label"] or "The job warned about its prompt; an export leaves out the text."
     measure = MEASURES[row["measure"]]
     return (
         f"{describe(row)} ({'under' if measure.low_is_bad else 'over'} {measure.limit:g}%). {measure.advice}"

@@ -8,7 +8,7 @@ import anchoring
 from anchoring.config import PlotConfig
 from anchoring.report.build import build_report
 from anchoring.store.health import measure_health
-from anchoring.store.io import write_table
+from anchoring.store.io import read_json, write_json, write_table
 from tests.report.synthetic import NO_WANDB, make_job, make_sweep
 
 RELEASED = Path(__file__).parents[1] / "release" / "saved" / "sweep"
@@ -39,7 +39,7 @@ def measured(examples, late=0):
     ("measure", "most", "values", "share"),
     [
         ("commonest_response", 15, {"response": "Brazil"}, 16),
-        ("empty", 2, {"response": ""}, 3),
+        ("empty", 2, {"response": "", "dropped": "empty response"}, 3),
         ("truncated", 25, {"truncated": True}, 26),
         ("question_cut", 20, {"question_tokens": [0, 1, 2, 3]}, 60.5),
         ("control_matched", 50, {"whole_question_tokens": [0, 1, 2]}, 49),
@@ -66,17 +66,21 @@ def test_a_job_with_only_empty_responses_has_no_cut_to_measure():
     assert table.loc[["question_cut", "control_matched"], "share"].isna().all()
 
 
-@pytest.mark.parametrize("response", ["<b>=1+1</b>", "=SUM(1)", "007"])
+@pytest.mark.parametrize("response", ["=<b>=1+1</b>", "007"])
 def test_a_warning_reaches_the_summary_and_the_page_as_text_also_from_tables(tmp_path, one_chart, response):
     job = make_job(anchors=("question",))
     sweep = make_sweep(tmp_path / "sweep", [job], n=40)
     path = sweep.job(job.name).examples
     write_table(path, pd.read_parquet(path).assign(response=response))
+    facts = sweep.job(job.name).facts
+    write_json(facts, read_json(facts) | {"prompt_warnings": ["prompt.system is not used."]})
     summary = build_report([sweep.path], PlotConfig(formats=("png",), dpi=30), NO_WANDB).summary
     line = f"Warning    100.0% of responses are {response!r} (over 15%)."
     assert line in summary
     page = sweep.report.read_text()
     assert "⚠ 100.0%" in page
+    assert "Warning    prompt.system is not used." in summary
+    assert "PopQA: prompt.system is not used." in page
     assert "<b>=" not in page
     shutil.rmtree(sweep.jobs)
     assert line in repr(anchoring.load_results(sweep.path))

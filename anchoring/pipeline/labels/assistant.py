@@ -8,6 +8,7 @@ from dataclasses import replace
 from anchoring.config import PromptConfig
 from anchoring.data.questions import Question
 from anchoring.errors import UserError
+from anchoring.lm.chat import chat_template
 from anchoring.lm.prompts import Prompter
 from anchoring.lm.weights.checkpoint import resolve_dtype
 from anchoring.pipeline.answers import answer
@@ -124,6 +125,7 @@ def _replies(llm: LlmWorkspace, label: str, task: instructions.Task, requests: S
 def _prompter(llm: LlmWorkspace, task: instructions.Task) -> Prompter:
     """A worked conversation that ends with the user's turn. Every request shares it as a prefix."""
     tokenizer = llm.checkpoint.tokenizer
-    if not tokenizer.chat_template:
+    if not chat_template(tokenizer):
         raise UserError(f"llm.id={llm.config.llm.id} has no chat template: choose an instruct model.")
-    return Prompter(tokenizer, PromptConfig(chat=True, max_new_tokens=24), conversation=task.conversation())
+    config = PromptConfig(chat=True, max_new_tokens=24)
+    return Prompter(tokenizer, config, conversation=task.conversation()).without_reasoning()

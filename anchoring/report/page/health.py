@@ -9,7 +9,7 @@ from anchoring.store.health import MEASURES, shorten, warning
 
 def health_table(tables: Tables) -> dict[str, Any] | None:
     """None for an export that was made before jobs reported their health."""
-    cells = {(row["job"], row["measure"]): _cell(row) for row in _rows(tables)}
+    cells = {(row["job"], row["measure"]): _cell(row) for row in _rows(tables) if row["measure"] in MEASURES}
     jobs, measures = (list(dict.fromkeys(key[part] for key in cells)) for part in (0, 1))
     rows = [
         [tables.title(tables.jobs[job]), *(cells.get((job, name), "–") for name in measures)] for job in jobs
