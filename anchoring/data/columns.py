@@ -89,6 +89,8 @@ def setting(field: str, column: str) -> str:
 
 def find_columns(table: Table, columns: Columns, *, answered: bool) -> dict[str, Column]:
     """The column of each field that the table has."""
+    if not table.columns:
+        raise UserError(f"{table.origin} has no question column, because it is empty: choose another file.")
     reserved = [find_column(table, name) for field in NEVER_GUESSED if (name := getattr(columns, field))]
     required = {"question", "answer"} if answered and not columns.correct else {"question"}
     found = {}
@@ -158,7 +160,5 @@ def _plain(name: str) -> str:
 
 
 def describe(table: Table) -> str:
-    if not table.columns:
-        return "it is empty"
     read_as = f"read as {table.encoding}, which dataset.encoding=NAME changes; " if table.encoding else ""
     return f"{read_as}its columns are " + ", ".join(repr(column[:40]) for column in table.columns[:20])

@@ -83,7 +83,8 @@ def _row(example: dict[str, Any], own_folds: bool) -> dict[str, Any]:
         "answer": list(example["gold"]),
         "response": example["response"],
         "correct": bool(example["correct"]),
-        "exact_answer": phrases("answer_chars", "response"),
+        # A refusal that had a phrase would be read back as an answer.
+        "exact_answer": [] if optional("dropped") == "refusal" else phrases("answer_chars", "response"),
         "exact_question": phrases("question_chars", "question"),
         **{name: optional(name) for name in ("subject", "property", "popularity", "group", "dropped")},
         **({"fold_key": example["fold_key"]} if own_folds else {}),

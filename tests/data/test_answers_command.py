@@ -38,7 +38,8 @@ SETTINGS = [
 def sweep(tmp_path_factory):
     """A sweep with two jobs, of which only what the command reads."""
     sweep = SweepFolder(tmp_path_factory.mktemp("answers") / "my run, 1")
-    write_json(sweep.manifest, {"format": 1, "jobs": {"one-a": {}, "two-b": {}}})
+    job = {"settings": {}, "cells": [], "studies": []}
+    write_json(sweep.manifest, {"format": 1, "swept": [], "jobs": {"one-a": job, "two-b": job}})
     table = pd.DataFrame(EXAMPLES, columns=COLUMNS).assign(id=list("abcde"), fold_key=list("xxyyz"))
     for name in ("one-a", "two-b"):
         write_table(sweep.job(name).examples, table)

@@ -42,7 +42,11 @@ def _json_values(text: str, origin: str) -> Iterator[tuple[str, Any]]:
             value, stop = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
             since = f", in the value that starts on line {line}" if error.lineno != line else ""
-            raise UserError(f"{origin}, line {error.lineno}: not valid JSON ({error.msg}{since}).") from None
+            near = text[max(error.pos - 15, error.pos - error.colno + 1) : error.pos + 15].partition("\n")[0]
+            raise UserError(
+                f"{origin}, line {error.lineno}: not valid JSON near {near!r} ({error.msg}{since}); "
+                "correct it. JSON has no comments, single quotes or comma before a closing bracket."
+            ) from None
         except RecursionError:
             raise UserError(f"{origin}, line {line}: the JSON is nested too deeply to be read.") from None
         yield f"line {line}", value
