@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from anchoring.sweep.compose.grid import Grid
 
 _USAGE = """anchoring [-m] [--dry-run] [key=value ...]
+       anchoring doctor [-m] [key=value ...]
        anchoring prefetch [-m] [key=value ...]
        anchoring status DIR
        anchoring cancel DIR
@@ -139,6 +140,16 @@ def _groups_help(config_dir: Path | None) -> str:
     return "\n".join(["config groups (group=option):", *lines])
 
 
+def _doctor(arguments: list[str]) -> int:
+    """Check that this machine, or with launcher=slurm a compute node, can run a sweep with these settings."""
+    parser = _parser("doctor", _doctor.__doc__)
+    _add_grid_arguments(parser)
+    options = parser.parse_intermixed_args(arguments)
+    from anchoring.doctor.command import doctor
+
+    return doctor([point for grid in _grids(options) for point in grid.points])
+
+
 def _prefetch(arguments: list[str]) -> int:
     """Download a sweep's models and data sets, for compute nodes with no network."""
     parser = _parser("prefetch", _prefetch.__doc__)
@@ -240,6 +251,7 @@ def _detect(arguments: list[str]) -> int:
 
 
 _COMMANDS: dict[str, Callable[[list[str]], int]] = {
+    "doctor": _doctor,
     "prefetch": _prefetch,
     "status": _status,
     "cancel": _cancel,
