@@ -13,8 +13,8 @@ import torch
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
-from anchoring.probes.solver import Solver
-from anchoring.probes.tuning import tune
+from anchoring.probes.solver import NotFitted, Solver
+from anchoring.probes.tuning import C_GRID, tune
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,17 @@ def fit_probe(features: Tensor, labels: Tensor, folds: Tensor, c: float | None =
     model_of = torch.zeros(count, count, dtype=torch.long, device=device)
     for index, (f, g) in enumerate(pairs):
         model_of[f, g] = model_of[g, f] = index
-    chosen, inner = tune(solver, model_of, labels, folds, outside, c)
+    others, below = ~torch.eye(count, dtype=torch.bool, device=device), torch.inf
+    while True:
+        chosen, inner = tune(solver, model_of, labels, folds, outside, c, below=below)
+        start = (inner * others[..., None]).sum(dim=1) / (count - 1)
+        try:
+            outer = solver.solve(chosen, start, slice(len(pairs), None))
+            break
+        except NotFitted:  # search again, among the strengths below the largest that was chosen
+            below = 0.99 * float(chosen.max())
+            if c is not None or below < C_GRID[0]:
+                raise
 
     nested = solver.logits(inner.flatten(0, 1)).unflatten(0, (count, count))[
         :, folds, torch.arange(len(folds))
@@ -85,7 +95,5 @@ def fit_probe(features: Tensor, labels: Tensor, folds: Tensor, c: float | None =
         roc_auc_score(labels[rows].cpu(), row[rows].cpu()) for row, rows in zip(nested, outside, strict=True)
     ]
 
-    others = ~torch.eye(count, dtype=torch.bool, device=device)
-    start = (inner * others[..., None]).sum(dim=1) / (count - 1)
-    weight, bias = solver.on_raw_features(solver.solve(chosen, start, slice(len(pairs), None)))
+    weight, bias = solver.on_raw_features(outer)
     return Probe(weight.cpu(), bias.cpu(), chosen.cpu(), torch.tensor(auc))

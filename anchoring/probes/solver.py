@@ -19,6 +19,10 @@ _CG_STEPS = 60
 _RANK = 48
 
 
+class NotFitted(UserError):
+    """The solver found no solution at some value of C."""
+
+
 class Solver:
     """Fits models that each have their own examples, standardised features and balanced class weights.
 
@@ -61,18 +65,23 @@ class Solver:
             theta[helps] = start[helps]
         logits = self.logits(theta)
         going = torch.ones_like(c[:, None], dtype=torch.bool)
+        sizes = torch.zeros_like(c[:, None])
         for _ in range(_NEWTON_STEPS):
             p = logits.sigmoid()
             gradient = ((weights * (p - labels)) @ self.design + penalty * theta) * going
-            step = self._newton_step(gradient, weights * p * (1 - p), models)
+            step, size = self._newton_step(gradient, weights * p * (1 - p), models)
+            sizes += size
             change = self.logits(step)
             length = _step_length(logits, change, labels, weights, penalty * step, theta, step)
             theta += length * step
             logits += length * change
             going &= (change * (weights > 0)).abs().amax(dim=1, keepdim=True) > _TOLERANCE
             if not going.any():
-                return theta
-        raise UserError(f"A probe did not converge with C={c.max():g}: set a smaller probe.c.")
+                # After an overflow every comparison is false, so the steps stop short of any solution.
+                if (sizes.sum() + logits.sum()).isfinite():
+                    return theta
+                break
+        raise NotFitted(f"A probe did not converge with C={c.max():g}: set a smaller probe.c.")
 
     def logits(self, theta: Tensor) -> Tensor:
         """M E: every model's logit for every example."""
@@ -83,8 +92,11 @@ class Solver:
         weight = theta[:, :-1].contiguous()
         return weight, (theta[:, -1] - weight.double() @ self.centre.double()).float()
 
-    def _newton_step(self, gradient: Tensor, curvature: Tensor, models: slice) -> Tensor:
-        """Conjugate gradients, preconditioned by each model's standardisation and the leading axes."""
+    def _newton_step(self, gradient: Tensor, curvature: Tensor, models: slice) -> tuple[Tensor, Tensor]:
+        """Conjugate gradients, preconditioned by each model's standardisation and the leading axes.
+
+        Returns the step, and the size of the residual that it leaves.
+        """
         penalty, mean, scale = self.penalty[models], self.mean[models], self.scale[models]
         typical = curvature.mean(dim=1, keepdim=True)
         shrink = (1 + typical * self.strength[-1]) / (1 + typical * self.strength) - 1
@@ -110,7 +122,7 @@ class Solver:
             better = precondition(residual)
             size, previous = _dot(residual, better), size
             direction = better.addcmul_(torch.where(going, size / previous, 0.0), direction)
-        return step
+        return step, size
 
 
 def balanced_weights(labels: Tensor, among: Tensor) -> Tensor:

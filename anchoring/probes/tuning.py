@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from anchoring.probes.solver import Solver, balanced_weights
+from anchoring.probes.solver import NotFitted, Solver, balanced_weights
 
 Parameters = dict[str, Tensor]
 """A fitted model's tensors, by name."""
@@ -14,14 +14,27 @@ Parameters = dict[str, Tensor]
 C_GRID = (1e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0, 10.0)
 _PATIENCE = 2
 """A search up the grid ends once this many strengths in a row have failed to lower the log-loss."""
+_SMALLEST_SPREAD = 1e-6
+"""Logits that differ by less give probabilities that float32 cannot tell apart."""
 
 
 def tune(
-    solver: Solver, model_of: Tensor, labels: Tensor, folds: Tensor, among: Tensor, c: float | None
+    solver: Solver,
+    model_of: Tensor,
+    labels: Tensor,
+    folds: Tensor,
+    among: Tensor,
+    c: float | None,
+    *,
+    below: float = torch.inf,
 ) -> tuple[Tensor, Tensor]:
     """Run searches side by side. Search s is judged on `among[s]`, with fold g scored by `model_of[s, g]`.
 
-    Returns each search's strength, and the coefficients of its row of `model_of` at that strength.
+    Returns each search's strength, and the coefficients of its row of `model_of` at that strength. Only
+    strengths `below` that bound are tried, and one that cannot be fitted ends the search.
+
+    Raises:
+        NotFitted: if a fixed `c`, or the grid's first strength, cannot be fitted.
     """
     searches, models, device = len(model_of), int(model_of.max()) + 1, folds.device
     targets = labels.float().expand(searches, -1)
@@ -29,8 +42,14 @@ def tune(
     best, chosen = torch.full((searches,), torch.inf, device=device), torch.zeros(searches, device=device)
     kept = torch.zeros(*model_of.shape, solver.design.shape[1], device=device)
     failures, theta = torch.zeros(searches, device=device), None
-    for value in C_GRID if c is None else (c,):
-        theta = solver.solve(torch.full((models,), value, device=device), theta, slice(models))
+    for value in [value for value in C_GRID if value < below] if c is None else (c,):
+        try:
+            # A value past float32's range becomes infinite, and then fails as any other that is too large.
+            theta = solver.solve(torch.tensor(value).expand(models).to(device), theta, slice(models))
+        except NotFitted:
+            if theta is None:
+                raise
+            break
         held_out = solver.logits(theta).gather(0, model_of[:, folds])
         loss = binary_cross_entropy_with_logits(held_out, targets, weights, reduction="none").sum(dim=1)
         better = (loss < best) & (failures < _PATIENCE)
@@ -38,7 +57,18 @@ def tune(
         failures = torch.where(better, 0, failures + 1)
         if (failures >= _PATIENCE).all():
             break
+    if c is not None:
+        _require_fitted(solver, kept, c)
     return chosen, kept
+
+
+def _require_fitted(solver: Solver, theta: Tensor, c: float) -> None:
+    """A model that gives all examples one score would pass for an AUC of 50, though the features vary."""
+    if solver.scale.any() and not solver.logits(theta.flatten(0, 1)).std(dim=1).max() > _SMALLEST_SPREAD:
+        raise NotFitted(
+            f"With C={c:g} a probe gives every example the same score: "
+            f"set probe.c between {C_GRID[0]:g} and {C_GRID[-1]:g}, or to null."
+        )
 
 
 @dataclass(frozen=True)
