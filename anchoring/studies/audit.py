@@ -3,11 +3,13 @@
 import numpy as np
 import pandas as pd
 
+from anchoring.errors import NotApplicable
 from anchoring.job import StudyRequest
 from anchoring.pipeline.probed import Findings, ProbedJob, fit_probes
 from anchoring.probes import shortcuts
 from anchoring.probes.folds import assign_folds
 from anchoring.probes.pathways import Contrast, at_best_layers, refit_on_cut
+from anchoring.studies.rounding import compare_with_float32
 
 
 def run(probed: ProbedJob, request: StudyRequest) -> Findings:
@@ -28,7 +30,12 @@ def run(probed: ProbedJob, request: StudyRequest) -> Findings:
     seeds = [
         _under_seed(probed, contrast, config.probe.seed + 1 + count) for count in range(request.options.seeds)
     ]
-    return Findings(pd.DataFrame(table), left_out, parts={"seeds": pd.concat(seeds, ignore_index=True)})
+    parts, details = {"seeds": pd.concat(seeds, ignore_index=True)}, {}
+    try:
+        parts["float32"] = compare_with_float32(probed, config.knockout.mode, request.options.float32_limit)
+    except NotApplicable as reason:
+        details["no_float32"] = str(reason)
+    return Findings(pd.DataFrame(table), left_out, details, parts)
 
 
 def _under_seed(probed: ProbedJob, contrast: Contrast, seed: int) -> pd.DataFrame:

@@ -104,7 +104,8 @@ SECTION = Section(
     tabulate=tabulate,
     charts=charts.CHARTS,
     shown={
-        "audit": "Points 1, 2 and 4 to 6. Flips and changes are percentages of n; AUCs run from 0 to 100.",
+        "audit": "Points 1, 2 and 4 to 6. Flips and changes are percentages of n; AUCs run from 0 to 100; "
+        "float32's effect, error and bias are points of ΔP.",
         "audit_verdicts": "Point 2: how many examples take each pathway, by clean verdict and truth.",
         "audit_gaps": f"Point 3. {gaps.CAPTION}",
     },

@@ -14,7 +14,8 @@ _FLIPS = {
     "flips_random": "Random cut",
     "flips_exact_equal": "Exact, equal counts",
     "flips_random_equal": "Random, equal counts",
-    "flips_rounding": "Rounding alone",
+    "flips_rounding": "Other batches",
+    "float32_pathways": "Other pathway in float32",
     "seed_changes_q": "Q changes with seed",
     "seed_changes_a": "A changes with seed",
 }
@@ -91,8 +92,9 @@ CHARTS = (
     ),
     Chart(
         "audit_flips",
-        "Points 1 and 6: the verdicts that each cut flips, also where both cut as many tokens; those that "
-        "rounding flips; and the share of each pathway that changes under any further probe seed. "
+        "Points 1 and 6: the verdicts that each cut flips, also where both cut as many tokens; below "
+        "float32, those that other batches flip and the pathways that differ in float32; and the share of "
+        "each pathway that changes under any further probe seed. "
         f"{DOTS_CAPTION}",
         "audit",
         flips,

@@ -1,12 +1,14 @@
 """The rows of `audit.csv`: one number each, or the reason that there is none."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import pandas as pd
 
 from anchoring.errors import NotApplicable
 from anchoring.report.sections import awareness
+from anchoring.report.sections.audit import rounding
 from anchoring.report.stats import aucs, intervals
 from anchoring.report.stats.change import flipped
 from anchoring.report.stats.estimates import Estimate, estimate, parts, unknown
@@ -26,7 +28,7 @@ def tabulate(job: SavedJob, study: Result, rows: pd.DataFrame, control: pd.DataF
         2: _prediction(job, study, rows),
         4: _information(rows, seeds, limited=study_rows.left_out(study) > 0),
         5: _shortcuts(rows),
-        6: _stability(rows, seeds),
+        6: chain(_stability(rows, seeds), _against_float32(job, study)),
     }
     return pd.DataFrame([{"point": point} | row for point, found in points.items() for row in found])
 
@@ -86,8 +88,15 @@ def _stability(rows: pd.DataFrame, seeds: pd.DataFrame) -> Measures:
     if rows["p_rebatched"].isna().any():
         yield _absent("flips_rounding", "the model ran in float32")
     else:
-        rounding = flipped(rows["p_clean"], rows["p_rebatched"])
-        yield _row("flips_rounding", len(rows), intervals.percent(_VALUE, rounding))
+        rebatched = flipped(rows["p_clean"], rows["p_rebatched"])
+        yield _row("flips_rounding", len(rows), intervals.percent(_VALUE, rebatched))
+
+
+def _against_float32(job: SavedJob, study: Result) -> Measures:
+    try:
+        yield from (_row(*found) for found in rounding.measure(job, study, _VALUE))
+    except NotApplicable as reason:
+        yield from (_absent(name, str(reason)) for name in rounding.MEASURES)
 
 
 def _auc(measure: str, rows: pd.DataFrame, column: str) -> dict[str, Any]:

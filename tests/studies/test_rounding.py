@@ -1,0 +1,75 @@
+"""The audit's comparison with float32."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from anchoring.errors import NotApplicable
+from anchoring.lm.edits import Knockout
+from anchoring.lm.weights import gpus
+from anchoring.lm.weights.checkpoint import adopt
+from anchoring.lm.weights.loaded import LoadedModel
+from anchoring.report.sections.audit import rounding, tabulate
+from anchoring.report.tables.saved_job import SavedJob
+from anchoring.studies.rounding import compare_with_float32
+from tests.tiny import tiny_model, tiny_tokenizer
+
+
+@pytest.fixture(scope="module")
+def ran(lab):
+    settings = ("audit.seeds=1", "audit.float32_limit=40", "probe.folds=3", "probe.c=0.1")
+    return lab.run("name=rounded", "model.dtype=bfloat16", "studies=[audit]", *settings)
+
+
+def measures(ran):
+    return tabulate(SavedJob(ran.folder), ran.study("audit"))["audit"].set_index("measure")
+
+
+def test_the_float32_columns_are_the_float32_models_and_the_others_the_jobs(ran):
+    probed, saved = ran.probed(), ran.study("audit").read("float32")
+    rows = [example.row(example.question_tokens) for example in probed.examples[:40]]
+    for column, layers in (("p_clean", range(0)), ("p_cut", range(4)), ("p_late", range(2, 4))):
+        lane = adopt(tiny_model()).read(rows, "mlp", Knockout(layers) if layers else None)[0]
+        expected = probed.probes.probabilities(lane, probed.folds[:40]).flatten()
+        np.testing.assert_allclose(saved[f"{column}_float32"], expected, atol=1e-4)
+        assert 1e-3 < abs(saved[column] - saved[f"{column}_float32"]).mean() < 0.05
+    cell = ran.folder.effect(ran.job.cells[0].name).read().merge(saved, on=["id", "layer"])
+    np.testing.assert_allclose(cell["p_cut_x"], cell["p_cut_y"], atol=1e-6)
+
+
+def test_the_report_sets_the_error_against_the_effect(ran):
+    table, best = measures(ran), ran.study("audit").read("float32").query("is_best")
+    change = {
+        end: 100 * np.sign(best[f"p_clean{end}"] - 0.5) * (best[f"p_cut{end}"] - best[f"p_clean{end}"])
+        for end in ("", "_float32")
+    }
+    value = table["value"]
+    assert value["float32_error"] == pytest.approx(abs(change[""] - change["_float32"]).mean(), rel=1e-4)
+    assert value["float32_effect"] == pytest.approx(abs(change["_float32"]).mean(), rel=1e-4)
+    assert 0 < value["float32_late_error"] < value["float32_late_effect"]
+    assert set(table.loc[list(rounding.MEASURES), "n"]) == {40}
+    assert table.loc["flips_rounding", "n"] > 40
+
+
+def test_a_float32_job_says_that_there_is_nothing_to_compare(every_study):
+    assert set(measures(every_study).loc[list(rounding.MEASURES), "reason"]) == {"the model ran in float32"}
+
+
+def test_a_model_that_would_not_fit_is_left_loaded_and_the_reason_given(ran, monkeypatch):
+    probed = ran.probed()
+    decoder = probed.workspace.checkpoint.decoder
+    monkeypatch.setattr(gpus, "free_host_bytes", lambda: 2**28)
+    with pytest.raises(NotApplicable, match=r"in float32 needs about 0\.5 GiB of host memory, and 0\.2 GiB"):
+        compare_with_float32(probed, "zero", 40)
+    assert probed.workspace.checkpoint.decoder is decoder
+
+
+def test_a_borrowed_model_is_not_converted(ran):
+    probed, model = ran.probed(), tiny_model().bfloat16()
+    with LoadedModel(model, tiny_tokenizer()).borrowed("fingerprint") as settings:
+        probed.workspace.checkpoint = replace(probed.workspace.checkpoint, model=settings)
+        with pytest.raises(NotApplicable, match="passed in from Python"):
+            compare_with_float32(probed, "zero", 40)
+    assert model.dtype == torch.bfloat16
