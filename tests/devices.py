@@ -66,6 +66,9 @@ class OnDevice(torch.Tensor):
     def __repr__(self):
         return f"{self.held!r} on {self.device}"
 
+    def data_ptr(self):  # accelerate recognises tied weights by it
+        return self.held.data_ptr()
+
     def tolist(self):
         return self.cpu().tolist()
 

@@ -29,8 +29,8 @@ class ModelConfig:
     """GPUs that a SLURM job asks for."""
     mem_gb: PositiveInt = 32
     """Host memory that a SLURM job asks for."""
-    timeout_min: PositiveInt = 120
-    """The time limit of a SLURM job."""
+    timeout_min: PositiveInt | None = None
+    """The time limit of a SLURM job; when null, the estimate of its time with a margin."""
     shapes: dict[str, dict[str, Any]] = field(default_factory=dict)
     """A preset's architecture under its label, for planning and benchmarks without a download."""
 

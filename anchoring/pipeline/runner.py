@@ -55,6 +55,7 @@ def open_workspace(job: Job, folder: JobFolder, progress: Progress) -> Workspace
         gradients=job.needs.gradients,
         scratch=config.cache,
         loading=partial(timings.stage, "load"),
+        prompt=config.prompt,
     )
     return Workspace(config, checkpoint, progress, timings, job.helper_commits)
 

@@ -4,13 +4,15 @@ import tempfile
 from pathlib import Path
 
 from anchoring.errors import UserError
+from anchoring.sweep.cost.disk import disk_problems, nearest_existing
 from anchoring.sweep.plan import Plan
 
 
 def shared_problems(plan: Plan) -> list[str]:
     """What would stop any job, whichever the launcher."""
     folders = {plan.config.folder: "output_dir"} | {t.job.config.cache: "cache_dir" for t in plan.pending}
-    problems = [problem for folder, key in folders.items() if (problem := _unwritable(folder, key))][:1]
+    problems = [problem for folder, key in folders.items() if (problem := unwritable(folder, key))][:1]
+    problems = problems or disk_problems(plan)
     if plan.config.wandb.mode == "online":
         from anchoring.report.wandb.tracking import check_login
 
@@ -21,11 +23,7 @@ def shared_problems(plan: Plan) -> list[str]:
     return problems
 
 
-def nearest_existing(path: Path) -> Path:
-    return next(folder for folder in (path, *path.parents) if folder.exists())
-
-
-def _unwritable(folder: Path, key: str) -> str | None:
+def unwritable(folder: Path, key: str) -> str | None:
     """Tries a real write, since permission bits miss quotas and read-only mounts. Leaves nothing behind."""
     try:
         with tempfile.TemporaryFile(dir=nearest_existing(folder), buffering=0) as file:

@@ -1,74 +1,132 @@
-"""`--dry-run`: what a launch would do. It writes nothing to the results folder and queues nothing."""
+"""`--dry-run`: what a launch would do and cost. It leaves the results folder alone and queues nothing."""
 
-import shutil
+from math import ceil
 
-from anchoring.lm.weights import hub
-from anchoring.lm.weights.memory import cache_bytes, weight_bytes
-from anchoring.sweep.checks import nearest_existing, shared_problems
+from anchoring.lm.weights.planner import DoesNotFit
+from anchoring.sweep.checks import shared_problems
 from anchoring.sweep.console import complain, count, table
-from anchoring.sweep.plan import Plan, Task, models
-from anchoring.sweep.slurm.resources import as_flags, on_gpu, planned_dtype, reducer_options
-from anchoring.sweep.slurm.submit import already_queued, describe_array, plan_arrays, problems_before_queueing
+from anchoring.sweep.cost import estimate
+from anchoring.sweep.cost.disk import cache_size, demands, gib
+from anchoring.sweep.cost.hardware import Hardware, decoders, placement
+from anchoring.sweep.plan import Plan, Task
+from anchoring.sweep.slurm.options import as_flags, reducer_options
+from anchoring.sweep.slurm.resources import MARGIN, time_limit
+from anchoring.sweep.slurm.submit import (
+    Array,
+    already_queued,
+    describe_array,
+    plan_arrays,
+    problems_before_queueing,
+)
 from anchoring.sweep.status import ask_slurm
+
+_GPU_COLUMNS = ("GPUs", "each needs", "batch")
+_SLURM_COLUMNS = ("host memory", "time limit")
 
 
 def preview(plan: Plan) -> int:
     slurm = plan.config.launcher.name == "slurm"
-    entries = (ask_slurm(plan.sweep) if slurm and plan.sweep.manifest.is_file() else None) or {}
+    entries = (ask_slurm(plan.sweep) if slurm and plan.sweep.exists else None) or {}
     queued = already_queued(plan, entries)
-    header = ["model", "dataset", "job", "cells", "studies", *(["GPUs", "memory", "time"] if slurm else [])]
-    print(table([[*header, "cache", "state"], *(_row(plan, task, queued) for task in plan.tasks)]))
+    rows = [_row(plan, task, queued) for task in plan.tasks]
+    gpus = any(Hardware.of(task.job.config).gpus for task in plan.tasks)
+    header = [
+        *("model", "dataset", "prompt", "job", "cells", "studies", "questions"),
+        *(_GPU_COLUMNS if gpus else ()),
+        *("cache", "estimate"),
+        *(_SLURM_COLUMNS if slurm else ()),
+        "state",
+    ]
+    print(table([header, *([row.get(column, "") for column in header] for row in rows)]))
     done = len(plan.tasks) - len(plan.pending)
     print(f"\n{count(len(plan.tasks), 'job')} in {plan.sweep.path}: {done} done, {len(plan.pending)} to do.")
-    if slurm and plan.pending:
-        for array in plan_arrays(plan, entries):
-            print(f"Array of {count(len(array.jobs), 'job')}: {describe_array(array)}")
-        print(f"Reducer, after them: {' '.join(as_flags(reducer_options(plan.config.launcher)))}")
-    print(_disk(plan))
+    if plan.pending:
+        if slurm:
+            arrays = plan_arrays(plan, entries)
+            for array in arrays:
+                print(f"Array of {count(len(array.jobs), 'job')}: {describe_array(array)}")
+            print(f"Reducer, after them: {' '.join(as_flags(reducer_options(plan.config.launcher)))}")
+            print(_asked_for(arrays))
+        print(_time(plan), _disk(plan), sep="\n")
     problems = problems_before_queueing(plan) if slurm else plan.problems + shared_problems(plan)
     for problem in problems:
         complain(problem)
     return 1 if problems else 0
 
 
-def _row(plan: Plan, task: Task, queued: dict[str, str]) -> list[str]:
-    job, model = task.job, task.job.config.model
+def _row(plan: Plan, task: Task, queued: dict[str, str]) -> dict[str, str]:
+    job, config = task.job, task.job.config
     folder = plan.sweep.job(job.name)
     cells = [folder.effect(cell.name).done for cell in job.cells]
     studies = [folder.study(study.name).done for study in job.studies]
-    row = [model.name, job.config.dataset.title, "" if task.problems else job.name.rpartition("-")[2]]
-    row += [f"{sum(done)}/{len(done)}" for done in (cells, studies)]
-    if plan.config.launcher.name == "slurm":
-        row += [str(model.gpus), f"{model.mem_gb} GB", f"{model.timeout_min} min"]
-    if task.done:
-        return [*row, "", "done"]
-    state = "fails a check" if task.problems else "queued" if job.name in queued else "to do"
-    return [*row, _size(_cache(task)), state]
-
-
-def _cache(task: Task) -> int | None:
-    config, shape = task.job.config, task.shapes[0]
-    if not shape or not task.examples:
-        return None
-    dtype = planned_dtype(config.model, gpu=config.launcher.name == "slurm" and on_gpu(config))
-    return cache_bytes(shape, dtype, task.examples, studies=task.job.needs.cut_activations)
-
-
-def _disk(plan: Plan) -> str:
-    downloads = {
-        model.id: weight_bytes(shape, shape.get("dtype") or shape.get("torch_dtype") or "bfloat16")
-        for task in plan.pending
-        for (model, commit), shape in zip(models(task.job), task.shapes, strict=True)
-        if shape and not hub.on_disk(model, commit)
+    row = {
+        "model": config.model.name,
+        "dataset": config.dataset.title,
+        "prompt": config.prompt.name,
+        "job": "" if task.problems else job.name.rpartition("-")[2],
+        "cells": f"{sum(cells)}/{len(cells)}",
+        "studies": f"{sum(studies)}/{len(studies)}",
     }
-    sizes = [_cache(task) for task in plan.pending]
-    free = shutil.disk_usage(nearest_existing(plan.config.cache)).free
-    unknown = f", without {count(sizes.count(None), 'job')} of unknown size" if None in sizes else ""
+    if task.done:
+        return row | {"state": "done"}
+    at_most = "≤" if task.examples == config.dataset.limit else ""  # a hub data set's rows are not read
+    row |= {
+        "questions": f"{at_most}{task.examples}" if task.examples else "?",
+        "cache": gib(cache_size(task)),
+        "estimate": _duration(estimate.seconds(task)),
+        "host memory": f"{config.model.mem_gb} GB",
+        "time limit": f"{time_limit(task)} min",
+        "state": "fails a check" if task.problems else "queued" if job.name in queued else "to do",
+    }
+    return row | _gpu_cells(task)
+
+
+def _gpu_cells(task: Task) -> dict[str, str]:
+    """The memory that the largest of the job's models needs on a GPU, and the job's own batch size."""
+    gpus = Hardware.of(task.job.config).gpus
+    if not gpus or not task.shapes[0]:
+        return {"GPUs": str(gpus), "each needs": "?" if gpus else ""}
+    try:
+        plans = [plan for one in decoders(task) if (plan := placement(task, *one))]
+    except DoesNotFit:
+        return {"GPUs": str(gpus), "each needs": "offloads" if task.job.config.model.offload else "too much"}
+    needed = max(max(plan.needed) for plan in plans)
+    return {"GPUs": str(gpus), "each needs": gib(needed), "batch": str(plans[0].batch_tokens)}
+
+
+def _asked_for(arrays: list[Array]) -> str:
+    minutes = sum(job.config.model.gpus * int(one.options["time"] or 0) for one in arrays for job in one.jobs)
     return (
-        f"Disk: up to {_size(sum(filter(None, sizes)))} of cache{unknown} in {plan.config.cache} "
-        f"({_size(free)} free), and {_size(sum(downloads.values()))} of weights to download."
+        f"Asked for: {minutes / 60:g} GPU-hours. A time limit is model.timeout_min, or if that is null "
+        f"at least {MARGIN} × the estimate; a job that reaches it is queued again and resumes."
     )
 
 
-def _size(size: int | None) -> str:
-    return "?" if size is None else f"{size / 2**30:.1f} GB"
+def _time(plan: Plan) -> str:
+    estimates = [(estimate.seconds(task), task.job.config) for task in plan.pending]
+    known = [(seconds, config) for seconds, config in estimates if seconds is not None]
+    if not known:
+        return "Time: unknown, without the models' shapes and the number of questions (dataset.limit)."
+    gpu_hours = sum(seconds * Hardware.of(config).gpus for seconds, config in known) / 3600
+    return (
+        f"Time: about {_duration(sum(seconds for seconds, _ in known))} of work"
+        f"{f', or {gpu_hours:.1f} GPU-hours' if gpu_hours else ''}{_without(len(estimates) - len(known))}. "
+        "This is a model, not a measurement: it counts each study's passes over typical questions, from an "
+        f"empty cache, on {' or '.join(dict.fromkeys(estimate.basis(config) for _, config in known))}."
+    )
+
+
+def _disk(plan: Plan) -> str:
+    parts = [f"{gib(one.size)} of {one.what} in {one.folder} ({gib(one.free)} free)" for one in demands(plan)]
+    unknown = [cache_size(task) for task in plan.pending].count(None)
+    return f"Disk: up to {', and '.join(parts)}{_without(unknown)}."
+
+
+def _without(jobs: int) -> str:
+    return f", without {count(jobs, 'job')} of unknown size" if jobs else ""
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "?"
+    return f"{ceil(seconds / 60)} min" if seconds < 2 * 3600 else f"{seconds / 3600:.1f} h"

@@ -1,7 +1,6 @@
 id: meta-llama/Llama-3.2-1B
 gpus: 1
 mem_gb: 32
-timeout_min: 60
 shapes:
   Llama-3.2-1B:
     model_type: llama

@@ -1,7 +1,6 @@
 id: meta-llama/Llama-3.2-3B
 gpus: 1
 mem_gb: 32
-timeout_min: 90
 shapes:
   Llama-3.2-3B:
     model_type: llama

@@ -1,7 +1,6 @@
 id: meta-llama/Meta-Llama-3-70B
 gpus: 4
 mem_gb: 192
-timeout_min: 480
 shapes:
   Llama-3-70B:
     model_type: llama

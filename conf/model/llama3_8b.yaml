@@ -1,7 +1,6 @@
 id: meta-llama/Meta-Llama-3-8B
 gpus: 1
 mem_gb: 48
-timeout_min: 120
 shapes:
   Llama-3-8B:
     model_type: llama

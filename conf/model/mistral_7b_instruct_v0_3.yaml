@@ -1,7 +1,6 @@
 id: mistralai/Mistral-7B-Instruct-v0.3
 gpus: 1
 mem_gb: 48
-timeout_min: 120
 shapes:
   Mistral-7B-Instruct-v0.3:
     model_type: mistral

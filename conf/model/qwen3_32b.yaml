@@ -1,7 +1,6 @@
 id: Qwen/Qwen3-32B
 gpus: 2
 mem_gb: 96
-timeout_min: 300
 shapes:
   Qwen3-32B:
     model_type: qwen3

@@ -1,7 +1,6 @@
 id: Qwen/Qwen3-8B
 gpus: 1
 mem_gb: 48
-timeout_min: 120
 shapes:
   Qwen3-8B:
     model_type: qwen3

@@ -1,7 +1,6 @@
 id: HuggingFaceTB/SmolLM2-1.7B-Instruct
 gpus: 1
 mem_gb: 32
-timeout_min: 60
 shapes:
   SmolLM2-1.7B-Instruct:
     model_type: llama

@@ -1,7 +1,6 @@
 id: HuggingFaceTB/SmolLM2-360M-Instruct
 gpus: 1
 mem_gb: 16
-timeout_min: 60
 shapes:
   SmolLM2-360M-Instruct:
     model_type: llama

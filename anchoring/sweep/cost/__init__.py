@@ -1,0 +1,1 @@
+"""What a sweep will take: its hardware, its time and its disk space."""

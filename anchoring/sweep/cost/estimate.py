@@ -1,0 +1,129 @@
+"""How long a job takes, by a model of its work and of the hardware. Imports no torch.
+
+The work is counted in passes, generated answers and fits of the probes, from each plug-in's `Cost`. The CPU's
+rates were measured (docs/performance.md); the GPUs' are shares of their makers' figures, and were not.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import ceil
+
+from anchoring import plugins
+from anchoring.config import Config
+from anchoring.job import Job
+from anchoring.lm.weights.memory import Footprint, default_batch_tokens
+from anchoring.plugins import Cost
+from anchoring.sweep.cost.hardware import Hardware, decoders
+from anchoring.sweep.plan import Task
+
+_QUESTION_TOKENS = 16
+"""Those that a typical question shares with no other."""
+_ANSWER_SHARE = 0.3
+"""A typical answer's length, as a share of `prompt.max_new_tokens`."""
+_HELPER = Cost(passes=3)
+_HELPER_FOR_SPANS = Cost(passes=3, answers=3)
+
+_START_SECONDS = 20
+_LOADED_BYTES_PER_SECOND = 200e6
+"""From a shared file system."""
+
+_CPU_FLOPS_PER_CORE = 70e9
+_CPU_16_BIT_SLOWDOWN = 9
+_CPU_BYTES_PER_SECOND = 20e9
+_CPU_PROBE_SECONDS = 0.1, 2e-7
+"""To fit one layer: a fixed part, and a part for each example × feature."""
+
+_GPU_SHARE_OF_PEAK = 0.3
+_GPU_FLOAT32_SLOWDOWN = 8
+_GPU_SHARE_OF_BANDWIDTH = 0.6
+_GPU_PROBE_SECONDS = 1.0, 4e-8
+_LAYER_SECONDS = 1e-3
+"""Python's time to start one layer's operations."""
+
+
+@dataclass(frozen=True)
+class _Speed:
+    flops: float
+    bytes_per_second: float
+    probe_seconds: tuple[float, float]
+    batch_tokens: int
+
+    @classmethod
+    def of(cls, config: Config, hardware: Hardware, dtype: str) -> "_Speed":
+        """A model's GPUs work one after the other, so more of them are no faster."""
+        card, tokens = hardware.card, config.batch_tokens or default_batch_tokens(gpu=bool(hardware.card))
+        if card is None:
+            flops = hardware.cpus * _CPU_FLOPS_PER_CORE / (1 if dtype == "float32" else _CPU_16_BIT_SLOWDOWN)
+            return cls(flops, _CPU_BYTES_PER_SECOND, _CPU_PROBE_SECONDS, tokens)
+        flops = (
+            card.teraflops * 1e12 * _GPU_SHARE_OF_PEAK / (_GPU_FLOAT32_SLOWDOWN if dtype == "float32" else 1)
+        )
+        bandwidth = card.terabytes_per_second * 1e12 * _GPU_SHARE_OF_BANDWIDTH
+        return cls(flops, bandwidth, _GPU_PROBE_SECONDS, tokens)
+
+
+def seconds(task: Task) -> float | None:
+    """The whole job from an empty cache, downloads aside. None if its size or its model's is unknown."""
+    if not task.examples or not task.shapes or not task.shapes[0]:
+        return None
+    config, total = task.job.config, float(_START_SECONDS)
+    hardware = Hardware.of(config)
+    for model, shape in decoders(task):
+        dtype = hardware.dtype(model)
+        footprint, speed = Footprint.of(shape, dtype), _Speed.of(config, hardware, dtype)
+        if model is config.model:
+            loads = 1 + config.uses_llm  # it makes way for the helper
+            work = list(_work(task.job, task.examples, paired=dtype != "float32"))
+        else:
+            loads, work = 1, [(_HELPER_FOR_SPANS if config.spans == "llm" else _HELPER, task.examples)]
+        total += loads * footprint.total_bytes / _LOADED_BYTES_PER_SECOND
+        total += sum(_seconds(cost, examples, config, footprint, speed) for cost, examples in work)
+    return total
+
+
+def basis(config: Config) -> str:
+    """What the estimate assumes of the hardware."""
+    hardware = Hardware.of(config)
+    if (card := hardware.card) is None:
+        return f"{hardware.cpus} CPU cores at {_CPU_FLOPS_PER_CORE / 1e9:.0f} GFLOP/s each in float32"
+    return (
+        f"{config.launcher.gpu_memory_gb:g} GB cards (launcher.gpu_memory_gb) at "
+        f"{_GPU_SHARE_OF_PEAK:.0%} of the {card.name}'s peak"
+    )
+
+
+def _work(job: Job, examples: int, *, paired: bool) -> Iterator[tuple[Cost, int]]:
+    """Each part of a job, with the number of examples that it takes."""
+    yield Cost(passes=1, answers=1, probes=1), examples
+    for cell in job.cells:
+        yield Cost(passes=(cell.layers.window or 1) + paired), examples
+    for request in job.studies:
+        study = plugins.find_study(request.kind)
+        within = _within_limit(examples, request.options)
+        for plugin in (study, *(study.parts(request.config) if study.parts else ())):
+            settings = plugin.settings_in(request.config)
+            yield (
+                plugin.cost(settings) if callable(plugin.cost) else plugin.cost,
+                _within_limit(within, settings),
+            )
+
+
+def _within_limit(examples: int, settings: object) -> int:
+    limit = getattr(settings, "limit", None)
+    return min(examples, limit) if isinstance(limit, int) else examples
+
+
+def _seconds(cost: Cost, examples: int, config: Config, model: Footprint, speed: _Speed) -> float:
+    per_token = 2 * model.depth * model.layer_weights / speed.flops
+    # However few its tokens, a pass starts every layer and reads every weight.
+    per_pass = model.depth * _LAYER_SECONDS + model.total_bytes / speed.bytes_per_second
+    answer = _ANSWER_SHARE * config.prompt.max_new_tokens
+    tokens = examples * (_QUESTION_TOKENS + answer)
+    batches = max(ceil(examples / config.shard_size), ceil(tokens / speed.batch_tokens))
+
+    reading = tokens * per_token + batches * per_pass
+    logits = examples * answer * 2 * model.vocabulary * model.width / speed.flops
+    generating = reading + logits + batches * config.prompt.max_new_tokens * per_pass
+    fixed, per_number = speed.probe_seconds
+    fitting = model.depth * (fixed + per_number * examples * model.width)
+    return cost.passes * reading + cost.answers * generating + cost.probes * fitting

@@ -1,0 +1,90 @@
+"""What the dry run says that a sweep costs, and the time limits and refusals that follow from it."""
+
+import re
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from anchoring import plugins
+from anchoring.job import Job
+from anchoring.sweep.cost import estimate
+from anchoring.sweep.plan import Task
+from anchoring.sweep.slurm.resources import MARGIN, time_limit
+from tests.sweep.test_resources import config
+
+LLAMA = ("~local", "-m", "experiment=llama", "launcher=slurm", "--dry-run")
+
+
+def task(*arguments, examples=4000):
+    point = config("model=llama3_70b", *arguments)
+    return Task(Job((point,), "", ""), shapes=[point.model.shape], examples=examples)
+
+
+def disks(monkeypatch, free):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=free(Path(path))))
+
+
+def test_a_dry_run_tells_the_cost_of_models_that_cannot_be_reached(cli, tmp_path, monkeypatch):
+    disks(monkeypatch, lambda path: 2**40)
+    result = cli(*LLAMA)
+    assert result.code == 1
+    assert result.err.count("error: meta-llama/") == 4
+    assert "Array of 4 jobs: Llama-3-70B (--requeue --gres=gpu:4" in result.out
+    assert re.search(r"Llama-3-70B +NQ +free +0/2 +0/0 +≤4000 +4 +4\d\.\d GiB +8192 +4\.9 GiB", result.out)
+    arrays = re.findall(r"Array of (\d+) jobs.*gpu:(\d).*--time=(\d+)", result.out)
+    hours = sum(int(jobs) * int(gpus) * int(minutes) for jobs, gpus, minutes in arrays) / 60
+    assert len(arrays) == 3
+    assert f"Asked for: {hours:g} GPU-hours" in result.out
+    assert "a model, not a measurement" in result.out
+    assert "disk" not in result.err
+    assert not (tmp_path / "outputs").exists()
+
+
+def test_weights_and_cache_on_one_disk_must_fit_together(cli, monkeypatch):
+    disks(monkeypatch, lambda path: 160 * 2**30)
+    assert re.search(
+        r"2[67]\.\d GiB of cache in .* and 154\.\d GiB of weights .* has 160\.0 GiB free", cli(*LLAMA).err
+    )
+
+
+def test_the_weights_are_checked_against_their_own_disk(cli, monkeypatch, tmp_path):
+    (hub := tmp_path / "hf_hub_cache").mkdir()
+    disks(monkeypatch, lambda path: 77 * 2**30 if path == hub else 2**40)
+    monkeypatch.setattr("anchoring.sweep.cost.disk._disk_of", lambda folder: folder == hub)
+    (line,) = [line for line in cli(*LLAMA).err.splitlines() if "disk" in line]
+    assert re.search(r"needs 154\.\d GiB of weights .* has 77\.0 GiB free.*HF_HOME", line)
+
+
+def test_a_real_launch_is_refused_too_but_not_for_files_that_are_there(cli, base, monkeypatch):
+    disks(monkeypatch, lambda path: 1000)
+    result = cli(*base)
+    assert (result.code, "set cache_dir" in result.err) == (1, True)
+    assert not Path("outputs").exists()
+    Path("outputs/.cache/read").mkdir(parents=True)
+    Path("outputs/.cache/read/earlier").write_bytes(bytes(96 * 4 * 32 * 4))
+    assert cli(*base, "--dry-run").code == 0
+
+
+@pytest.mark.parametrize(
+    "more", ["prompt=free", "studies=[saliency]", "layers=window", "model.dtype=float32", "device=cpu"]
+)
+def test_more_work_takes_longer_and_the_limit_leaves_a_margin(more):
+    seconds = estimate.seconds(task(more))
+    assert seconds > estimate.seconds(task()) > estimate.seconds(task(examples=400))
+    assert 60 * time_limit(task(more)) >= min(MARGIN * seconds, 24 * 3600)
+
+
+def test_a_given_time_limit_wins_and_an_unknown_size_gets_two_hours():
+    assert time_limit(task("model.timeout_min=7")) == 7
+    assert time_limit(task(examples=None)) == 120
+
+
+def test_a_plugins_cost_counts_within_its_limit(own_plugins):
+    cost = plugins.Cost(passes=100)
+    plugins.register(plugins.Study("costly", print, settings=plugins.Limit(), cost=cost))
+    plain = estimate.seconds(task())
+    whole, half = (estimate.seconds(task("studies=[costly]", f"costly.limit={n}")) for n in (4000, 2000))
+    assert whole > 5 * plain
+    assert whole - plain == pytest.approx(2 * (half - plain), rel=0.05)
