@@ -13,12 +13,12 @@ class Crosser:
     """Crosses these examples.
 
     Where every response is only its answer, whole responses are crossed. Otherwise only the exact answer
-    tokens are, and the sentence around them stays with the question, which it often restates.
+    tokens are, and the sentence or reasoning around them stays with the question, which it often restates.
     """
 
     def __init__(self, examples: Sequence[Example], tokenizer: Any, token: Token) -> None:
         self.examples, self._tokenizer, self._token = examples, tokenizer, token
-        self.whole_responses = all(map(_is_only_its_answer, examples))
+        self.whole_responses = all(map(self._is_only_its_answer, examples))
         self._spaces = [] if self.whole_responses else [self._space(example) for example in examples]
 
     def row(self, question_of: int, answer_of: int) -> Row:
@@ -37,6 +37,12 @@ class Crosser:
             ids = before + answer + (after if self._token == "final" else ())
         return Row(ids, (len(ids) - 1,))
 
+    def _is_only_its_answer(self, example: Example) -> bool:
+        """By its tokens, since `example.response` leaves out any reasoning."""
+        ids, answer = example.input_ids, example.answer_tokens
+        around = ids[example.prompt_length : answer[0]] + ids[answer[-1] + 1 :]
+        return not any(map(str.isalnum, self._tokenizer.decode(around, skip_special_tokens=True)))
+
     def _space(self, example: Example) -> str:
         """The space that the answer's first token begins with: one inside a sentence, none at its start."""
         start = example.answer_tokens[0]
@@ -50,8 +56,3 @@ class Crosser:
 
 def _answer_text(example: Example) -> str:
     return example.response[min(example.answer_chars)[0] : max(example.answer_chars)[1]]
-
-
-def _is_only_its_answer(example: Example) -> bool:
-    around = example.response.replace(_answer_text(example), "", 1)
-    return not any(letter.isalnum() for letter in around)

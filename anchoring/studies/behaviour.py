@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import inf
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from anchoring.lm.edits import Knockout
 from anchoring.lm.generation import token_logprobs
 from anchoring.lm.layout import Row
 from anchoring.pipeline.answers import completions, prompter_for, response_of
+from anchoring.pipeline.drops import TOO_LONG
 from anchoring.pipeline.examples import Example
 from anchoring.pipeline.labels.assistant import assistant_workspace
 from anchoring.pipeline.labels.responses import find_answer_spans, grade_examples
@@ -28,7 +30,12 @@ def run(probed: ProbedJob, request: StudyRequest) -> Findings:
     if cell.layers.window:
         raise NotApplicable("layers=window cuts other layers for each probe, so the model has no one output")
     anchored, lacking = anchored_rows(probed, cell)
-    indices, left_out = first(list(anchored), request.options.limit)
+    asked, left_out = first(list(anchored), request.options.limit)
+    # A supplied response can fit the model where a generated one would not.
+    room = (workspace.checkpoint.context or inf) - workspace.config.prompt.max_new_tokens
+    indices = [at for at in asked if probed.examples[at].prompt_length <= room]
+    if not indices:
+        raise NotApplicable("no prompt leaves the model room to answer: lower prompt.max_new_tokens")
     examples, rows = [probed.examples[at] for at in indices], [anchored[at] for at in indices]
     if any(key >= one.prompt_length for one, row in zip(examples, rows, strict=True) for key in row.keys):
         raise NotApplicable(
@@ -56,7 +63,7 @@ def run(probed: ProbedJob, request: StudyRequest) -> Findings:
             table[f"answer_{name}"], table[f"correct_{name}"] = _read(workspace, examples, texts, llm)
     table["response_changed"] = table["response_clean"] != table["response_cut"]
     table["answer_changed"] = table["answer_clean"].map(_words) != table["answer_cut"].map(_words)
-    return Findings(table, lacking | left_out)
+    return Findings(table, lacking | left_out | {TOO_LONG: len(asked) - len(indices)})
 
 
 def _answer_logprobs(

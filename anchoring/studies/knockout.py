@@ -43,6 +43,8 @@ def anchored_rows(probed: ProbedJob, cell: Cell) -> tuple[dict[int, Row], dict[s
         probed.require_answer_is_read()
     keys = [example.anchor_tokens(anchor.name, seed) for example in probed.examples]
     rows = {at: probed.examples[at].row(own) for at, own in enumerate(keys) if own or anchor.keep_empty}
+    if not rows and anchor.name == "context":
+        raise NotApplicable("no question of this data set has a passage: set dataset.columns.context")
     if not rows:
         raise NotApplicable(f"no question of this data set names its {cell.anchor}")
     return rows, {f"no {cell.anchor}": len(keys) - len(rows)}

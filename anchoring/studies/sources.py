@@ -3,6 +3,7 @@
 import random
 from collections import defaultdict
 from collections.abc import Sequence
+from math import inf
 
 import pandas as pd
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from anchoring.errors import NotApplicable
 from anchoring.job import StudyRequest
 from anchoring.pipeline.crossing import Crosser
+from anchoring.pipeline.drops import TOO_LONG
 from anchoring.pipeline.examples import Example
 from anchoring.pipeline.probed import Findings, ProbedJob, first
 
@@ -22,24 +24,28 @@ def run(probed: ProbedJob, request: StudyRequest) -> Findings:
     probed.require_answer_is_read()
     asked, left_out = first(range(len(probed.examples)), request.options.limit)
     examples = probed.examples[: len(asked)]
-    donors = draw_donors(examples, request.options.donors, request.config.seed)
-    if not donors:
+    drawn = draw_donors(examples, request.options.donors, request.config.seed)
+    if not drawn:
         raise NotApplicable("no group has three different questions to cross")
+    checkpoint = probed.workspace.checkpoint
+    crosser = Crosser(examples, checkpoint.tokenizer, request.config.probe.token)
+    rows = {pair: crosser.row(*pair) for i, own in drawn.items() for pair in _pairs(i, own)}
+    room = checkpoint.context or inf
+    donors = {i: own for i, own in drawn.items() if all(len(rows[p].ids) <= room for p in _pairs(i, own))}
+    if not donors:
+        raise NotApplicable("with other examples' answers, the inputs exceed the model's context")
 
-    # The example's own pair runs again, so that below float32 it rounds as the crossed ones do.
-    wanted = [(i, pair) for i, drawn in donors.items() for pair in _pairs(i, drawn)]
+    wanted = [(i, pair) for i, own in donors.items() for pair in _pairs(i, own)]
     order = sorted(range(len(wanted)), key=lambda at: wanted[at][1])  # a shard runs each question once
-    crosser = Crosser(examples, probed.workspace.checkpoint.tokenizer, request.config.probe.token)
-    rows = [crosser.row(*wanted[at][1]) for at in order]
-    logits = probed.logits("sources", [wanted[at][0] for at in order], rows)[0]
-    by_example = logits[torch.tensor(order).argsort()].unflatten(0, (len(donors), -1))
+    logits = probed.logits("sources", [wanted[at][0] for at in order], [rows[wanted[at][1]] for at in order])
+    by_example = logits[0, torch.tensor(order).argsort()].unflatten(0, (len(donors), -1))
 
-    drawn = [probed.ids([i, j, k]) for i, pairs in donors.items() for j, k in pairs]
+    ids = [probed.ids([i, j, k]) for i, own in donors.items() for j, k in own]
     return Findings(
         probed.by_layer(list(donors), **_split(by_example)),
-        left_out | {"no donors in its group": len(asked) - len(donors)},
+        left_out | {"no donors in its group": len(asked) - len(drawn), TOO_LONG: len(drawn) - len(donors)},
         {"crossed": "responses" if crosser.whole_responses else "exact answers"},
-        {"donors": pd.DataFrame(drawn, columns=["id", "question_donor", "answer_donor"])},
+        {"donors": pd.DataFrame(ids, columns=["id", "question_donor", "answer_donor"])},
     )
 
 
@@ -66,7 +72,10 @@ def draw_donors(examples: Sequence[Example], count: int, seed: int) -> dict[int,
 
 
 def _pairs(i: int, donors: Sequence[Pair]) -> list[Pair]:
-    """What to run for example `i`, in the order that `_split` reads."""
+    """What to run for example `i`, in the order that `_split` reads.
+
+    Its own pair runs again, so that below float32 it shares its question's rounding with the crossed ones.
+    """
     return [(i, i), *(pair for j, k in donors for pair in ((j, k), (j, i), (i, k)))]
 
 

@@ -1,5 +1,6 @@
 """The sources study: its donors, its crossed inputs, and the shares that it finds for planted signals."""
 
+import json
 import zlib
 from dataclasses import replace
 
@@ -11,13 +12,15 @@ from anchoring.config import Config
 from anchoring.data.questions import Question
 from anchoring.errors import NotApplicable
 from anchoring.job import StudyRequest
+from anchoring.lm.weights.checkpoint import Checkpoint
 from anchoring.pipeline.crossing import Crosser
+from anchoring.pipeline.drops import TOO_LONG
 from anchoring.pipeline.examples import Example
 from anchoring.pipeline.probed import ProbedJob
 from anchoring.studies import sources
 from tests.lm import reference
 from tests.report.sections.planted import CORRECT, DEPTH, IDS, N, claim, plant, tables_of
-from tests.tiny import tiny_model, tiny_tokenizer
+from tests.tiny import PLACES, tiny_model, tiny_tokenizer
 
 SOURCES = ["kind", "answer", "question", "match"]
 
@@ -162,3 +165,51 @@ def test_without_three_questions_in_a_group_it_does_not_apply(probed, request_):
     alone = [replace(one, question=replace(one.question, group=one.question.id)) for one in probed.examples]
     with pytest.raises(NotApplicable, match="three different questions"):
         sources.run(replace(probed, examples=alone), request_)
+
+
+def test_every_cut_study_takes_supplied_sentences_with_passages_in_a_chat(lab, tmp_path):
+    rows = [
+        {"question": f"Where is {place}?", "passage": f"Of {place}.", "reply": f"It is in {answer}, I say."}
+        | {"phrase": answer, "answer": PLACES[100 + at]}
+        for at, place in enumerate(PLACES[:15])
+        for answer in (PLACES[100 + at], PLACES[200 + at])
+    ]
+    (tmp_path / "own.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    columns = {"context": "passage", "response": "reply", "exact_answer": "phrase"}
+    ran = lab.run(
+        f"dataset.path={tmp_path / 'own.jsonl'}",
+        *(f"dataset.columns.{key}={name}" for key, name in columns.items()),
+        *(
+            "name=own",
+            "prompt=free",
+            "prompt.max_new_tokens=3",
+            "probe.token=final",
+            "probe.folds=3",
+            "probe.c=1",
+        ),
+        *("studies=[sources,tokens,heads,behaviour]", "tokens.limit=2", "heads.limit=4", "anchor=context"),
+    )
+    assert not any(result.note["not_applicable"] for result in ran.folder.studies())
+    assert not ran.study("behaviour").read()["response_clean"].str.contains("I say").any()
+    probed, tokenizer = ran.probed(), tiny_tokenizer()
+    own, by_id = probed.examples[0], {one.question.id: one for one in probed.examples}
+    donors = ran.study("sources").read("donors").set_index("id").loc[own.question.id]
+    logits = []
+    for j, k in donors.to_numpy():
+        host = by_id[j]
+        assert len({one.question.text for one in (own, host, by_id[k])}) == 3
+        text = tokenizer.decode(host.input_ids)
+        assert host.question.context in text
+        text = text.replace(f"in {host.question.exact_answer[0]},", f"in {own.question.exact_answer[0]},")
+        ids = tokenizer(text, add_special_tokens=False).input_ids
+        features = reference.site_output(tiny_model(), ids, len(ids) - 1, 3, "mlp")
+        logits.append(probed.probes[3].logits(features[None], probed.folds[[0]]).item())
+    saved = ran.study("sources").read().set_index(["id", "layer"]).loc[own.question.id, 3]
+    assert saved["kind"] + saved["answer"] == pytest.approx(np.mean(logits), abs=1e-4)
+
+
+def test_a_crossed_input_that_is_too_long_leaves_its_example_out(probed, request_, monkeypatch):
+    longest = max(len(one.row().ids) for one in probed.examples[:64])
+    monkeypatch.setattr(Checkpoint, "context", longest - 1)
+    found = sources.run(probed, request_)
+    assert 0 < found.left_out[TOO_LONG] == 64 - found.table["id"].nunique()
