@@ -87,7 +87,7 @@ def why_no_gpu() -> str | None:
     try:
         gpus = find_gpus()
     except DriverError as error:
-        return f"nvidia-smi fails ({error}): if this machine has a GPU, have its driver repaired."
+        return f"nvidia-smi fails ({error}): have the driver repaired, or with no GPU set device=cpu."
     if not gpus:
         return None
     return mismatch(gpus) or (

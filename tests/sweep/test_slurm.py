@@ -371,3 +371,24 @@ def test_an_outside_study_reaches_the_job_and_the_reducer(slurm, cli, own_plugin
     assert result.code == 0, result.out
     assert pd.read_csv(SWEEP.tables / "steering.csv").query("layer == 1").change.min() > 0
     assert 'alt="steering"' in SWEEP.report.read_text()
+
+
+def test_the_doctor_checks_a_compute_node_with_the_sites_settings(cli, monkeypatch):
+    monkeypatch.setenv("SBATCH_ACCOUNT", "lab")
+    doctor = ["doctor", "~local", "launcher=slurm", "device=cpu", "wandb.mode=disabled"]
+    site = ["launcher.sbatch.cpus_per_gpu=1", "launcher.setup=['export HF_HUB_CACHE=/tmp/on-$SLURM_JOB_ID']"]
+    result = cli(*doctor, *site)
+    assert result.code == 0, result.out
+    id = re.search(r"queued job (\d+)", result.out)[1]
+    assert (show(id)["Account"], show(id)["JobState"]) == ("lab", "COMPLETED")
+    assert f"/tmp/on-{id} can be written" in result.out
+    assert "ok    knockout" in result.out
+    assert not list(Path("outputs").iterdir())
+
+    for argument, reason in (
+        ("setup=['false']", "line `false` failed"),
+        ("partition=no", "invalid partition"),
+    ):
+        result = cli(*doctor, f"launcher.{argument}")
+        assert result.code == 1
+        assert reason in result.out

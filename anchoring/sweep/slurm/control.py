@@ -61,7 +61,7 @@ def follow(sweep: SweepFolder) -> int:
     """Wait until SLURM has nothing left of the sweep. Returns the reducer's exit code."""
     print("Following the sweep. Ctrl-C stops watching, and the jobs go on.", flush=True)
     start, shown = time.monotonic(), ""
-    while active_ids(entries := _patient_snapshot(sweep)):
+    while active_ids(entries := patient_snapshot(sweep)):
         if (line := tally(job_states(sweep, entries))) != shown:
             print(f"{time.strftime('%H:%M:%S')} {line}", flush=True)
             shown = line
@@ -78,7 +78,7 @@ def follow(sweep: SweepFolder) -> int:
     return 0 if read_json(note) == {"exit_code": 0} else 1
 
 
-def _patient_snapshot(sweep: SweepFolder) -> dict[str, Entry]:
+def patient_snapshot(sweep: SweepFolder) -> dict[str, Entry]:
     """A busy or restarting controller is no reason to stop following."""
     deadline = time.monotonic() + _SLURM_OUTAGE_S
     while True:
