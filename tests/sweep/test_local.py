@@ -50,6 +50,8 @@ def test_cells_share_one_job(finished, tiny, cli):
     assert "torch" in manifest["versions"]
     assert config_from(yaml.safe_load(job.config.read_text())).model.id == str(tiny)
     assert job.path.name in job.log.read_text()
+    assert "Device cpu, dtype float32" in job.log.read_text()
+    assert json.loads(job.facts.read_text()).items() > {"device": "cpu", "dtype": "float32"}.items()
     assert json.loads(job.status.read_text()) == {"state": "done"}
     assert cli("status", finished.path).out.splitlines()[1].split()[-3::2] == ["places", "done"]
 
