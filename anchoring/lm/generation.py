@@ -1,4 +1,4 @@
-"""Greedy generation and token log-probabilities on the packed forward pass, with or without an edit."""
+"""Generation and token log-probabilities on the packed forward pass, with or without an edit."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,6 +13,8 @@ from anchoring.lm.edits import Edit
 from anchoring.lm.layout import Row, pack_next
 
 Prompts = Sequence[Sequence[int] | Row]
+Choose = Callable[[Tensor, list[int], int], Tensor]
+"""From logits (rows × vocabulary), those rows' indices among the prompts, and the step, to a token each."""
 
 
 @dataclass
@@ -32,14 +34,16 @@ def generate(
     max_new_tokens: int,
     stops: Callable[[list[int]], bool],
     edit: Edit | None = None,
+    choose: Choose = lambda logits, rows, step: logits.argmax(dim=-1),
 ) -> list[Completion]:
-    """Continue each prompt greedily.
+    """Continue each prompt, greedily unless `choose` picks the tokens.
 
     Args:
         prompts: token ids, or `Row`s, which are continued after all their `ids`. Token ids count as a row
             that is read at its last token and has no keys.
         stops: gets a prompt's new tokens after each step, and returns True if the last one ends the answer.
         edit: applies to the prompt and to the generated tokens. It must have one lane.
+        choose: picks each step's tokens, on the device of the logits.
     """
     rows, edit = _as_rows(prompts), _for_logits(edit)
     if edit.lanes != 1:
@@ -54,7 +58,7 @@ def generate(
 
     def run(batch: list[int]) -> list[Completion]:
         state = decoder.prepare(rows, edit, prefix.fork(), batch=batch, run_as=whole)
-        return _generate(decoder, replace(state, keep=True), batch, max_new_tokens, stops)
+        return _generate(decoder, replace(state, keep=True), batch, max_new_tokens, stops, choose)
 
     return decoder.map_edited(rows, run, edit, whole, generated=max_new_tokens)
 
@@ -114,14 +118,19 @@ def _for_logits(edit: Edit | None) -> Edit:
 
 
 def _generate(
-    decoder: Decoder, state: Pass, batch: list[int], max_new_tokens: int, stops: Callable[[list[int]], bool]
+    decoder: Decoder,
+    state: Pass,
+    batch: list[int],
+    max_new_tokens: int,
+    stops: Callable[[list[int]], bool],
+    choose: Choose,
 ) -> list[Completion]:
     """Run the prompts' pass, and then one pass for each new token. Finished rows leave the batch."""
     completions = going = [Completion() for _ in batch]
     for step in range(max_new_tokens):
         logits = decoder.logits(state)[0]
-        tokens = logits.argmax(dim=-1)
-        logprobs = logits.log_softmax(dim=-1).amax(dim=-1)
+        tokens = choose(logits, batch, step)
+        logprobs = logits.log_softmax(dim=-1).gather(-1, tokens[:, None])[:, 0]
         for completion, token, logprob in zip(going, tokens.tolist(), logprobs.tolist(), strict=True):
             if stops([*completion.ids, token]):
                 completion.stop = token
