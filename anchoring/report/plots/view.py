@@ -38,7 +38,8 @@ class View:
 
     def values(self, key: str) -> list[str]:
         """A setting's values in all the tables, in order."""
-        found = {facets.text(e.settings[key]) for e in self.tables.entries.values() if key in e.settings}
+        settings = (_with_heads(entry.settings) for entry in self.tables.entries.values())
+        found = {facets.text(own[key]) for own in settings if key in own}
         return sorted(found, key=facets.order)
 
     def selected(self, key: str) -> list[str]:
@@ -82,7 +83,7 @@ class View:
         return frame[pd.MultiIndex.from_frame(frame[IDS]).isin([(e.job, e.result) for e in self.entries()])]
 
     def _shows(self, entry: Entry) -> bool:
-        settings = self.tables.settings(entry)
+        settings = _with_heads(self.tables.settings(entry))
         return all(facets.text(settings[k]) in values for k, values in self.allowed.items() if k in settings)
 
     def _match(self, option: str, key: str, value: str) -> str:
@@ -95,6 +96,11 @@ class View:
         if not matches:
             raise UserError(f"{option} names {value}, but the results have {key} {', '.join(choices)}.")
         return value if value in matches else matches[0]
+
+
+def _with_heads(settings: dict[str, Any]) -> dict[str, Any]:
+    """A cut of every head is saved without `knockout.heads`, and is selected by its value null."""
+    return {"knockout.heads": None} | settings if "anchor" in settings else settings
 
 
 def _mean_of_seeds(frame: pd.DataFrame, keys: list[str]) -> pd.DataFrame:

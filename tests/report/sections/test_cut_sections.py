@@ -5,13 +5,28 @@ import pandas as pd
 import pytest
 from scipy.stats import spearmanr
 
+from anchoring.config import PlotConfig
 from anchoring.report import registry
 from anchoring.report.build import build_report
+from anchoring.report.plots.view import View
 from anchoring.report.stats import bootstrap
 from anchoring.report.tables.collect import collect
 from anchoring.report.wandb.publish import line_charts
-from tests.report.sections.planted import CORRECT, DEPTH, IDS, INDEX, N, Q, one, plant, tables_of
-from tests.report.synthetic import NO_WANDB, QUICK
+from tests.report.sections.planted import (
+    CLEAN,
+    CORRECT,
+    DEPTH,
+    IDS,
+    INDEX,
+    N,
+    Q,
+    flip,
+    layered,
+    one,
+    plant,
+    tables_of,
+)
+from tests.report.synthetic import NO_WANDB, QUICK, make_job, make_sweep
 
 STUDIES = ["sources", "tokens", "heads", "behaviour"]
 NOISE = np.random.default_rng(0).normal(size=(4, N))
@@ -139,3 +154,14 @@ def test_each_study_has_its_figures_and_interactive_charts(sweep, monkeypatch):
     assert {path.stem for path in sweep.figures.glob("*.png")} == {chart.name for chart in charts}
     series = {c.key.partition("/")[0]: c.data["series"].nunique() for c in line_charts(collect(sweep))}
     assert (series["sources_gap"], series["tokens_delta_p"]) == (4, 2)
+
+
+def test_a_cell_of_some_heads_is_grouped_by_the_cut_of_all_and_can_be_selected(tmp_path):
+    def values(job, cell, correct, depth):
+        return layered(CLEAN), layered(CLEAN if cell.heads else flip(Q))
+
+    sweep = make_sweep(tmp_path, [make_job(knockout={"heads": "L1H0"})], n=N, depth=DEPTH, values=values)
+    for heads, change in (("L1H0", 0), ("null", -100 * np.abs(2 * CLEAN[Q] - 1).mean())):
+        view = View.of(collect(sweep), PlotConfig(where=(f"knockout.heads:{heads}",)))
+        row = one(view.get("curves"), anchor="question", layer=2, pathway="Q-Anchored")
+        assert (row["n"], row["delta_p"]) == pytest.approx((Q.sum(), change))
