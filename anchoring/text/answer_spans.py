@@ -1,11 +1,15 @@
-"""The exact answer in a response, found by rule."""
+"""The exact answer in a response: by rule, or among a reader's proposals. No gold answer is seen here."""
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from typing import Literal
 
-from anchoring.text.entities import key_phrase
-from anchoring.text.words import Span, split
+from anchoring.text.claims import asking_part, claimed
+from anchoring.text.entities import FILLER, key_phrase
+from anchoring.text.refusals import without_small_talk
+from anchoring.text.spelling import terms
+from anchoring.text.words import Span, Word, content, keys, span_of, split, without_echo
 
 
 def answer_spans(question: str, response: str, kind: Literal["response", "entity"]) -> tuple[Span, ...]:
@@ -17,3 +21,23 @@ def answer_spans(question: str, response: str, kind: Literal["response", "entity
     for word in split(response):  # 3.5 and C# keep their marks
         kept[word.start : word.stop] = [True] * len(word.raw)
     return tuple(run.span() for run in re.finditer(b"\x01+", bytes(kept)))
+
+
+def choose_proposal(question: str, response: str, proposals: Sequence[Span]) -> Span | None:
+    """The first of a reader's proposals that the response asserts and the question lacks, as whole words.
+
+    Grades come from the same part of the response: see `claims`.
+    """
+    text, asked = without_small_talk(response), terms(asking_part(question))
+    words = without_echo(terms(text), asked)
+    asserted = {words[index] for index in claimed(text, words, asked)}
+    old = set(keys(asked))
+    usable: list[list[Word]] = []
+    for start, stop in proposals:
+        covered = [word for word in words if word.start < stop and start < word.stop]
+        if covered and asserted.issuperset(covered):
+            usable.append(covered)
+    for phrase in usable:
+        if any(word.key not in old and word.raw.lower() not in FILLER for word in content(phrase)):
+            return span_of(phrase)
+    return None

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
+from anchoring.text.denials import denied
 from anchoring.text.words import (
     ARTICLES,
     AUXILIARIES,
@@ -63,7 +64,7 @@ def options(question: Words) -> list[Option]:
     return found if all(option.marks for option in found) else []
 
 
-def picked(offered: Sequence[Option], response: Words) -> tuple[Option, range] | None:
+def picked(offered: Sequence[Option], response: Words, question: Words) -> tuple[Option, range] | None:
     """The first option that the response names on its own, and where: not denied, and not in a list."""
     mentions: list[tuple[Option, range]] = []
     for index, word in enumerate(response):
@@ -80,17 +81,18 @@ def picked(offered: Sequence[Option], response: Words) -> tuple[Option, range] |
         ):
             listed |= {index, index + 1}
     alone = (mention for index, mention in enumerate(mentions) if index not in listed)
-    return next((mention for mention in alone if not is_denied(response, mention[1].start)), None)
-
-
-def is_denied(response: Words, index: int) -> bool:
-    """Whether "not" or its like stands before this word."""
-    while index and response[index].is_joined:
-        index -= 1
-        key = response[index].key
-        if key not in ARTICLES and key not in ("in", "by", "from"):
-            return key in ("not", "neither", "nor", "isn't", "wasn't", "aren't", "weren't")
-    return False
+    rejected = denied(response, question)
+    topic = set(keys(content(question))) - {word.key for option in offered for word in option.words}
+    for option, place in alone:
+        # A response that takes both options in turn has picked none until it comes back to the question.
+        rest = content(list(takewhile(lambda word: not word.opens_sentence, response[place.stop :])))
+        lead = content(
+            list(takewhile(lambda word: not word.opens_sentence, response[: place.start + 1][::-1]))
+        )
+        describes = 0 in listed and len(rest) > 3 and topic.isdisjoint(keys([*lead, *rest]))
+        if place.start not in rejected and not describes:
+            return option, place
+    return None
 
 
 def _pivot(question: Words) -> int | None:

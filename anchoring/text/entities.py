@@ -19,18 +19,18 @@ from anchoring.text.words import (
     word_set,
 )
 
-_FILLER = word_set(
+FILLER = word_set(
     "sure certainly course okay ok well oh ah hmm hello hi great good thanks thank sorry yes actually indeed "
     "however unfortunately according based provided given believe think know knowledge guess say answer "
     "question correct happy help let ai assistant information maybe perhaps probably likely possibly "
     "currently generally typically usually commonly often although after before since called named known "
     "located situated found considered referred approximately around type kind sort form elements"
 )
-_WANTS_NUMBER = re.compile(
+WANTS_NUMBER = re.compile(
     r"^\W*when\b|\bhow (many|much|old|long|far|tall|high)\b|\b(what|which) (year|date|age|number|century)\b",
     re.IGNORECASE,
 )
-_WANTS_COMMON_NOUN = re.compile(
+WANTS_COMMON_NOUN = re.compile(
     r"\b(what|which) (is the |was the )?(kind|type|sort|colou?r|sport|genre|animal|instrument)\b"
     r"|\b(occupation|profession)\b",
     re.IGNORECASE,
@@ -41,23 +41,31 @@ def key_phrase(question: str, response: str) -> Span | None:
     """The yes or no, the option picked, or else the first phrase of the kind asked for that is new."""
     if is_refusal(response):
         return None
+    if closed := closed_answer(question, response):
+        return closed
     response, asked = without_small_talk(response), split(question)
     said = without_echo(split(response), asked)
-    if choices.asks_yes_or_no(asked) and (word := choices.verdict(said)):
-        return span_of([word])
-    if pick := choices.picked(choices.options(asked), said):
-        return span_of(said[pick[1].start : pick[1].stop])
-
     old = set(keys(asked))
     names = [name for name in _names(said, response) if _is_new(name, old)]
-    numbered = bool(_WANTS_NUMBER.search(question))
+    numbered = bool(WANTS_NUMBER.search(question))
     names.sort(key=lambda name: (_is_adjective(name, response), _is_number(name) != numbered))
     plain = list(_runs(said, [_is_new([word], old) and not _is_verb(said, i) for i, word in enumerate(said)]))
     # "The capital of Luxembourg is Luxembourg" says nothing new, but its last word is no echo.
     own = [_is_new([word], set()) and not copied(said, range(i, i + 1), asked) for i, word in enumerate(said)]
     others = list(_runs(said, own))[-1:] if content(said) else list(_runs(said, [True] * len(said)))
-    ranked = [*plain, *names] if _WANTS_COMMON_NOUN.search(question) else [*names, *plain]
+    ranked = [*plain, *names] if WANTS_COMMON_NOUN.search(question) else [*names, *plain]
     return next((span_of(phrase) for phrase in [*ranked, *others]), None)
+
+
+def closed_answer(question: str, response: str) -> Span | None:
+    """The yes or no, or the option picked from "X or Y", if the question is closed and the response has one."""
+    asked = split(question)
+    said = without_echo(split(without_small_talk(response)), asked)
+    if choices.asks_yes_or_no(asked) and (word := choices.verdict(said)):
+        return span_of([word])
+    if pick := choices.picked(choices.options(asked), said, asked):
+        return span_of(said[pick[1].start : pick[1].stop])
+    return None
 
 
 def _is_adjective(name: Words, response: str) -> bool:
@@ -73,7 +81,7 @@ def _is_number(name: Words) -> bool:
 
 
 def _is_new(phrase: Words, old: set[str]) -> bool:
-    return any(word.is_content and word.key not in old and word.key not in _FILLER for word in phrase)
+    return any(word.is_content and word.key not in old and word.key not in FILLER for word in phrase)
 
 
 def _is_numeric(word: Word) -> bool:
@@ -135,7 +143,7 @@ def _is_name_word(words: Words, index: int) -> bool:
         return True
     if len(word.raw) == 1 and word.is_capital and any(w.gap in (".", ". ") for w in after):
         return True  # an initial
-    if word.opens_sentence and (word.key in _FILLER or _is_verb(words, index)):
+    if word.opens_sentence and (word.key in FILLER or _is_verb(words, index)):
         return False
     return word.is_capital and word.is_content
 

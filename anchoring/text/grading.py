@@ -5,40 +5,64 @@ import string
 from collections.abc import Callable, Iterator, Sequence
 
 from anchoring.text import choices
-from anchoring.text.matching import gives
+from anchoring.text.claims import asking_part, claimed
+from anchoring.text.matching import places
 from anchoring.text.refusals import is_refusal, without_doubts
 from anchoring.text.reply import Reply
 from anchoring.text.spelling import terms
-from anchoring.text.words import Word, content, fold, keys, split, without_echo
+from anchoring.text.words import Span, Word, content, find_all, fold, keys, span_of, split, without_echo
 
-__all__ = ["GRADERS", "exact", "grade", "is_refusal", "substring"]
+__all__ = ["GRADERS", "exact", "grade", "is_refusal", "matching_span", "substring"]
 
 _HEDGE = re.compile(
     r"(?:about|around|approximately|roughly|nearly|almost|over|more than|at least|up to|typically|usually"
-    r"|mainly|mostly|near|during|within|inside|between|outside|through"
+    r"|(?:the )?(?:early|late)(?= \d)|mainly|mostly|near|during|within|inside|between|outside|through"
     r"|(?:[Tt]he )?(?:[Cc]ity|Republic|Kingdom) of),? "
 )
+_CATEGORY = re.compile(
+    r"(?:(?:[Tt]he|an?) )?(.{4,}?),? (?:film|movie|music|novel|literature|language|section|order|market"
+    r"|region|Mountains|Limited|Ltd|Inc)\.?"
+)
+"""A last word that only says what the answer is: "fantasy film"."""
+_CREDIT = re.compile(r"((?:the )?[A-Z].{4,}?) (?:by|as) [A-Z].*")
+"""As in "Emma by Jane Austen", "Ann Lee as Emma"."""
+_SITE = re.compile(r"([A-Z].+?) (?:in|on|near) (?:([A-Z].+, .+)|[A-Z].+)")
+"""As in "Wembley Stadium in London, England"."""
+_DATED = re.compile(r"\D*\b[Ii]n (\d{4})\b\D*")
+"""As in "first published in 1890"."""
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 def grade(response: str, gold: str | Sequence[str], question: str = "") -> bool:
-    """Whether `response` gives one of the `gold` answers, in any usual spelling.
+    """Whether `response` asserts one of the `gold` answers, in any usual spelling.
 
-    With the `question`, an echo of it does not count, and nor does naming both of its options.
+    A denial does not count. With the `question`, nor does an echo of it, naming both of its options, or a
+    mention that comes after another answer.
     """
-    asked, aliases = terms(question), _aliases(gold)
+    return matching_span(response, gold, question) is not None
+
+
+def matching_span(response: str, gold: str | Sequence[str], question: str = "") -> Span | None:
+    """The characters of the first words for which `grade` passes the response; None if it fails."""
+    asked, aliases = terms(asking_part(question)), _aliases(gold)
     offered = choices.options(asked)
     if not offered:
-        aliases = [alias for alias in aliases if not _restates(alias, asked)] or aliases
-    if (said := keys(split(response))) and any(said == keys(split(alias)) for alias in aliases):
-        return True
+        own = {alias for alias in aliases if _restates(alias, asked) or _is_own(alias, aliases[0], asked)}
+        aliases = [alias for alias in aliases if alias not in own] or aliases
+    if (whole := split(response)) and any(keys(whole) == keys(split(alias)) for alias in aliases):
+        return span_of(whole)
     if is_refusal(response):
-        return False
+        return None
     if not any(map(is_refusal, aliases)):
         response = without_doubts(response)
-    reply = Reply(without_echo(terms(response), asked), asked)
-    forms = dict.fromkeys(form for alias in aliases for form in _forms(alias, reply))
-    return any(_judge(response, reply, offered, form) for form in forms)
+    words = without_echo(without_echo(terms(response), terms(question)), asked)
+    accepted = {word.key for alias in aliases for word in terms(alias)}
+    reply = Reply(words, asked, claimed(response, words, asked), accepted)
+    forms = dict.fromkeys(
+        form for alias in aliases for form in ([alias] if _is_topic(alias, aliases) else _forms(alias, reply))
+    )
+    spans = (span for form in forms for span in _matches(response, reply, offered, form))
+    return min(spans, key=lambda span: (span[1], span[0]), default=None)
 
 
 def substring(response: str, gold: str | Sequence[str], question: str = "") -> bool:
@@ -74,10 +98,29 @@ def _restates(alias: str, question: list[Word]) -> bool:
     return asked[0] in words and words <= set(asked) and len(words) >= max(2, len(asked) / 2)
 
 
+def _is_own(alias: str, main: str, question: list[Word]) -> bool:
+    """Whether the question gives this name and asks for another, which is the main answer."""
+    words = keys(content(terms(_without_asides(alias))))
+    asked = keys(content(question))
+    if set(words) <= set(keys(terms(main))):
+        return False
+    parts = [words, ["".join(words)], *([words[:-1]] if len(words) > 2 else [])]
+    return any(any(find_all(part, asked)) for part in parts)
+
+
+def _is_topic(alias: str, aliases: list[str]) -> bool:
+    """Whether this is one of TriviaQA's many page titles that name a related thing: "Court (volleyball)"."""
+    return len(aliases) > 5 and alias != aliases[0] and alias.endswith(")") and "disambiguation" not in alias
+
+
+def _without_asides(alias: str) -> str:
+    return re.sub(r"\s*\([^()]*\)", "", alias).strip() or alias
+
+
 def _forms(alias: str, reply: Reply) -> Iterator[str]:
     """The alias, and what is left of it without its asides and hedges."""
     yield alias
-    plain = re.sub(r"\s*\([^()]*\)", "", alias).strip() or alias
+    plain = _without_asides(alias)
     if hedge := _HEDGE.match(plain):
         plain = plain[hedge.end() :]
     yield plain
@@ -87,20 +130,33 @@ def _forms(alias: str, reply: Reply) -> Iterator[str]:
         yield from (part for part in plain.split(" or ") if part not in ("more", "less", "older", "so"))
     if reply.asked & {"where", "city", "town"} and ", " in plain and " and " not in plain:
         yield plain.partition(", ")[0]
+    if "when" in reply.asked and (years := re.fullmatch(r"(\d\d)(\d\d)[-–](\d\d)", plain)):  # 1632–53
+        yield f"{years[1]}{years[2]} {years[1]}{years[3]}"
+    if "where" in reply.asked and (site := _SITE.fullmatch(plain)):
+        yield from filter(None, site.groups())
+    if general := _CATEGORY.fullmatch(plain):
+        yield general[1]
+    if credited := _CREDIT.fullmatch(plain):
+        yield credited[1]
+    if reply.asked & {"when", "year"} and (dated := _DATED.fullmatch(plain)):
+        yield dated[1]
 
 
-def _judge(response: str, reply: Reply, offered: list[choices.Option], alias: str) -> bool:
+def _matches(response: str, reply: Reply, offered: list[choices.Option], alias: str) -> Iterator[Span]:
     words = terms(alias)
     if not words:  # "!!!" or "*"
-        symbols = alias.strip()
-        return bool(symbols and re.search(rf"(?<![^\s(\"“']){re.escape(symbols)}(?![^\s).,\"”'])", response))
-    if len(words) == 1 and words[0].key in choices.VERDICTS:
+        alone = rf"(?<![^\s(\"“']){re.escape(alias.strip())}(?![^\s).,\"”'])"
+        yield from (found.span() for found in re.finditer(alone, response) if found[0])
+    elif len(words) == 1 and words[0].key in choices.VERDICTS:
         given = choices.verdict(reply.words)
-        return given is not None and choices.VERDICTS[given.key] == choices.VERDICTS[words[0].key]
-    if option := _option_named(offered, words):
-        pick = choices.picked(offered, reply.words)
-        return pick is not None and pick[0] == option and _names_option(reply, pick[1], option, words)
-    return gives(reply, words)
+        if given and choices.VERDICTS[given.key] == choices.VERDICTS[words[0].key]:
+            yield span_of([given])
+    elif option := _option_named(offered, words):
+        pick = choices.picked(offered, reply.words, reply.question)
+        if pick and pick[0] == option and _names_option(reply, pick[1], option, words):
+            yield span_of(reply.words[pick[1].start : pick[1].stop])
+    else:
+        yield from (span_of(reply.words[place.start : place.stop]) for place in places(reply, words))
 
 
 def _option_named(offered: list[choices.Option], alias: list[Word]) -> choices.Option | None:

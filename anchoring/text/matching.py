@@ -13,10 +13,34 @@ _PERSON = word_set(
     "who whom whose actor actress author writer singer artist composer director president player poet "
     "novelist painter scientist man woman person"
 )
+_DEMONYMS = {
+    **{
+        "england": "english",
+        "scotland": "scottish",
+        "wale": "welsh",
+        "ireland": "irish",
+        "britain": "british",
+    },
+    **{"france": "french", "spain": "spanish", "germany": "german", "greece": "greek", "poland": "polish"},
+}
+_NICKNAMES = {
+    **{
+        "bill": "william",
+        "bob": "robert",
+        "dave": "david",
+        "dick": "richard",
+        "jim": "jame",
+        "joe": "joseph",
+    },
+    **{"kate": "katherine", "mike": "michael", "steve": "stephen", "tom": "thoma", "tony": "anthony"},
+}
+"""As `terms` spells them, like the demonyms."""
+_NEAR = 12
+"""How many words a description may be spread over."""
 
 
-def gives(reply: Reply, alias: Words) -> bool:
-    """Whether the reply gives this answer, by any rule."""
+def places(reply: Reply, alias: Words) -> Iterator[range]:
+    """The words by which the reply gives this answer, by any rule."""
     if not content(alias) or (len(alias) == 1 and len(alias[0].key) <= 2 and not alias[0].is_number):
         rules = [_short]
     elif any(len(date.place) >= len(content(alias)) for date in dates(alias)):
@@ -24,10 +48,10 @@ def gives(reply: Reply, alias: Words) -> bool:
     elif reply.asked.issuperset(keys(content(alias))):
         rules = [_in_order]
     else:
-        rules = [_respaced, _respelt, _nationality]
+        rules = [_respaced, _respelt, _nationality, _described]
         if not set(keys(content(alias))).isdisjoint(reply.said):
             rules += [_in_order, _reordered, _listed, _person, _untitled, _quantity, _most, _rest_in_question]
-    return any(reply.asserts(place) for rule in rules for place in rule(reply, alias))
+    return (place for rule in rules for place in rule(reply, alias) if reply.asserts(place))
 
 
 def _short(reply: Reply, alias: Words) -> Iterator[range]:
@@ -79,11 +103,20 @@ def _respaced(reply: Reply, alias: Words) -> Iterator[range]:
 
 
 def _nationality(reply: Reply, alias: Words) -> Iterator[range]:
-    """A demonym: "Peruvian" for "Peru", where the question asks for a nationality."""
-    if "nationality" in reply.asked and len(alias) == 1 and len(root := alias[0].key.rstrip("aeoy")) > 3:
+    """A demonym: "Peruvian" for "Peru", where the question asks for a nationality or an origin."""
+    names = content(alias)
+    if len(names) == 1 and (reply.asked & {"nationality", "origin"} or {"name", "from"} <= reply.asked):
         for index, key in enumerate(reply.said):
-            if re.fullmatch(re.escape(root) + "(an|ian|ean|vian|es|ish|i|e)", key):
+            after = keys([word for word in reply.words[index + 1 : index + 2] if word.is_joined])
+            describes = "nationality" not in reply.asked and after not in ([], ["origin"], ["and"], ["or"])
+            if not describes and (_is_demonym(key, names[0].key) or _is_demonym(names[0].key, key)):
                 yield range(index, index + 1)
+
+
+def _is_demonym(word: str, place: str) -> bool:
+    root = place.rstrip("aeoy")
+    regular = len(root) > 3 and re.fullmatch(re.escape(root) + "(an|ian|ean|vian|es|ish|i|e)", word)
+    return bool(regular) or _DEMONYMS.get(place) == word
 
 
 def _reordered(reply: Reply, alias: Words) -> Iterator[range]:
@@ -110,8 +143,8 @@ def _listed(reply: Reply, alias: Words) -> Iterator[range]:
             items.append([])
         items[-1].append(word)
     found = [next(filter(reply.asserts, reply.find(item)), None) for item in items if content(item)]
-    if len(found) > 1 and all(found):
-        yield from filter(None, found)
+    if len(found) > 1 and all(found) and not reply.asked.issuperset(keys(items[0])):
+        yield max(filter(None, found), key=lambda place: place.stop)
 
 
 def _person(reply: Reply, alias: Words) -> Iterator[range]:
@@ -128,31 +161,52 @@ def _person(reply: Reply, alias: Words) -> Iterator[range]:
         start = place.start
         while start and _is_given_name(reply.words[start - 1], reply.words[start]):
             start -= 1
-        given, whole = reply.said[start : place.start], range(start, place.stop)
-        if given and _agree(given, keys(name[:-1])) and reply.stands_alone(whole, alias):
+        whole = range(start, place.stop)
+        given = [key for word in reply.words[start : place.start] for key in _initials(word)]
+        if (
+            given
+            and _agree(given, [key for word in name[:-1] for key in _initials(word)])
+            and reply.stands_alone(whole, alias)
+        ):
             yield whole
-        elif len(content(reply.words)) == 1 and name[-1].key not in reply.asked:
+        elif (
+            not given
+            and reply.stands_alone(place, alias)
+            and name[-1].key not in reply.asked
+            and (reply.words[start].is_capital or len(content(reply.words)) == 1)
+        ):
             yield place
 
 
 def _is_given_name(word: Word, following: Word) -> bool:
     joined = following.is_joined or (len(word.key) <= 2 and following.gap == ". ")
-    return joined and word.is_capital and word.key not in TITLES and (word.is_content or len(word.key) == 1)
+    return (
+        joined
+        and word.is_capital
+        and (word.key not in TITLES or "." in word.raw)
+        and (word.is_content or len(word.key) == 1)
+    )
 
 
-def _agree(one: list[str], other: list[str]) -> bool:
-    """Whether given names agree: the first, and each that both have. "J" agrees with "John"."""
-    short, long = sorted((one, other), key=len)
+def _initials(word: Word) -> list[str]:
+    """The names in one word: two in "J.S."."""
+    return list(word.key) if "." in word.raw else [word.key]
+
+
+def _agree(given: list[str], accepted: list[str]) -> bool:
+    """Whether the first names agree, and no middle name is added. "J" agrees with "John"."""
 
     def same(a: str, b: str) -> bool:
-        return a.startswith(b) or b.startswith(a)
+        short, long = sorted((a, b), key=len)
+        return long.startswith(short) or _NICKNAMES.get(short) == long or _NICKNAMES.get(long) == short
 
-    return same(short[0], long[0]) and all(any(same(a, b) for b in long[1:]) for a in short[1:])
+    return same(given[0], accepted[0]) and all(any(same(a, b) for b in accepted[1:]) for a in given[1:])
 
 
 def _quantity(reply: Reply, alias: Words) -> Iterator[range]:
     """The number alone: "nine" for "nine years", but not "nine months"."""
-    if alias[0].is_number and not any(word.is_number or word.raw.istitle() for word in alias[1:]):
+    counts = "many" in reply.asked and alias[-1].key in reply.asked and not LINKS & set(keys(alias))
+    if alias[0].is_number and (counts or not any(word.is_number or word.raw.istitle() for word in alias[1:])):
         for place in _in_order(reply, alias[:1]):
             after = [word for word in reply.words[place.stop : place.stop + 1] if word.is_joined]
             in_date = any(place.start in date.place for date in reply.dates)
@@ -163,7 +217,8 @@ def _quantity(reply: Reply, alias: Words) -> Iterator[range]:
 def _rest_in_question(reply: Reply, alias: Words) -> Iterator[range]:
     """The rest is in the question: "Pacific" for "Pacific Ocean", where the question asks which ocean."""
     rest = [word for word in content(alias) if word.key not in reply.asked]
-    if rest and len(rest) < len(content(alias)):
+    only_region = rest and any("," in word.gap for word in rest[:1])  # "Ohio" for "Velk, Ohio"
+    if rest and len(rest) < len(content(alias)) and not only_region:
         yield from (place for place in reply.find(rest) if reply.stands_alone(place, alias))
 
 
@@ -178,6 +233,7 @@ def _respelt(reply: Reply, alias: Words) -> Iterator[range]:
 
 def _untitled(reply: Reply, alias: Words) -> Iterator[range]:
     """The name in "the singer Ann Lee" or "Ann Lee of Kent", where the question asks who."""
+    alias = alias[alias[0].key == "the" :]
     plain = [index for index, word in enumerate(alias) if not word.is_capital and not word.is_number]
     if not plain or not reply.asked & _PERSON:
         return
@@ -188,15 +244,43 @@ def _untitled(reply: Reply, alias: Words) -> Iterator[range]:
         yield from (place for place in reply.find(name) if reply.stands_alone(place, alias))
 
 
+def _described(reply: Reply, alias: Words) -> Iterator[range]:
+    """A description in other words around the same ones: "prevents backflow" for "backflow prevention"."""
+    wanted = [word for word in content(alias) if word.key not in reply.asked]
+    if len(wanted) < 2 or any(word.is_capital for word in content(alias)[1:]) or wanted[0].is_number:
+        return
+    found = [
+        next((at for at in sorted(reply.claimed) if _same_root(word.key, reply.said[at])), None)
+        for word in wanted
+    ]
+    hits = [at for at in found if at is not None]
+    numbers = all(at is not None for word, at in zip(wanted, found, strict=True) if word.is_number)
+    if (
+        numbers
+        and len(hits) >= (len(wanted) if len(wanted) < 4 else len(wanted) * 2 / 3)
+        and max(hits) - min(hits) < _NEAR
+    ):
+        yield range(min(hits), max(hits) + 1)
+
+
+def _same_root(one: str, other: str) -> bool:
+    return one == other or are_kin(one, other, slip=False)
+
+
 def _most(reply: Reply, alias: Words) -> Iterator[range]:
     """A long description less its first or last word: "sea salt" for "coarse sea salt"."""
     words = content(alias)
     listed = "and" in keys(alias) or any("," in word.gap for word in alias)
-    if len(words) < 3 or listed or any(word.is_number or word.is_capital for word in words[1:]):
+    if len(words) < 3 or listed or any(word.is_capital for word in words[1:]):
         return
     for part in (words[1:], words[:-1]):
         for place in reply.find(part) if reply.asked.isdisjoint(keys(part)) else ():
-            around = reply.words[max(place.start - 1, 0) : place.stop + 1]
+            after = any(word.is_joined for word in reply.words[place.stop : place.stop + 1])
+            around = reply.words[place.start - reply.words[place.start].is_joined : place.stop + after]
             # Another word in the missing one's place would make another answer.
-            if not words[0].is_number and set(keys(content(around))) <= set(keys(words)) | reply.asked:
+            if (
+                not words[0].is_number
+                and all(w in part for w in words if w.is_number)
+                and set(keys(content(around))) <= set(keys(words)) | reply.asked
+            ):
                 yield place

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from decimal import Decimal
+from fractions import Fraction
 from functools import lru_cache
 from itertools import takewhile
 from typing import NamedTuple
@@ -28,6 +29,16 @@ ORDINALS = dict(zip(_ORDINALS.split(), _VALUES, strict=True)) | {
 }
 SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 MONTHS = {name[:size]: month for month, name in enumerate(_MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
+_DENOMINATORS = {
+    "half": 2,
+    "halve": 2,
+    "quarter": 4,
+    "third": 3,
+    "fourth": 4,
+    "fifth": 5,
+    "eighth": 8,
+    "tenth": 10,
+}
 _SHORT_FORMS = {
     **{"st": "saint", "mt": "mount", "dr": "doctor", "jr": "junior", "bce": "bc", "ce": "ad", "v": "vs"},
     **{"versus": "vs", "hr": "hour", "hrs": "hour", "yr": "year", "yrs": "year", "ft": "foot", "lb": "pound"},
@@ -66,11 +77,11 @@ class Date(NamedTuple):
 
 def terms(text: str) -> list[Word]:
     """The words of `text` with each number as one word in digits, and plurals as singulars."""
-    text = _NUMERIC_DATE.sub(_as_iso, text)
+    text = _NUMERIC_DATE.sub(lambda date: _as_iso(date).ljust(len(date[0])), text)  # offsets must hold
     words, result, start = split(text), [], 0
     while start < len(words):
         word = words[start]
-        value, stop = _number(words, start)
+        value, stop = _signed_number(words, start)
         if value is None:
             result.append(word._replace(key=_stem(word.key)))
         else:
@@ -103,6 +114,8 @@ def are_kin(one: str, other: str, *, slip: bool) -> bool:
     if any({one[size:], other[size:]} <= _SUFFIXES for size in range(6, shared + 1)):
         return True
     longest = max(len(one), len(other))
+    if shared >= 8 and {one[shared:], other[shared:]} <= {"", "a", "e"}:  # bryophyte and Bryophyta
+        return True
     return (
         slip
         and longest >= 7
@@ -122,6 +135,46 @@ def _stem(key: str) -> str:
     return key if stem in FUNCTION_WORDS else stem
 
 
+def _signed_number(words: Words, start: int) -> tuple[str | None, int]:
+    """As `_number`, with "minus five", "3/4", "three quarters", "2 1/2" and "two point five"."""
+    if words[start].key in ("minus", "negative") and _next_keys(words, start + 1):
+        value, stop = _signed_number(words, start + 1)
+        subtracts = words[start].is_joined and words[start - 1].is_number
+        return (f"-{value}", stop) if value and not subtracts else (None, start + 1)
+    value, stop = _fraction(words, start)
+    if value is None:
+        value, stop = _number(words, start)
+    if value is None or not value.lstrip("-").isdigit() or not (after := _next_keys(words, stop)):
+        return value, stop
+    if after[0] == "point" and (
+        digits := list(takewhile(lambda key: CARDINALS.get(key, 10) < 10, after[1:]))
+    ):
+        return f"{value}.{''.join(str(CARDINALS[key]) for key in digits)}", stop + 1 + len(digits)
+    part, end = _fraction(words, stop + (after[0] == "and" and len(after) > 1))
+    if part and part.startswith("0."):
+        return value + part[1:], end
+    return (f"{value} {part}", end) if part else (value, stop)
+
+
+def _next_keys(words: Words, start: int) -> list[str]:
+    """The next few words, as far as they run on without punctuation."""
+    return [word.key for word in takewhile(lambda word: word.is_joined, words[start : start + 4])]
+
+
+def _fraction(words: Words, start: int) -> tuple[str | None, int]:
+    """A proper fraction in lowest terms becomes a decimal, if it has one. Others, such as 6/8, stay."""
+    key, after = words[start].key, [one.removesuffix("s") for one in _next_keys(words, start + 1)]
+    spelt = after and after[0] in _DENOMINATORS and 0 < CARDINALS.get(key, 0) < _DENOMINATORS[after[0]]
+    if found := re.fullmatch(r"(-?\d+)/(\d+)", key):
+        top, bottom, stop = int(found[1]), int(found[2]), start + 1
+    elif spelt or (key == "a" and after[:1] == ["half"]):
+        top, bottom, stop = CARDINALS.get(key, 1), _DENOMINATORS[after[0]], start + 2
+    else:
+        return None, start + 1
+    is_decimal = abs(top) < bottom and Fraction(top, bottom).denominator == bottom and 1000 % bottom == 0
+    return (f"{top / bottom:g}" if is_decimal else f"{top}/{bottom}"), stop
+
+
 def _number(words: Words, start: int) -> tuple[str | None, int]:
     """The number that starts at this word, if one does, and the index after it."""
     key = words[start].key
@@ -129,7 +182,7 @@ def _number(words: Words, start: int) -> tuple[str | None, int]:
         return ("1" if key == "i" else "5"), start + 1
     if key in CARDINALS or key in ORDINALS:
         part = Decimal(CARDINALS.get(key, ORDINALS.get(key, 0)))
-    elif digits := re.fullmatch(r"(-?(?!0\d)[\d,]{1,25}(?:\.\d+)?)(?:st|nd|rd|th)?", key):
+    elif digits := re.fullmatch(r"(-?(?!0\d)(?:[\d,]{1,25}(?:\.\d+)?|\.\d+))(?:st|nd|rd|th)?", key):
         part = Decimal(digits[1].replace(",", "")) if words[start].is_number else Decimal(0)
     else:
         return None, start + 1

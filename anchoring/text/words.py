@@ -35,8 +35,10 @@ FUNCTION_WORDS = (
 _MARKS = "".join(chr(code) for code in range(0x300, 0x10000) if unicodedata.category(chr(code))[0] == "M")
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, kana and Han: a word is one character
 _LETTER = rf"(?:[^\W\d_{_UNSPACED}][{_MARKS}]*)"
+_SIGN = r"""(?:(?<![^\s("“*=:])(?<!\d )[-−–‐‑‒])?"""
 _WORD = re.compile(
-    r"(?:(?<![^\s(])[-−])?\d+(?:,\d{3}(?!\d))*(?:\.\d+)?(?i:(?:st|nd|rd|th|['’]?s)\b)?"  # -1,200.5  3rd
+    rf"{_SIGN}(?:(?<![\d/])\d{{1,3}}[/⁄]\d{{1,3}}(?![\d/])|[¼-¾⅐-⅞]|(?<![^\s(\"“*$=~−–-])\.\d+)"  # 3/4  ½  .5
+    rf"|{_SIGN}\d+(?:,\d{{3}}(?!\d))*(?:\.\d+)?(?i:(?:st|nd|rd|th|['’]?s)\b)?"  # -1,200.5  3rd
     rf"|{_LETTER}(?:\.{_LETTER}(?!{_LETTER}))+"  # U.S.A
     rf"|{_LETTER}(?:[+#♯♭]+|-(?![^\s.,]))(?!\w)"  # A+  C#  O-
     rf"|{_LETTER}+(?:['’](?i:t|m|re|ve|ll|d)\b)?"
@@ -44,8 +46,9 @@ _WORD = re.compile(
 )
 _POSSESSIVE = re.compile(r"(?<=[\w.!)])['’][sS]\b")
 _PLAIN = str.maketrans(
-    {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "ı": "i", "æ": "ae", "œ": "oe", "þ": "th", "’": "'", "−": "-"}
-    | {"♯": "#", "&": "and"}
+    {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "ı": "i", "æ": "ae", "œ": "oe", "þ": "th", "’": "'"}
+    | {"♯": "#", "&": "and", "⁄": "/"}
+    | dict.fromkeys("−–‐‑‒", "-")
     | dict.fromkeys(map(chr, range(0x300, 0x370)), "")
 )
 
@@ -61,7 +64,7 @@ class Word(NamedTuple):
 
     @property
     def is_number(self) -> bool:
-        return self.key.lstrip("-")[:1].isdigit()
+        return self.key.lstrip("-.")[:1].isdigit()
 
     @property
     def is_content(self) -> bool:

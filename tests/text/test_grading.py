@@ -35,7 +35,7 @@ CASES = [
     ("Where is it?", "Velk, Ohio", ["In Velk."], ["Ohio", "Orm, Ohio"]),
     ("What nationality is she?", "Peru", ["Peruvian"], ["Persian"]),
     ("Who?", "Anna Maria Lee", ["Anna Lee", "A. M. Lee", "Lee", "Lee, Anna Maria"], ["Anna", "Bo Lee"]),
-    ("Who?", "Anna Lee", ["Dr. Anna Maria Lee"], ["Anna Kim and Bo Lee", "Lee Marsh"]),
+    ("Who?", "Anna Lee", ["Dr. Anna Lee"], ["Anna Maria Lee", "Anna Kim and Bo Lee", "Lee Marsh"]),
     ("Who?", "Anna B. Lee", ["Anna Beth Lee"], ["Anna C. Lee"]),
     ("Who is the father of Bo Lee?", "Tom Lee", ["Tom"], ["Lee", "Bo Lee", "Tom Marsh"]),
     ("Who?", "Olaf II of Velk", ["King Olaf II", "Olaf the Second of Velk"], ["Olaf II of Orm", "Olaf III"]),
