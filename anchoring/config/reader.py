@@ -8,7 +8,7 @@ from anchoring.config.model import ModelConfig
 class ReaderConfig:
     """The extractive question-answering model behind `prompt.answer_span=reader`."""
 
-    id: str = "distilbert/distilbert-base-cased-distilled-squad"
+    id: str = "deepset/tinyroberta-squad2"
     """A hub id or a folder."""
     revision: str | None = None
     """A branch, tag or commit; the hub's main branch when null."""

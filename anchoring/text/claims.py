@@ -65,7 +65,7 @@ def asking_part(question: str) -> str:
 
 
 def claimed(response: str, words: Words, question: Words) -> set[int]:
-    """The indices of the words that can be the answer: those up to the end of the first clause that gives one.
+    """The indices of the words that can be the answer, up to the end of the first clause that gives one.
 
     Left out are a list's numerals, and what is denied, compared with, or reported only to be corrected.
 

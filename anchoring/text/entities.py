@@ -58,7 +58,7 @@ def key_phrase(question: str, response: str) -> Span | None:
 
 
 def closed_answer(question: str, response: str) -> Span | None:
-    """The yes or no, or the option picked from "X or Y", if the question is closed and the response has one."""
+    """The yes or no, or the option picked from "X or Y", where a closed question got one."""
     asked = split(question)
     said = without_echo(split(without_small_talk(response)), asked)
     if choices.asks_yes_or_no(asked) and (word := choices.verdict(said)):

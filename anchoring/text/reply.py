@@ -80,14 +80,14 @@ class Reply:
         return place.start in self.claimed and not copied(self.words, place, self.question)
 
     def _repeats_name(self, place: range) -> bool:
-        """Whether the words come from the question and only open a sentence, where another answer is accepted."""
+        """Whether the response only opens with a name from the question, which has another answer too."""
         said = self.said[place.start : place.stop]
         opens = not content(self.words[: place.start]) and len(content(self.words[place.stop :])) > 1
         restates = set(keys(content(self.question))) <= set(self.said)
         return opens and not restates and self.asked.issuperset(said) and not self.accepted <= self.asked
 
     def _is_part_of_name(self, place: range) -> bool:
-        """Whether a further word makes another name: "Kansas City" for Kansas, "Michael Jordan" for Jordan."""
+        """Whether a further word makes another name: "Kansas City" for Kansas, "Ann Jordan" for Jordan."""
         first, last = self.words[place.start], self.words[place[-1]]
         known = self.accepted | self.asked
 

@@ -1,0 +1,97 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from anchoring.config import Config, PromptConfig, ReaderConfig
+from anchoring.data.questions import Question
+from anchoring.errors import UserError
+from anchoring.lm.reader import Reader
+from anchoring.lm.weights.hub import resolve_commit
+from anchoring.pipeline.labels.responses import find_answer_spans, grade_examples
+from anchoring.pipeline.workspace import Workspace
+from tests.tiny_reader import save_tiny_reader
+
+WHERE = Question("1", "In what country is Brindle?", ("Norland",))
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    return ReaderConfig(id=str(save_tiny_reader(tmp_path_factory.mktemp("reader"))))
+
+
+def workspace_with(reader, folder):
+    config = Config(
+        prompt=PromptConfig(answer_span="reader"), reader=reader, output_dir=str(folder), shard_size=2
+    )
+    checkpoint = SimpleNamespace(device=torch.device("cpu"))  # the job's own model is not needed
+    return Workspace(config, checkpoint, helper_commits={"reader": resolve_commit(reader.model)})
+
+
+def marked(workspace, *rows):
+    questions, responses = zip(*rows, strict=True)
+    spans, stand_ins = find_answer_spans(workspace, questions, responses, None)
+    return [
+        "|".join(text[a:b] for a, b in own) for own, text in zip(spans, responses, strict=True)
+    ], stand_ins
+
+
+def test_the_reader_marks_open_answers_and_rules_mark_the_rest(tiny, tmp_path):
+    assert marked(
+        workspace_with(tiny, tmp_path),
+        (WHERE, "Old Brindle lies by Lake Orm in Norland, I think."),
+        (Question("2", "Is Brindle a town?"), "Yes, a town in Norland."),
+        (Question("3", "Is it red or blue?"), "In Norland it is blue."),
+        (WHERE, "I don't know Norland."),
+        (WHERE, ""),
+        (WHERE, "Brindle"),
+    ) == (["Norland", "Yes", "blue", "", "", "Brindle"], {"answer": 1})
+
+
+def test_a_long_question_and_response_are_read_to_their_end(tiny):
+    reader = Reader(tiny.model, resolve_commit(tiny.model), torch.device("cpu"))
+    texts = ["far away " * 100 + "in Norland.", "Norland", " "]
+    found = reader.read(["Where, oh where? " * 50] * 3, texts, 1)
+    assert [[(one.start, one.stop) for one in own] for own in found] == [[(903, 910)], [(0, 7)], []]
+
+
+def test_spans_are_cached_and_ignore_the_gold_answer_and_the_passage(tiny, tmp_path, monkeypatch):
+    workspace, response = workspace_with(tiny, tmp_path), "By Lake Orm in Norland."
+    first = marked(workspace, *[(WHERE, response)] * 3)
+    monkeypatch.delattr(Reader, "read")
+    other = replace(WHERE, gold=("Lake Orm",), context="Brindle is in Norland.")
+    assert marked(workspace, *[(other, response)] * 3) == first == (["Norland"] * 3, {"answer": 0})
+
+
+def test_a_model_without_a_trained_head_is_refused(tmp_path):
+    headless = ReaderConfig(id=str(save_tiny_reader(tmp_path / "model", head=False)))
+    with pytest.raises(UserError, match=r"reader\.id=.*no trained question-answering head"):
+        marked(workspace_with(headless, tmp_path), (WHERE, "Norland"))
+
+
+def test_the_users_phrases_and_grades_come_first(tiny, tmp_path):
+    workspace, response = workspace_with(tiny, tmp_path), "By Lake Orm in Norland."
+    own, absent = replace(WHERE, exact_answer=("Orm", "by")), replace(WHERE, exact_answer=("Velk",))
+    assert marked(workspace, (own, response), (absent, response))[0] == ["By|Orm", ""]
+    questions = [WHERE, replace(WHERE, correct=False), replace(WHERE, gold=(), correct=True)]
+    examples = [SimpleNamespace(question=question, response=response) for question in questions]
+    assert grade_examples(workspace, examples, None) == [True, False, True]
+
+
+def test_a_passage_is_no_echo(tiny, tmp_path):
+    passage = "Brindle is a town in Norland."
+    example = SimpleNamespace(question=replace(WHERE, context=passage), response=passage)
+    assert grade_examples(workspace_with(tiny, tmp_path), [example], None) == [True]
+
+
+def test_the_default_reader(tmp_path):
+    assert marked(
+        workspace_with(ReaderConfig(), tmp_path),
+        (WHERE, "Brindle is a town in the province of Orm, in the country of Norland. It has a harbour."),
+        (
+            Question("2", "Who wrote Tin Rain?"),
+            "Tin Rain, a novel set in Velk, was written by Ann Lee in 1990.",
+        ),
+        (Question("3", "What does a velk eat?"), "A hungry velk usually eats moss, which grows in Orm."),
+    ) == (["Norland", "Ann Lee", "moss"], {"answer": 0})
