@@ -49,14 +49,16 @@ class OnDevice(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     @staticmethod
-    def __new__(cls, values, device):
+    def __new__(cls, values, device=None, requires_grad=False):
+        if device is None:  # accelerate makes an offloaded parameter anew by calling its type
+            return torch.nn.Parameter(values, requires_grad)
         wrapper = torch.Tensor._make_wrapper_subclass(
             cls, values.shape, values.stride(), values.storage_offset(), dtype=values.dtype, device=device
         )
         wrapper.held, wrapper.place = values, device
         return wrapper
 
-    def __init__(self, values, device):
+    def __init__(self, *_, **__):
         pass
 
     @classmethod

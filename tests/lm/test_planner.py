@@ -131,3 +131,12 @@ def test_a_checkpoint_loads_as_planned(tmp_path, kind, tied):
 def test_the_node_refuses_before_it_loads(tmp_path):
     with simulated_gpus(1, GIB), pytest.raises(DoesNotFit, match=r"needs 1\.6 GiB and has 1\.0 GiB free"):
         _ = on_gpus(save_tiny(tmp_path)).decoder
+
+
+def test_what_does_not_fit_is_offloaded_if_that_is_allowed(tmp_path):
+    expected = adopt(tiny_model())
+    save_tiny(tmp_path)
+    with simulated_gpus(1, 400_000):  # half of it is kept to work in
+        checkpoint = on_gpus(tmp_path, offload=True)
+        assert set(checkpoint.decoder.model.hf_device_map.values()) == {"sim:0", "cpu"}
+        assert_same_results(checkpoint.decoder, expected)

@@ -9,11 +9,12 @@ import torch
 from anchoring.errors import NotApplicable
 from anchoring.lm.edits import Knockout
 from anchoring.lm.weights import gpus
-from anchoring.lm.weights.checkpoint import adopt
+from anchoring.lm.weights.checkpoint import adopt, resolve_device
 from anchoring.lm.weights.loaded import LoadedModel
 from anchoring.report.sections.audit import rounding, tabulate
 from anchoring.report.tables.saved_job import SavedJob
 from anchoring.studies.rounding import compare_with_float32
+from tests.devices import simulated_gpus
 from tests.tiny import tiny_model, tiny_tokenizer
 
 
@@ -73,3 +74,20 @@ def test_a_borrowed_model_is_not_converted(ran):
         with pytest.raises(NotApplicable, match="passed in from Python"):
             compare_with_float32(probed, "zero", 40)
     assert model.dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize("fits", [True, False])
+def test_on_gpus_the_planner_decides_whether_float32_runs(ran, tmp_path, fits):
+    probed = ran.probed()
+    own, expected = probed.workspace, ran.study("audit").read("float32")
+    with simulated_gpus(free_bytes=2**30 * (80 if fits else 1)):
+        model = replace(own.checkpoint.model, gpus=2)
+        checkpoint = replace(own.checkpoint, model=model, device=resolve_device("cuda"))
+        config = replace(own.config, cache_dir=str(tmp_path))
+        probed.workspace = replace(own, config=config, checkpoint=checkpoint)
+        if fits:
+            found = compare_with_float32(probed.first(40)[0], "zero", 40)
+            np.testing.assert_allclose(found["p_cut_float32"], expected["p_cut_float32"], atol=1e-4)
+        else:
+            with pytest.raises(NotApplicable, match="in float32 does not fit 2 GPUs"):
+                compare_with_float32(probed, "zero", 40)
