@@ -38,7 +38,7 @@ def open_llm(arguments: argparse.Namespace, **settings: Any) -> LlmWorkspace | N
     llm, device = LlmConfig(id=arguments.model, url=arguments.url), resolve_device("auto")
     commit = "" if llm.url else resolve_commit(llm.model)
     checkpoint = Checkpoint(llm.model, commit, device, resolve_dtype("auto", device))
-    return LlmWorkspace(Config(llm=llm, cache_dir=arguments.cache, shard_size=20, **settings), checkpoint)
+    return LlmWorkspace(Config(llm=llm, cache_dir=arguments.cache, shard_size=50, **settings), checkpoint)
 
 
 def main() -> None:
