@@ -1,6 +1,6 @@
 """Whether a table means what it was taken to mean. A likely misreading is refused, and a possible one noted.
 
-Each refusal names a setting that settles the matter either way, and what the user has set is not doubted.
+Each refusal names a setting that settles the matter either way, and what the user has set is never refused.
 """
 
 import re
@@ -43,13 +43,12 @@ def check(
         )
     if not answered:
         return []
-    if (
-        columns.answer is None
-        and "answer" in found
-        and (reason := _not_answers(table, found["answer"], read))
-    ):
-        raise _doubt(table, found, "answer", reason, answered)
-    notes = _check_repeats(table, found, questions) if columns.context is None else []
+    notes = []
+    if "answer" in found and (reason := _not_answers(table, found["answer"], read)):
+        if columns.answer is None:
+            raise _doubt(table, found, "answer", reason, answered)
+        notes.append(f"The column {found['answer'].name!r} {reason}.")
+    notes += _check_repeats(table, found, questions) if columns.context is None else []
     named = [question for question in read if question.subject]
     absent = sum(str(question.subject).casefold() not in question.text.casefold() for question in named)
     if columns.subject is None and absent > len(named) / 2:

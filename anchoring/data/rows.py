@@ -149,6 +149,8 @@ class _Reader:
         except ValueError:
             value = None
         names = list(nested_names(column.name, value))
+        if isinstance(value, list) and len(value) > 1 and field in ("question", "response"):
+            return f"; give each {field} a row of its own"
         if isinstance(value, list) and field != "answer":
             names = [name.replace(column.name, f"{column.name}.0", 1) for name in names]
         option = "probe.group_by=NAME" if field == "fold" else option_for(field, self.answered)

@@ -286,3 +286,36 @@ def test_the_description(save):
         "If 'subject' is a topic, set dataset.columns.subject=\"\".",
         "  The column 'response' is not used: that takes dataset.columns.response=response.",
     ]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "question,answer,note\nHow many?,513,275,\n",
+        'question,answer,note\nSong?,"Rain,x\nWho?,Ann\nWhy?,So\nFoot?,12",foot\n',
+        'question\tanswer\n"Who sang it?\tAnn\nWho?\tBo\nFoot?\t12"\n',
+    ],
+)
+def test_a_mistake_is_found_without_a_clean_row_to_compare(save, content):
+    with pytest.raises(UserError, match=r"line 2: .*quote"):
+        load(save(content))
+
+
+QAS = [[{"question": "Who?", "answer": "Ann"}], [{"question": "Why?", "answer": "So"}]]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {f"p{n}": {"passage": "Text.", "qas": qas} for n, qas in enumerate(QAS)},
+        [{"passage": {"text": "Text.", "questions": qas}} for qas in QAS],
+        {"licences": [{"name": "MIT"}], "data": QAS[0] + QAS[1]},
+    ],
+)
+def test_other_nestings_lose_no_question(save, value):
+    assert golds(save(json.dumps(value), "a.json")) == [("Ann",), ("So",)]
+
+
+def test_one_of_two_lists_of_questions_is_not_chosen_in_silence(save):
+    with pytest.raises(UserError, match="both 'train' and 'dev'"):
+        load(save(json.dumps({"train": QAS[0], "dev": QAS[1]}), "a.json"))

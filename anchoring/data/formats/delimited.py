@@ -7,7 +7,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal
 
@@ -37,15 +37,17 @@ def read_delimited(text: str, origin: str, rate: Rate) -> Table:
     def read(columns: Sequence[str]) -> Iterator[Row]:
         check_distinct(header, columns, f"{origin}, line {top + 1}")
         records = list(_split(lines, top + 1, delimiter, origin))
-        filled = [record.cells for record in records if any(map(str.strip, record.cells))]
+        filled = [record for record in records if any(map(str.strip, record.cells))]
         layout = _Layout(
             delimiter,
             columns=len(header),
-            width=max(written_width, min(map(len, filled), default=0)),
+            width=written_width,
             spaced=f"{delimiter} " in lines[top],
-            last_is_optional=any(not "".join(cells[len(header) - 1 :]).strip() for cells in filled),
+            last_is_optional=any(not "".join(one.cells[len(header) - 1 :]).strip() for one in filled),
             question=next((at for at, name in enumerate(header) if rate([name])), 0),
         )
+        plain = [record.cells for record in filled if not layout.has_split(record)]
+        layout = replace(layout, width=max(written_width, min(map(len, plain), default=0)))
         for record in records:
             if problem := layout.open_quote(record) or layout.shifted_cells(record):
                 raise UserError(f"{origin}, line {record.line}: {problem}.")
@@ -75,7 +77,15 @@ class _Layout:
             return None
         whole = list(map(self._is_whole_row, lines))
         too_few_cells = len(record.cells) < self.columns and (whole[0] or whole[-1])
-        if too_few_cells or (whole[-1] and sum(whole) >= 2 * len(whole) / 3):
+        swallowed = [
+            f"?{self.delimiter}" in line and not line.rstrip().endswith(self.delimiter)
+            for line in lines[1:-1]
+        ]
+        if (
+            too_few_cells
+            or sum(swallowed) > len(swallowed) / 2
+            or (whole[-1] and sum(whole) >= 2 * len(whole) / 3)
+        ):
             last = record.line + len(record.lines) - 1
             return (
                 f"a quote opens here and takes in the rows down to line {last}; {_QUOTE_ADVICE}. "
@@ -96,19 +106,21 @@ class _Layout:
         count = f"{len(cells)} cells under {self.columns} headers"
         if "".join(cells[self.columns :]).strip():
             return f"{count}; {advice}"
-        if len(cells) > self.width and cells[self.columns - 1].strip():
-            pairs = pairwise(cells[: self.columns])
-            if self.last_is_optional or any(self._looks_split(*pair, record) for pair in pairs):
-                return f"{count}; {advice}, or else remove the {self.delimiter!r} that ends the line"
+        overflows = len(cells) > self.width and cells[self.columns - 1].strip()
+        if overflows and (self.last_is_optional or self.has_split(record)):
+            return f"{count}; {advice}, or else remove the {self.delimiter!r} that ends the line"
         question, after = [*cells[self.question : self.question + 2], "", ""][:2]
         if question[-1:].isalnum() and after.endswith("?") and self._looks_split(question, after, record):
             return f"the question seems to go on in {after[:40]!r}; {advice}, or around each of the two"
         return None
 
+    def has_split(self, record: _Record) -> bool:
+        return any(self._looks_split(*pair, record) for pair in pairwise(record.cells[: self.columns]))
+
     def _looks_split(self, left: str, right: str, record: _Record) -> bool:
         """Whether two neighbours read as one sentence, or as one number such as 513,275."""
         text = "".join(record.lines)
-        if left[-1:].isdigit() and right[:1].isdigit():
+        if re.search(r"(?<![\d.])\d{1,3}$", left) and re.match(r"\d{3}(?!\d)", right):
             return f"{left}{self.delimiter}{right}" in text
         return bool(left and right) and not self.spaced and f"{left}{self.delimiter} {right}" in text
 

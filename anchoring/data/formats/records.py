@@ -10,6 +10,8 @@ from anchoring.errors import UserError
 
 _MAX_NESTING = 5
 
+_Found = tuple[list[Row], tuple[str, ...]]
+
 
 def read_json(text: str, origin: str, rate: Rate) -> Table:
     """JSON Lines, a list of objects, an object that holds such a list, or an object of columns or rows.
@@ -24,7 +26,7 @@ def read_json(text: str, origin: str, rate: Rate) -> Table:
     for place, value in rows:
         if not isinstance(value, dict):
             raise UserError(f'{origin}, {place}: expected an object, such as {{"question": …, "answer": …}}.')
-    if found := _find_questions(rows, rate, _MAX_NESTING):
+    if found := _find_questions(rows, origin, rate):
         rows, nesting = found[0], nesting + found[1]
     columns = list(dict.fromkeys(key for _, value in rows for key in value))
     return Table(origin, columns, lambda _: iter(rows), nesting=nesting)
@@ -59,35 +61,43 @@ def _records(value: Any, origin: str, rate: Rate) -> list[Any] | None:
     if rate([key for key, part in value.items() if isinstance(part, str)]):
         return None
     held = _lists_of_objects([("", value)])
-    with_questions = [
-        key for key in held if _find_questions(_children([("", value)], key), rate, _MAX_NESTING)
-    ]
-    if len(with_questions) > 1:
-        raise UserError(
-            f"{origin} has questions under both {with_questions[0]!r} and {with_questions[1]!r}: "
-            "save the list that you want as a file of its own."
-        )
-    if with_questions or len(held) == 1:
-        return list(value[(with_questions or held)[0]])
+    if found := _find_under([("", {key: value[key] for key in held})], held, origin, rate, _MAX_NESTING):
+        return list(value[found[1][0]])
+    if len(held) == 1:
+        return list(value[held[0]])
     if all(isinstance(part, dict) for part in value.values()):
-        index = list(dict.fromkeys(key for part in value.values() for key in part))
-        if rate(index) and not rate(list(value)):  # rows under their ids
+        if not rate(list(value)) and _find_questions(
+            list(value.items()), origin, rate
+        ):  # rows under their ids
             return list(value.values())
+        index = dict.fromkeys(key for part in value.values() for key in part)
         return [{name: part.get(key) for name, part in value.items()} for key in index]  # pandas' default
     if all(isinstance(part, list) for part in value.values()) and len(set(map(len, value.values()))) == 1:
         return [dict(zip(value, cells, strict=True)) for cells in zip(*value.values(), strict=True)]
     return None
 
 
-def _find_questions(rows: list[Row], rate: Rate, depth: int) -> tuple[list[Row], tuple[str, ...]] | None:
+def _find_questions(rows: list[Row], origin: str, rate: Rate, depth: int = _MAX_NESTING) -> _Found | None:
     """The outermost rows that have a question column, and the keys that lead to them."""
-    held = _lists_of_objects(rows)
-    if rate(list({key for _, row in rows for key in row} - set(held))):
+    lists = _lists_of_objects(rows)
+    if rate(list({key for _, row in rows for key in row} - set(lists))):
         return rows, ()
-    for key in held if depth else ():
-        if found := _find_questions(_children(rows, key), rate, depth - 1):
-            return found[0], (key, *found[1])
-    return None
+    objects = dict.fromkeys(key for _, row in rows for key in row if isinstance(row[key], dict))
+    return _find_under(rows, [*dict.fromkeys([*lists, *objects])], origin, rate, depth - 1) if depth else None
+
+
+def _find_under(rows: list[Row], keys: list[str], origin: str, rate: Rate, depth: int) -> _Found | None:
+    found = [
+        (inner[0], (key, *inner[1]))
+        for key in keys
+        if (inner := _find_questions(_children(rows, key), origin, rate, depth))
+    ]
+    if len(found) > 1:
+        raise UserError(
+            f"{origin} has questions under both {found[0][1][0]!r} and {found[1][1][0]!r}: "
+            "save those that you want as a file of their own."
+        )
+    return found[0] if found else None
 
 
 def _children(rows: list[Row], key: str) -> list[Row]:
@@ -95,7 +105,7 @@ def _children(rows: list[Row], key: str) -> list[Row]:
     children: list[Row] = []
     for place, row in rows:
         inherited = {name: cell for name, cell in row.items() if name != key}
-        items = row[key] if _is_list_of_objects(row.get(key)) else [{}]
+        items = row[key] if _is_list_of_objects(row.get(key)) else [row.get(key)]
         children += [
             (f"{place}, {key} {number}", inherited | (item if isinstance(item, dict) else {}))
             for number, item in enumerate(items, 1)
