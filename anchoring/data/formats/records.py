@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from anchoring.data.table import Numeral, Rate, Row, Table
 from anchoring.errors import UserError
 
-_MAX_NESTING = 5
+_MAX_NESTED_FIELDS = 50
 
 _Found = tuple[list[Row], tuple[str, ...]]
 
@@ -61,7 +61,7 @@ def _records(value: Any, origin: str, rate: Rate) -> list[Any] | None:
     if rate([key for key, part in value.items() if isinstance(part, str)]):
         return None
     held = _lists_of_objects([("", value)])
-    if found := _find_under([("", {key: value[key] for key in held})], held, origin, rate, _MAX_NESTING):
+    if found := _find_under([("", {key: value[key] for key in held})], held, origin, rate):
         return list(value[found[1][0]])
     if len(held) == 1:
         return list(value[held[0]])
@@ -77,20 +77,28 @@ def _records(value: Any, origin: str, rate: Rate) -> list[Any] | None:
     return None
 
 
-def _find_questions(rows: list[Row], origin: str, rate: Rate, depth: int = _MAX_NESTING) -> _Found | None:
-    """The outermost rows that have a question column, and the keys that lead to them."""
+def _find_questions(rows: list[Row], origin: str, rate: Rate, above: Sequence[str] = ()) -> _Found | None:
+    """The outermost rows that have a question column, and the keys that lead to them.
+
+    `above` are the parents' nested fields, which the rows have inherited and which are searched there.
+    """
     lists = _lists_of_objects(rows)
     if rate(list({key for _, row in rows for key in row} - set(lists))):
         return rows, ()
-    objects = dict.fromkeys(key for _, row in rows for key in row if isinstance(row[key], dict))
-    return _find_under(rows, [*dict.fromkeys([*lists, *objects])], origin, rate, depth - 1) if depth else None
+    objects = (key for _, row in rows for key in row if isinstance(row[key], dict))
+    keys = [key for key in dict.fromkeys([*lists, *objects]) if key not in above]
+    return (
+        _find_under(rows, keys, origin, rate, above) if len(above) + len(keys) <= _MAX_NESTED_FIELDS else None
+    )
 
 
-def _find_under(rows: list[Row], keys: list[str], origin: str, rate: Rate, depth: int) -> _Found | None:
+def _find_under(
+    rows: list[Row], keys: list[str], origin: str, rate: Rate, above: Sequence[str] = ()
+) -> _Found | None:
     found = [
         (inner[0], (key, *inner[1]))
         for key in keys
-        if (inner := _find_questions(_children(rows, key), origin, rate, depth))
+        if (inner := _find_questions(_children(rows, key), origin, rate, [*above, *keys]))
     ]
     if len(found) > 1:
         raise UserError(
