@@ -93,7 +93,7 @@ def write_questions(path, model_folder, n=120):
         checkpoint.decoder, prompts, 16, lambda ids: ids[-1] == 1 or prompter.ends_line(ids)
     )
     for index, (row, completion) in enumerate(zip(rows, completions, strict=True)):
-        response, _ = prompter.decode(completion.ids, completion.stop)
+        response, _ = prompter.read(completion.ids, completion.stop)
         row["answer"] = [response if index % 2 and response else "Nowhere"]
     Path(path).write_text("".join(json.dumps(row) + "\n" for row in rows))
     return Path(path)
