@@ -1,4 +1,4 @@
-"""Questions to tokens, and generated tokens back to text, with each token's place in the text."""
+"""Questions, passages and supplied responses to tokens, with each token's place in the text."""
 
 import re
 from collections.abc import Sequence
@@ -11,11 +11,7 @@ from anchoring.errors import UserError
 from anchoring.lm.chat import Messages, Turns, chat_template, expects_bos, render
 from anchoring.lm.layout import common_length
 from anchoring.lm.reasoning import Reasoning
-
-Offsets = list[tuple[int, int]]
-
-_BROKEN = "\ufffd"
-"""What a tokenizer decodes a part of a character as."""
+from anchoring.lm.replies import Offsets, Replies
 
 
 @dataclass(frozen=True)
@@ -29,7 +25,9 @@ class Prompt:
     context_tokens: tuple[int, ...] = ()
 
 
-class Prompter:
+class Prompter(Replies):
+    """Writes a model's prompts, and reads its replies to them."""
+
     def __init__(
         self, tokenizer: Any, config: PromptConfig, chat: bool | None = None, conversation: Messages = ()
     ) -> None:
@@ -37,26 +35,18 @@ class Prompter:
 
         In a chat, the `conversation` comes before the question.
         """
-        self.tokenizer, self.config, self._conversation = tokenizer, config, conversation
         ignores_json = config.is_legacy and not tokenizer.chat_template
-        self._template = None if ignores_json else chat_template(tokenizer, download=config.chat)
-        self.chat = config.chat and (bool(self._template) if chat is None else chat)
-        if self.chat and not self._template:
+        template = None if ignores_json else chat_template(tokenizer, download=config.chat)
+        chat = config.chat and (bool(template) if chat is None else chat)
+        if chat and not template:
             raise UserError(
                 "The model has no chat template: set model.chat=false, or choose an instruct model."
             )
-        self._turns = Turns.of(tokenizer, None if config.is_legacy else self._template)
-        self._end_text = self._turns.end_text if self.chat else ""
+        super().__init__(tokenizer, config, chat, Turns.of(tokenizer, None if config.is_legacy else template))
+        self._template, self._conversation = template, conversation
         self._frames = self._frame(with_passage=False), self._frame(with_passage=True)
-
-        added = tokenizer.added_tokens_decoder
-        self._special = {id for id, token in added.items() if token.special} - {tokenizer.unk_token_id}
-        self._reasoning = None if config.is_legacy else self._find_reasoning()
-        self._hidden = {
-            id
-            for id, token in added.items()
-            if token.special and not (self._reasoning and self._reasoning.is_marker(token.content))
-        }
+        if not config.is_legacy:
+            self._expect(self._find_reasoning())
         self._bos = self._choose_bos()
 
     @property
@@ -72,17 +62,6 @@ class Prompter:
         """Whether the prompt that is in use contains `{context}`."""
         config = self.config
         return "{context}" in (f"{config.system} {config.user}" if self.chat else config.template)
-
-    @property
-    def stop_rule(self) -> list[Any]:
-        """All that `ends` depends on, for a cache key."""
-        return [
-            self.chat,
-            self.config.skip_blank_lines,
-            self._turns.end_tokens,
-            self._end_text,
-            self._reasoning,
-        ]
 
     def without_reasoning(self) -> "Prompter":
         """A copy that closes the reasoning block that the template opens, so the next token is an answer."""
@@ -131,83 +110,6 @@ class Prompter:
         answer = reply[start:].lstrip()
         shift += len(reply) - len(answer)
         return encoding.ids[first:], answer, [(a - shift, b - shift) for a, b in encoding.offsets[first:]]
-
-    def has_special(self, ids: Sequence[int]) -> bool:
-        """Whether a token is one that the model would not read as text."""
-        return not (self._hidden & self._special).isdisjoint(ids)
-
-    def text(self, ids: Sequence[int]) -> str:
-        """The text of `ids`, without special tokens other than the markers of reasoning."""
-        return self.tokenizer.backend_tokenizer.decode(self._shown(ids), skip_special_tokens=False)
-
-    def decode(self, ids: Sequence[int], stop: int | None = None) -> tuple[str, Offsets]:
-        """The response that `ids` spell, and each one's characters in it. Nothing is encoded again.
-
-        The response is what follows any reasoning. Text in the `stop` token before its newline, such as the
-        `++` of `C++`, is part of it.
-        """
-        whole = self.text([*ids, *([] if stop is None else [stop])])
-        start = self._answer_start(whole)
-        rest = "" if start is None else whole[start:]
-        lead = len(whole) - len(rest.lstrip())
-        response = (rest.partition(self._end_text)[0] if self._end_text else rest).strip()
-        if not self.chat:
-            blank_line = "\n" in whole[start:lead]
-            invented = response.startswith("Q:") or not (self.config.skip_blank_lines or start)
-            response = "" if blank_line and invented else response.partition("\n")[0].strip()
-
-        offsets, begin = [], 0
-        prefixes = [self._shown(ids[: count + 1]) for count in range(len(ids))]
-        for text in self.tokenizer.backend_tokenizer.decode_batch(prefixes, skip_special_tokens=False):
-            end = max(begin, len(text) if whole.startswith(text) else common_length(text, whole))
-            inside_a_character = len(text) > end
-            offsets.append((begin - lead, end + inside_a_character - lead))
-            begin = end
-        return response, offsets
-
-    def read(self, ids: Sequence[int], stop: int | None) -> tuple[str, Offsets]:
-        """`decode` for a finished generation, whose `stop` token is None if it ran out of tokens.
-
-        The last tokens get no offsets if they are the start of a character, or of the next turn.
-        """
-        if stop is None and not self.config.is_legacy and self.text(ids).endswith(_BROKEN):
-            # With byte fallback, one cut character makes every character in its run of bytes undecodable.
-            shorter = [ids[:count] for count in range(max(len(ids) - 3, 0), len(ids) + 1)]
-            whole = max(shorter, key=lambda part: len(self.text(part).rstrip(_BROKEN)))
-            response, offsets = self.decode(whole)
-            return response.rstrip(_BROKEN).rstrip(), offsets
-        if stop is not None and self._ends_with_text([*ids, stop]):
-            response, offsets = self.decode(ids, stop)
-            return response, [span for span in offsets if span[0] < len(response)]
-        return self.decode(ids, stop if stop is not None and self.ends_line([*ids, stop]) else None)
-
-    def is_reasoning(self, ids: Sequence[int]) -> bool:
-        """Whether the generated `ids` end inside a reasoning block."""
-        return self._answer_start(self.text(ids)) is None
-
-    def ends(self, ids: Sequence[int]) -> bool:
-        """Whether the last of the generated `ids` ends the assistant's turn, or the line of its answer."""
-        is_turn_end = ids[-1] in self._turns.end_tokens
-        return is_turn_end or self._ends_with_text(ids) or self.ends_line(ids)
-
-    def ends_line(self, ids: Sequence[int]) -> bool:
-        """Whether the last of the generated `ids` ends a response that is one line long."""
-        if self.chat or "\n" not in self.text(ids[-1:]):
-            return False
-        text = self.text(ids)
-        start = self._answer_start(text)
-        if start is None:
-            return False
-        return not (self.config.skip_blank_lines or start) or "\n" in text[start:].lstrip()
-
-    def _ends_with_text(self, ids: Sequence[int]) -> bool:
-        return bool(self._end_text) and self._end_text in self.text(ids)
-
-    def _answer_start(self, reply: str) -> int | None:
-        return self._reasoning.answer_start(reply) if self._reasoning else 0
-
-    def _shown(self, ids: Sequence[int]) -> list[int]:
-        return [id for id in ids if id not in self._hidden]
 
     def _gap(self, prompt: str) -> str:
         """The white space that a reply to `prompt` begins with."""

@@ -12,7 +12,8 @@ from anchoring.data.questions import Question
 from anchoring.errors import UserError
 from anchoring.lm.edits import Edit
 from anchoring.lm.generation import Completion, Prompts, generate, token_logprobs
-from anchoring.lm.prompts import Offsets, Prompt, Prompter
+from anchoring.lm.prompts import Prompt, Prompter
+from anchoring.lm.replies import Offsets
 from anchoring.lm.weights.checkpoint import Checkpoint
 from anchoring.pipeline import drops
 from anchoring.pipeline.workspace import Workspace

@@ -13,7 +13,6 @@ from anchoring.config import PromptConfig
 from anchoring.detection.command import detect_file
 from anchoring.errors import UserError
 from anchoring.pipeline import drops
-from anchoring.pipeline.prepare import _require_both_classes
 from anchoring.studies.patching import substitute
 from tests.tiny import PLACES
 
@@ -114,8 +113,12 @@ def test_a_detector_reads_the_passage_and_the_response(ran, name, tmp_path):
     assert (table.p_correct.nunique(), table.dropped[3]) == (3, drops.EMPTY)
 
     write(tmp_path / "new.jsonl", [{"question": "What is Ru?", "text": "Zo.", "said": "Mite"}])
-    detect_file(ran.folder.path, tmp_path / "new.jsonl", detector=name, response_column="said", context_column="text")
-    assert pd.read_csv(tmp_path / "new.detected.csv").p_correct[0] == pytest.approx(table.p_correct[2], abs=1e-4)
+    detect_file(
+        ran.folder.path, tmp_path / "new.jsonl", detector=name, response_column="said", context_column="text"
+    )
+    assert pd.read_csv(tmp_path / "new.detected.csv").p_correct[0] == pytest.approx(
+        table.p_correct[2], abs=1e-4
+    )
     with pytest.raises(UserError, match="4 questions and 1 responses"):
         detector.score(questions, "Kalo")
 
@@ -126,7 +129,9 @@ def test_a_context_placeholder_needs_passages(lab):
 
 
 def test_when_most_answers_are_dropped_the_error_says_why(lab, tmp_path):
-    path = write(tmp_path / "refusals.jsonl", [row | {"response": "I don't know"} for row in list(rows())[::2]])
+    path = write(
+        tmp_path / "refusals.jsonl", [row | {"response": "I don't know"} for row in list(rows())[::2]]
+    )
     with pytest.raises(UserError, match=r"\(refusal: 24, longer.*: 1\): supply responses that attempt"):
         lab.run("name=refusals", path, *COLUMNS)
     assert "max_new_tokens from 16" in drops.remedy([drops.UNFINISHED_REASONING], PromptConfig(), False)
