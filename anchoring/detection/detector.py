@@ -12,8 +12,7 @@ import pandas as pd
 from safetensors.torch import save
 
 from anchoring import plugins
-from anchoring.config import Config, Device, parse
-from anchoring.config.prompt import saved_prompt
+from anchoring.config import Config, Device
 from anchoring.data.questions import Question
 from anchoring.detection.evidence import gather
 from anchoring.detection.methods import Method
@@ -27,6 +26,7 @@ from anchoring.pipeline.examples import Example
 from anchoring.pipeline.job_files import read_tensors
 from anchoring.pipeline.labels import assistant
 from anchoring.pipeline.prepare import find_spans
+from anchoring.pipeline.saved_settings import saved_config
 from anchoring.pipeline.workspace import Workspace
 from anchoring.store.io import read_json, write_checked, write_json
 from anchoring.store.jobs import JobFolder
@@ -84,7 +84,7 @@ class Detector:
         revisions = {helper: card.get(f"{helper}_revision") for helper in ("llm", "reader")}
         self._helper_commits = {helper: commit for helper, commit in revisions.items() if commit}
         self._passages, self._marked = card.get("passages", False), card.get("marked_questions", False)
-        self._named_subjects = card["named_subjects"] and config.spans == "rules"
+        self._named_subjects = card["named_subjects"]
         self._source = source or ModelSource(config.model, card["revision"], config.device)
 
     @classmethod
@@ -117,8 +117,7 @@ class Detector:
                 f"There is no saved detector {name!r}: choose from {', '.join(card['detectors'])}."
             )
 
-        config = parse(Config, card["config"] | {"device": device})
-        config = replace(config, prompt=saved_prompt(card["config"]["prompt"]))
+        config = saved_config(card["config"] | {"device": device})
         own, source = config.model, ModelSource(config.model, card["revision"], device, model, tokenizer)
         if source.is_same is False:
             raise UserError(
@@ -165,8 +164,8 @@ class Detector:
             )
         elif self._named_subjects and not all(one.subject or one.exact_question for one in asked):
             logger.warning(
-                "This detector was fitted on questions that name their subject. For those that do not, all "
-                "content words are cut, which can change the pathway and the scores of stacked and pr."
+                "This detector was fitted on questions that name their subject. For those that do not, other "
+                "words are cut, which can change the pathway and the scores of stacked and pr."
             )
         with self._source.open() as checkpoint, TemporaryDirectory(prefix="anchoring-") as cache:
             workspace = Workspace(

@@ -10,12 +10,12 @@ import torch
 from omegaconf import OmegaConf
 from torch import Tensor
 
-from anchoring.config import Config, parse
-from anchoring.config.prompt import saved_prompt
+from anchoring.config import Config
 from anchoring.data.questions import Question
 from anchoring.errors import UserError
 from anchoring.pipeline import job_files
 from anchoring.pipeline.examples import Example
+from anchoring.pipeline.saved_settings import saved_config
 from anchoring.store.io import read_bytes, read_table
 from anchoring.store.jobs import JobFolder
 from anchoring.store.sweeps import SweepFolder
@@ -110,4 +110,4 @@ def _read_config(path: Path) -> Config:
         settings = {key: values[key] for key in _SETTINGS} | {"reader": values.get("reader", {})}
     except Exception as error:  # the file system's, YAML's or OmegaConf's
         raise UserError(f"Cannot read {path} ({error}): restore it from a copy.") from error
-    return replace(parse(Config, settings), prompt=saved_prompt(settings["prompt"]))
+    return saved_config(settings)

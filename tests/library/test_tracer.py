@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 
 from anchoring import Question, Tracer, UserError, load_results
 from anchoring.lm.edits import Knockout
+from anchoring.tracing.saved import FittedJob
 from tests.tiny import tiny_model
 
 NEW = "What is the capital of Nowhereland?"
@@ -191,3 +192,10 @@ def test_the_manuals_code_runs(lab, swept, overrides, monkeypatch, tmp_path):
     assert names["table"].groupby("question").delta_p.count().tolist() == [4, 4, 4]
     assert names["steered"].delta_p.abs().max() > 0
     assert (tmp_path / "curve.pdf").stat().st_size
+
+
+def test_probes_of_the_first_release_keep_their_prompt_and_span_rule():
+    config = FittedJob.find(Path(__file__).parents[1] / "release/saved/sweep", None).config
+    assert "Brazil" in config.prompt.template
+    assert (config.prompt.is_legacy, config.prompt.skip_blank_lines) == (True, False)
+    assert config.spans == "content_words"
