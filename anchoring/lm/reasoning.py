@@ -3,8 +3,7 @@
 import re
 from dataclasses import dataclass
 
-_INSIDE = r"[^\s<>\[\]◁▷]"
-_TAG = re.compile(rf"[<\[◁]{_INSIDE}+[>\]▷]")
+_TAG = re.compile(r"[<\[◁][|｜/]*[\w▁:-]+[|｜]?[>\]▷]")
 _OF_REASONING = re.compile("think|thought|reason|scratch|analysis|reflect", re.IGNORECASE)
 _OF_ANSWER = re.compile("answer|response|reply|solution|final|output|assistant", re.IGNORECASE)
 _CLOSES = re.compile("/|(?<![a-z])(end|stop|close)|(end|stop|close)(?![a-z])", re.IGNORECASE)
@@ -43,21 +42,27 @@ class Reasoning:
 
     def answer_start(self, reply: str) -> int | None:
         """Where the text after the reasoning begins: 0 if there is none, and None if it is still open."""
-        start, is_open = 0, bool(self.closer)
+        start, opened = 0, self.closer
         for tag in _TAG.finditer(reply):
             if not self.is_marker(tag[0]):
                 continue
             if tag[0] == self.closer or _CLOSES.search(tag[0]):
-                if is_open or not start:
-                    start, is_open = tag.end(), False
-            elif not reply[start : tag.start()].strip():
-                is_open = True
-        return None if is_open else start
+                if not opened or _name(opened) == _name(tag[0]):  # not that of an inner block
+                    start, opened = tag.end(), ""
+            elif not opened and not reply[start : tag.start()].strip():
+                opened = tag[0]
+        return None if opened else start
 
     @property
     def skip(self) -> str:
         """Text that closes the prompt's block at once, so that an answer can follow."""
         return f"{self.closer}\n\n" if self.closer else ""
+
+
+def _name(tag: str) -> str:
+    """What an opening tag and its closing one have in common."""
+    word = _OF_REASONING.search(tag)
+    return word[0].lower() if word else tag
 
 
 def _closers_of(tag: str) -> list[str]:

@@ -14,6 +14,7 @@ from anchoring.config.prompt import saved_prompt
 from anchoring.data.questions import Question
 from anchoring.errors import UserError
 from anchoring.lm.prompts import Prompter
+from anchoring.lm.reasoning import Reasoning
 from anchoring.lm.weights.checkpoint import Checkpoint
 from anchoring.pipeline.answers import answer, prompter_for
 from anchoring.pipeline.prepare import find_spans
@@ -97,6 +98,22 @@ def test_the_answer_is_read_after_the_reasoning(tmp_path, opener, closer, kind, 
     given = example_of(workspace, replace(QUESTION, response="Westland"))
     assert spelled(tokenizer, given, given.answer_tokens) == "Westland"
     assert (closer in tokenizer.decode(given.input_ids)) == (opened_by == "template")
+
+
+@pytest.mark.parametrize(
+    ("reply", "rest"),
+    [
+        ("<think>a <reflection>b</reflection> c</think>Norland", "Norland"),
+        ("<think>a <reflection>b</reflection> c", None),
+        ("<think>a</think>\n<reflection>b</reflection>Norland", "Norland"),
+        ("Sudland? No.</think>Norland", "Norland"),
+        ("Norland [https://example.org/think]", "Norland [https://example.org/think]"),
+        ("<b>Norland</b> uses <think> tags", "<b>Norland</b> uses <think> tags"),
+    ],
+)
+def test_where_reasoning_ends(reply, rest):
+    start = Reasoning().answer_start(reply)
+    assert (None if start is None else reply[start:]) == rest
 
 
 def test_a_tag_around_the_whole_reply_is_no_reasoning(tmp_path):
