@@ -131,7 +131,9 @@ class Prompter(Replies):
             raise UserError(
                 "The model's chat template does not write the question once: set prompt.chat=false."
             )
-        if (config.system or "").strip() not in frame:
+        # A template may rewrite a system message, as SmolLM3's does with /think, so only no trace counts.
+        has_text = (config.system or "").strip() in frame
+        if not has_text and frame == render(self.tokenizer, self._template, [*self._conversation, user]):
             raise UserError(
                 "The model's chat template leaves out prompt.system: put its text in prompt.user."
             )
