@@ -16,6 +16,7 @@ from anchoring.pipeline.activations import read_clean
 from anchoring.pipeline.answers import Answer, answer, prompter_for
 from anchoring.pipeline.examples import Example, make_example
 from anchoring.pipeline.labels.assistant import assistant_workspace
+from anchoring.pipeline.labels.health import count_health, log_health
 from anchoring.pipeline.labels.questions import find_question_spans
 from anchoring.pipeline.labels.responses import find_answer_spans, grade_examples
 from anchoring.pipeline.probed import ProbedJob, fit_probes
@@ -71,6 +72,7 @@ def _make_examples(workspace: Workspace, job: Job, folder: JobFolder) -> None:
         fold_of = {question.id: fold for question, fold in zip(usable, folds.tolist(), strict=True)}
     finally:  # the answers are worth having even if no probe can be fitted
         job_files.write_examples(folder, examples, correct, fold_of)
+        log_health(folder)
 
 
 def _graded_examples(workspace: Workspace, job: Job) -> tuple[list[Example], list[bool], dict[str, Any]]:
@@ -107,6 +109,7 @@ def _graded_examples(workspace: Workspace, job: Job) -> tuple[list[Example], lis
         "width": checkpoint.width,
         "source": {"rows": sample.rows, "questions": len(questions), "left_out": sample.left_out},
         "span_fallbacks": fallbacks,
+        "health": count_health(examples, answers, correct, config.probe.token, llm),
         "prompt_warnings": warnings,
     }
     return examples, correct, facts
