@@ -77,7 +77,9 @@ def mismatch(gpus: list[Gpu]) -> str | None:
 
 
 def _install(version: str, build: str) -> str:
-    return f"run `pip install torch=={version}+{build} ` from the PyTorch index for {build}"
+    """uv finds PyTorch's builds by name. `python -m` makes it install into this environment."""
+    options = f"--reinstall-package torch torch=={version} --torch-backend={build}"
+    return f"run `pip install uv && python -m uv pip install {options}`"
 
 
 def why_no_gpu() -> str | None:

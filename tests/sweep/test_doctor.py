@@ -18,6 +18,8 @@ from anchoring.lm.weights import gpus
 from anchoring.lm.weights.checkpoint import resolve_device
 from tests.devices import simulated_gpus
 
+INSTALL = "run `pip install uv && python -m uv pip install "
+INSTALL += "--reinstall-package torch torch==2.13.0 --torch-backend="
 TRIAL = ("generation", "knockout", "gradient", "probe")
 
 
@@ -75,18 +77,18 @@ def test_the_tiny_model_runs_across_every_gpu(monkeypatch):
         (
             "NVIDIA A100, 535.104.05, 8.0",
             "13.0",
-            "needs driver 580, not 535: run `pip install torch==2.13.0+cu126 ",
+            f"needs driver 580, not 535: {INSTALL}cu126`",
         ),
         (
             "Tesla V100, 580.65.06, 7.0",
             "13.0",
-            "leaves out the Tesla V100: run `pip install torch==2.13.0+cu126 ",
+            f"leaves out the Tesla V100: {INSTALL}cu126`",
         ),
-        ("NVIDIA H100, 580.65.06, 9.0", None, "without CUDA: run `pip install torch==2.13.0+cu130 "),
+        ("NVIDIA H100, 580.65.06, 9.0", None, f"without CUDA: {INSTALL}cu130`"),
         (
             "NVIDIA B200, 580.65.06, 10.0",
             "12.6",
-            "too old for the NVIDIA B200: run `pip install torch==2.13.0+cu130 ",
+            f"too old for the NVIDIA B200: {INSTALL}cu130`",
         ),
         ("NVIDIA B200, 570.86.10, 10.0", "13.0", "have the NVIDIA driver updated to 580"),
         ("NVIDIA A100, 515.65.01, 8.0", "12.6", "have the NVIDIA driver updated to 580"),

@@ -86,7 +86,7 @@ def _without(options: SbatchOptions, keys: tuple[str, ...]) -> SbatchOptions:
 
 def _checked(options: SbatchOptions) -> SbatchOptions:
     """The user's options under sbatch's spelling."""
-    extra = {
+    extra: SbatchOptions = {
         key.lstrip("-").replace("_", "-"): False if value is None else value for key, value in options.items()
     }
     for key in extra:
