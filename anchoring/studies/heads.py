@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -92,7 +93,7 @@ def _direction(found: Arrays) -> int:
     return -1 if (found["logit_clean"] - found["logit_cut"]).mean() < 0 else 1
 
 
-def _long(ids: list[str], about: dict[str, Sequence[object]], name: str, values: np.ndarray) -> pd.DataFrame:
+def _long(ids: list[str], about: dict[str, Any], name: str, values: np.ndarray) -> pd.DataFrame:
     """A row for each cell of `values`, whose rows have `ids` and whose columns `about` describes."""
     table = pd.DataFrame({"id": ids}).merge(pd.DataFrame(about), how="cross")
     return table.assign(**{name: values.ravel()})

@@ -58,7 +58,7 @@ def draw_donors(examples: Sequence[Example], count: int, seed: int) -> dict[int,
     groups: dict[str | None, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, example in enumerate(examples):
         groups[example.question.group][" ".join(example.question.text.casefold().split())].append(index)
-    donors = {}
+    donors: dict[int, list[Pair]] = {}
     for questions in groups.values():
         texts = list(questions)
         for own, members in questions.items() if len(texts) >= 3 else ():

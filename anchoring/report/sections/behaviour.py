@@ -40,6 +40,8 @@ def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
 
 
 def _row(measure: str, n: int, value: Estimate, reason: str = "") -> dict[str, Any]:
+    if not reason and np.isnan(value["value"]):
+        reason = "too few examples, or no variation among them"
     return {"measure": measure, "n": n} | value | {"reason": reason}
 
 
