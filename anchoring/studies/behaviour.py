@@ -17,6 +17,7 @@ from anchoring.pipeline.answers import completions, prompter_for, response_of
 from anchoring.pipeline.drops import TOO_LONG
 from anchoring.pipeline.examples import Example
 from anchoring.pipeline.labels.assistant import assistant_workspace
+from anchoring.pipeline.labels.llm_workspace import LlmWorkspace
 from anchoring.pipeline.labels.responses import find_answer_spans, grade_examples
 from anchoring.pipeline.probed import Findings, ProbedJob, first
 from anchoring.pipeline.workspace import Workspace
@@ -104,7 +105,7 @@ def _prompt(example: Example, row: Row, length: int) -> Row:
 
 
 def _read(
-    workspace: Workspace, examples: Sequence[Example], responses: list[str], llm: Workspace | None
+    workspace: Workspace, examples: Sequence[Example], responses: list[str], llm: LlmWorkspace | None
 ) -> tuple[list[str], pd.Series]:
     """Each response's exact answer and its grade, found as the job's own are. No gold answer, no grade."""
     # The user's own grade and phrases are about another response.
