@@ -127,7 +127,7 @@ def _job_overrides(settings: dict[str, Any]) -> list[str]:
     prompt = settings.get("prompt.name")
     first = [f"prompt={prompt}"] if prompt in list_groups(None)["prompt"] else []
     first += [_override("model.id", settings.get("model.id"))]  # which resets other keys of the model
-    given = composed(first)
+    given = composed(first) | {"model.id": settings.get("model.id")}
     return first + [_override(key, value) for key, value in settings.items() if value != given.get(key)]
 
 
