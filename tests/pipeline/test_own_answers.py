@@ -1,6 +1,7 @@
 """A job on a user's own passages, responses and labels, with no gold answers."""
 
 import json
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from anchoring.errors import UserError
 from anchoring.pipeline import drops
 from anchoring.studies.patching import substitute
 from tests.tiny import PLACES
+from tests.tiny_reader import save_tiny_reader
 
 COLUMNS = [f"dataset.columns.{name}={name}" for name in ("context", "response", "correct")]
 TOWNS = PLACES[:24]
@@ -40,7 +42,10 @@ def ran(lab):
     studies = "studies=[knockout,patching,answer_only,boundary,detectors]"
     path = write(lab.root / "own.jsonl", rows())
     options = ["detectors=[probe,p_true,logits_mean]", "probe.folds=3", "probe.c=0.1", "anchor.name=context"]
-    return lab.run("name=own", path, *COLUMNS, studies, *options)
+    reader = ["prompt.answer_span=reader", f"reader.id={save_tiny_reader(lab.root / 'own_reader')}"]
+    ran = lab.run("name=own", path, *COLUMNS, studies, *options, *reader)
+    ran.folder.config.write_text(json.dumps(asdict(ran.job.config)))  # as a sweep does
+    return ran
 
 
 @pytest.fixture(scope="module")
