@@ -17,6 +17,7 @@ from anchoring.pipeline.answers import Answer, answer, prompter_for
 from anchoring.pipeline.examples import Example, make_example
 from anchoring.pipeline.labels.assistant import assistant_workspace
 from anchoring.pipeline.labels.health import count_health, log_health
+from anchoring.pipeline.labels.llm_workspace import LlmWorkspace
 from anchoring.pipeline.labels.questions import find_question_spans
 from anchoring.pipeline.labels.responses import find_answer_spans, grade_examples
 from anchoring.pipeline.probed import ProbedJob, fit_probes
@@ -134,7 +135,7 @@ def _check_prompt(prompter: Prompter, questions: Sequence[Question]) -> list[str
 
 
 def find_spans(
-    workspace: Workspace, questions: Sequence[Question], answers: Sequence[Answer], llm: Workspace | None
+    workspace: Workspace, questions: Sequence[Question], answers: Sequence[Answer], llm: LlmWorkspace | None
 ) -> tuple[list[Example], dict[str, int]]:
     """The examples, and how often a rule's span stood in for a model's, by kind of span."""
     asked, in_questions = find_question_spans(workspace, questions, llm)

@@ -129,7 +129,9 @@ def test_a_reloaded_detector_gives_the_same_scores(every_study, probed, tmp_path
         answers = anchoring.Detector.load(tmp_path / "copy", name, device="cpu").ask(questions)
         assert answers.p_correct.tolist() == pytest.approx(expected.tolist(), abs=1e-4), name
     assert answers.response.tolist() == [one.response for one in probed.examples[:20]]
-    assert set(answers.pathway) == {"Q-Anchored", "A-Anchored"}
+    detector = anchoring.Detector.load(tmp_path / "copy", "probe", device="cpu")
+    pathways = detector.ask([one.question for one in probed.examples]).pathway
+    assert set(pathways) == {"Q-Anchored", "A-Anchored"}
 
 
 def test_a_detector_takes_a_copy_of_its_model_and_no_other(lab, every_study, tmp_path):
