@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
 from anchoring.errors import NotApplicable
@@ -51,5 +52,6 @@ def _changes(name: str, rows: pd.DataFrame, clean: str, cut: str) -> Iterator[Es
     """
     exact = delta_p(rows["p_clean_float32"], rows[f"{cut}_float32"])
     error = delta_p(rows[clean], rows[cut]) - exact
-    for values in (abs(exact), abs(error), error):
-        yield intervals.mean(name, pd.Series(values, rows.index).groupby(level=0).mean())
+    for values, least in ((abs(exact), 0), (abs(error), 0), (error, -np.inf)):
+        found = intervals.mean(name, pd.Series(values, rows.index).groupby(level=0).mean())
+        yield {column: np.maximum(value, least) for column, value in found.items()}
