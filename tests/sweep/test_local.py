@@ -161,8 +161,9 @@ def test_status_notices_a_killed_process(finished, cli):
 def test_bad_input_is_caught_before_a_job_starts(base, cli, arguments, message):
     Path("taken").touch()
     result = cli(*base, *arguments)
-    assert (result.code, len(result.err.splitlines())) == (1, 1)
-    assert message in result.err
+    (error,) = [line for line in result.err.splitlines() if line.startswith("error: ")]
+    assert result.code == 1
+    assert message in error
     assert not Path("outputs").exists()
 
 

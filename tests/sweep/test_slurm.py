@@ -340,8 +340,9 @@ def test_cancel_stops_only_its_own_sweep(slurm, cli):
 )
 def test_a_failed_check_queues_nothing(slurm, cli, arguments, message):
     result = cli(*slurm, *arguments)
-    assert (result.code, len(result.err.splitlines())) == (1, 1)
-    assert message in result.err
+    (error,) = [line for line in result.err.splitlines() if line.startswith("error: ")]
+    assert result.code == 1
+    assert message in error
     assert not run("squeue", "--noheader")
     assert not SWEEP.path.exists()
 
