@@ -59,6 +59,8 @@ class Chart:
     """The figure is left out when this table has no rows, and split by its settings when it is crowded."""
     draw: "Callable[[View], Figure]"
     """Reads rows with `view.get(table)`. May raise `NotApplicable`; the report then gives the reason."""
+    fewest_models: int = 1
+    """The figure is left out when fewer models have rows in `table`."""
 
 
 @dataclass(frozen=True)

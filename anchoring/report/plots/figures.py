@@ -95,7 +95,7 @@ def _variants(chart: Chart, view: View) -> Iterator[tuple[str, str, View]]:
     lists = [[labels[m.lower()] for m in models if m.lower() in labels] for models in view.plot.panels]
     for models in [[], *filter(None, lists)]:
         chosen = view.only(model=models) if models else view
-        if not chosen.has(chart.table):
+        if not chosen.has(chart.table) or len(chosen.models(chart.table)) < chart.fewest_models:
             continue
         for number, (settings, page) in enumerate(chosen.pages(chart.table)):
             words = [*models, *(f"{key}-{value}" for key, value in settings.items() if number)]

@@ -19,7 +19,7 @@ from anchoring.report.plots.view import View
 from anchoring.report.tables import facets
 
 Panel = dict[str, str]
-"""A model and the value of each facet."""
+"""A model and the value of each facet. A panel that compares models names none."""
 
 _PANEL_INCHES = (2.9, 2.0)
 
@@ -62,7 +62,7 @@ def grid(view: View, panels: Sequence[Panel], rows: Sequence[PanelRow], xlabel: 
     """Draw every row in every panel. Rows are stacked, or side by side if there is only one panel."""
     plot = view.plot
     beside = len(panels) == 1 and len(rows) <= plot.columns
-    models = len({panel["model"] for panel in panels})
+    models = len({panel.get("model") for panel in panels})
     columns = len(rows) if beside else min(plot.columns, models if models > 1 else len(panels))
     blocks = math.ceil(len(panels) / columns)
     heights = [1.2] if beside else [row.height for row in rows] * blocks

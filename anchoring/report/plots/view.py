@@ -58,6 +58,10 @@ class View:
     def has(self, name: str) -> bool:
         return name in self.tables and len(self._rows(name)) > 0
 
+    def models(self, name: str) -> set[str]:
+        """The models that have rows to draw in a table."""
+        return {self.tables.jobs[job].settings["model"] for job in self._rows(name)["job"].unique()}
+
     def get(self, name: str, by: Sequence[str] = ()) -> pd.DataFrame:
         """A table's rows, with `model`, `dataset`, its facets as text, and the model's `depth`.
 
