@@ -99,6 +99,11 @@ class Checkpoint:
     def width(self) -> int:
         return self.config.get_text_config().hidden_size
 
+    @cached_property
+    def parameters(self) -> int:
+        """How many weights the model has, with tied ones counted once. Counting them loads none."""
+        return (self._borrowed or self._skeleton()).model.num_parameters()
+
     @property
     def context(self) -> int | None:
         return context_length(self.config)
