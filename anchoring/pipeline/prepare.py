@@ -108,6 +108,7 @@ def _graded_examples(workspace: Workspace, job: Job) -> tuple[list[Example], lis
         "device": describe_device(checkpoint.device),
         "depth": checkpoint.depth,
         "width": checkpoint.width,
+        "parameters": checkpoint.parameters,
         "source": {"rows": sample.rows, "questions": len(questions), "left_out": sample.left_out},
         "span_fallbacks": fallbacks,
         "health": count_health(examples, answers, correct, config.probe.token, llm),

@@ -213,3 +213,8 @@ def test_a_crossed_input_that_is_too_long_leaves_its_example_out(probed, request
     monkeypatch.setattr(Checkpoint, "context", longest - 1)
     found = sources.run(probed, request_)
     assert 0 < found.left_out[TOO_LONG] == 64 - found.table["id"].nunique()
+
+
+def test_a_job_saves_its_models_size(every_study):
+    weights = sum(weight.numel() for weight in tiny_model().parameters())
+    assert every_study.folder.read_facts()["parameters"] == weights

@@ -114,6 +114,6 @@ SECTION = Section(
     ),
     shown={
         "behaviour_overall": "Both pathways together; behaviour.csv has each. Log-probabilities are in "
-        "nats. rank_correlation is Spearman's, between the changes in the log-probability and in the logit."
+        "nats. The rank correlation is Spearman's, of the changes in the log-probability and in the logit."
     },
 )

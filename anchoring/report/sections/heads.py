@@ -133,6 +133,6 @@ SECTION = Section(
     ),
     shown={
         "heads_total": "The heads' effects should sum to the whole: the clean logit less the cut one.",
-        "heads_check": "Real cuts of k heads. Give `heads` to knockout.heads to see them at every layer.",
+        "heads_check": "Real cuts of some heads. knockout.heads follows them through every layer.",
     },
 )

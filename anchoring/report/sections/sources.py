@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from anchoring.report import words
 from anchoring.report.claims.checks import beyond
 from anchoring.report.claims.claim import Check, Claim, Find
 from anchoring.report.plots.dots import DOTS_CAPTION, Dots
 from anchoring.report.plots.parts import Part, PartsPlot
+from anchoring.report.plots.sizes import SIZE_CAPTION, size_figure
 from anchoring.report.plots.view import View
 from anchoring.report.section import Chart, Curve, Section
 from anchoring.report.stats import aucs, bootstrap
@@ -19,12 +21,8 @@ from anchoring.report.tables import study_rows
 from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.jobs import Result
 
-SOURCES = {
-    "kind": Part("Kind of question", "#b5b5b5"),
-    "answer": Part("Answer alone", "#e69f00"),
-    "question": Part("Question alone", "#8ccbee"),
-    "match": Part("Their match", "#0a62a3"),
-}
+_COLOURS = {"kind": "#b5b5b5", "answer": "#e69f00", "question": "#8ccbee", "match": "#0a62a3"}
+SOURCES = {name: Part(words.SOURCES[name], colour) for name, colour in _COLOURS.items()}
 _NO_SIGNAL = "the probe does not tell right answers from wrong"
 
 
@@ -40,7 +38,11 @@ def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
     # Among many layers, one or two would pass for signal by chance. So the best layers must pass first.
     has_signal = bool(best["share"].notna().any())
     reason = _NO_SIGNAL if best["total"].notna().all() else f"fewer than {MIN_GROUP} right or wrong answers"
-    best = best.assign(left_out=study_rows.left_out(study), reason="" if has_signal else reason)
+    best = best.assign(
+        parameters=job.facts.get("parameters", np.nan),
+        left_out=study_rows.left_out(study),
+        reason="" if has_signal else reason,
+    )
     return {
         "sources": _split(layered, correct, counts, has_signal),
         "sources_best": best.drop(columns="layer"),
@@ -80,6 +82,10 @@ def draw_shares(view: View) -> Figure:
     return dots.figure([dots.row("share", "Share of the signal (%)", line=0)])
 
 
+def draw_sizes(view: View) -> Figure:
+    return size_figure(view, "sources_best", "source", SOURCES, "share", "Share of the signal (%)")
+
+
 def _carries_signal(source: str, find: Find) -> list[Check]:
     row = find("sources_best", source=source)
     label = f"Share {estimate(row, 'share', '%') or 'none'}, or in logits"
@@ -113,11 +119,17 @@ SECTION = Section(
             "sources_best",
             draw_shares,
         ),
+        Chart(
+            "sources_size",
+            f"Each source's share against the model's size, at the folds' best layers. {SIZE_CAPTION}",
+            "sources_best",
+            draw_sizes,
+            fewest_models=2,
+        ),
     ),
     shown={
-        "sources_best": "Each fold at its own best layer. gap is a source's mean among right answers less "
-        "that among wrong ones, total is the same for the whole logit, and share is gap as a percentage of "
-        "total."
+        "sources_best": "Each fold at its own best layer. A source's share is how much higher it is for "
+        "right answers than for wrong ones, as a percentage of the same difference in all four together."
     },
     curves=(Curve("sources", "gap", by="source"), Curve("sources", "share", by="source")),
     claims=(

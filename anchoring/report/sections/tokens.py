@@ -3,6 +3,7 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
+from anchoring.report import words
 from anchoring.report.plots.parts import Part, PartsPlot
 from anchoring.report.plots.view import View
 from anchoring.report.section import Chart, Curve, Section
@@ -12,12 +13,8 @@ from anchoring.report.tables import study_rows
 from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.jobs import Result
 
-ROLES = {
-    "subject": Part("Subject", "#0a62a3"),
-    "property": Part("Property", "#e69f00"),
-    "key_word": Part("Other exact token", "#009e73"),
-    "other": Part("Other token", "#8a8a8a"),
-}
+_COLOURS = {"subject": "#0a62a3", "property": "#e69f00", "key_word": "#009e73", "other": "#8a8a8a"}
+ROLES = {name: Part(words.ROLES[name], colour) for name, colour in _COLOURS.items()}
 _CHANGES = ("delta_p", "delta_p_correct")
 
 

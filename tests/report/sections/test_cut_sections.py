@@ -6,9 +6,11 @@ import pytest
 from scipy.stats import spearmanr
 
 from anchoring.config import PlotConfig
+from anchoring.errors import NotApplicable
 from anchoring.report import registry
 from anchoring.report.build import build_report
 from anchoring.report.plots.view import View
+from anchoring.report.sections import sources
 from anchoring.report.stats import bootstrap
 from anchoring.report.tables.collect import collect
 from anchoring.report.wandb.publish import line_charts
@@ -24,6 +26,7 @@ from tests.report.sections.planted import (
     layered,
     one,
     plant,
+    save_studies,
     tables_of,
 )
 from tests.report.synthetic import NO_WANDB, QUICK, make_job, make_sweep
@@ -151,9 +154,38 @@ def test_each_study_has_its_figures_and_interactive_charts(sweep, monkeypatch):
     charts = [chart for study in STUDIES for chart in registry.sections()[study].charts]
     monkeypatch.setattr(registry, "charts", lambda: charts)
     assert build_report([sweep.path], QUICK, NO_WANDB).missing == []
-    assert {path.stem for path in sweep.figures.glob("*.png")} == {chart.name for chart in charts}
+    assert {path.stem for path in sweep.figures.glob("*.png")} == {c.name for c in charts} - {"sources_size"}
     series = {c.key.partition("/")[0]: c.data["series"].nunique() for c in line_charts(collect(sweep))}
     assert (series["sources_gap"], series["tokens_delta_p"]) == (4, 2)
+
+
+def view_of_models(path, sizes):
+    """`sizes` has each model's parameters, or None. The match carries 0%, 25%, 50%, … of their signal."""
+    jobs = [make_job(model, commit=model * 40, studies=["sources"]) for model in sizes]
+    sweep = make_sweep(path, jobs, n=N, depth=DEPTH)
+    for at, (job, size) in enumerate(zip(jobs, sizes.values(), strict=True)):
+        parts = {"kind": 0.0, "answer": CORRECT * (4.0 - at), "question": 0.0, "match": CORRECT * 1.0 * at}
+        rows = frames({"layer": k, "logit": 4.0 * CORRECT} | parts for k in range(DEPTH))
+        save_studies(sweep, job, {"sources": {"": rows}})
+        folder = sweep.job(job.name)
+        folder.write_facts(folder.read_facts() | ({"parameters": size} if size else {}))
+    return View.of(collect(sweep), QUICK)
+
+
+def test_shares_are_drawn_against_the_saved_sizes(tmp_path):
+    sizes = {"a": 8_030_000_000, "b": 134_515_008, "c": 7_240_000_000, "d": None}
+    figure = sources.draw_sizes(view_of_models(tmp_path, sizes))
+    (axes,) = figure.axes
+    means, dots = (line for line in axes.lines if line.get_color() == sources.SOURCES["match"].colour)
+    assert dots.get_xydata() == pytest.approx(np.array([[8.03e9, 0], [1.35e8, 25], [7.24e9, 50]]), rel=0.1)
+    assert means.get_ydata().tolist() == [25, 25]
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["135M", "7B–8B"]
+    assert figure.get_suptitle() == "Left out, with no saved size: d"
+
+
+def test_a_folder_without_sizes_says_so(tmp_path):
+    with pytest.raises(NotApplicable, match="lack the number of parameters of b"):
+        sources.draw_sizes(view_of_models(tmp_path, {"a": 1000, "b": None}))
 
 
 def test_a_cell_of_some_heads_is_grouped_by_the_cut_of_all_and_can_be_selected(tmp_path):

@@ -1,0 +1,93 @@
+"""Figures of estimates against the model's size, with a panel for each data set."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from anchoring.errors import NotApplicable
+from anchoring.report.plots.panels import Panel, PanelRow, grid, legend, note, panels_of, select
+from anchoring.report.plots.parts import Part
+from anchoring.report.plots.style import GREY
+from anchoring.report.plots.view import View
+
+SIZE_CAPTION = (
+    "A dot is a model, and its bar the 95% interval. Lines join the means of models of about the same size."
+)
+
+_SAME_SIZE = 1.25
+"""Models within this factor of the smallest among them, such as 7B and 8B, share a tick."""
+_APART = 0.012
+"""How far apart one model's dots are set so that their bars can be seen, as a part of the axis."""
+
+
+def size_figure(
+    view: View, table: str, by: str, parts: Mapping[str, Part], column: str, label: str
+) -> Figure:
+    """Draw `column` against `parameters`, with a line for each of the `parts` that the column `by` names.
+
+    Raises `NotApplicable` unless two models have a size. The figure names any other model that lacks one.
+    """
+    frame = view.get(table, [by])
+    unknown = ", ".join(frame.loc[frame["parameters"].isna(), "model"].unique())
+    frame = frame.dropna(subset="parameters")
+    if frame["model"].nunique() < 2:
+        raise NotApplicable(
+            f"the saved files lack the number of parameters of {unknown}: run it again into a new folder"
+        )
+    sizes = _sizes(frame["parameters"])
+    frame = frame.merge(sizes, on="parameters")
+    ticks = sizes.drop_duplicates("centre")
+    span = max(sizes["parameters"].max() / sizes["parameters"].min(), 2)
+
+    def draw(axes: Axes, panel: Panel) -> None:
+        rows = select(frame, panel)
+        axes.axhline(0, color=GREY, linewidth=0.6)
+        for index, (name, part) in enumerate(parts.items()):
+            own, shift = rows[rows[by] == name], span ** (_APART * (index - (len(parts) - 1) / 2))
+            means = own.groupby("centre")[column].mean()
+            axes.plot(means.index * shift, means, color=part.colour)
+            x = own["parameters"] * shift
+            axes.vlines(x, own[f"{column}_low"], own[f"{column}_high"], color=part.colour, linewidth=0.9)
+            axes.plot(x, own[column], "o", color=part.colour, markersize=3.5)
+        if len(lacking := rows.loc[rows[column].isna(), "model"].unique()):
+            note(axes, f"No estimate: {', '.join(lacking)}")
+        axes.set_xscale("log")
+        axes.set_xlim(sizes["parameters"].min() / span**0.08, sizes["parameters"].max() * span**0.08)
+        axes.set_xticks(ticks["centre"], ticks["tick"])
+        axes.set_xticks([], minor=True)
+
+    of_models = panels_of(view, frame, ["dataset", *view.facets(table)])
+    panels = dict.fromkeys(tuple(item for item in one.items() if item[0] != "model") for one in of_models)
+    figure = grid(view, [dict(panel) for panel in panels], [PanelRow(label, draw)], "Parameters")
+    handles = [
+        Line2D([], [], color=p.colour, label=p.label, marker="o", markersize=3.5) for p in parts.values()
+    ]
+    legend(figure, [[handle] for handle in handles])
+    if unknown:
+        figure.suptitle(f"Left out, with no saved size: {unknown}", color=GREY, fontsize="small", wrap=True)
+    return figure
+
+
+def _sizes(parameters: pd.Series) -> pd.DataFrame:
+    """For each number of `parameters`, the `centre` and the `tick` label of the models of about that size."""
+    groups: list[list[float]] = []
+    for size in sorted(set(parameters)):
+        if not groups or size > _SAME_SIZE * groups[-1][0]:
+            groups.append([])
+        groups[-1].append(size)
+    rows = [
+        (size, np.sqrt(1.0 * own[0] * own[-1]), "–".join(dict.fromkeys(map(_short, (own[0], own[-1])))))
+        for own in groups
+        for size in own
+    ]
+    return pd.DataFrame(rows, columns=["parameters", "centre", "tick"])
+
+
+def _short(count: float) -> str:
+    """As models are named: 135M, 1.7B, 8B, 71B."""
+    unit, letter = next(one for one in ((1e9, "B"), (1e6, "M"), (1e3, "K"), (1, "")) if count >= one[0])
+    return f"{round(count / unit, 1 if count < 5 * unit else 0):g}{letter}"
