@@ -9,7 +9,8 @@ import torch
 from anchoring.errors import NotApplicable, UserError
 from anchoring.job import Cell, StudyRequest
 from anchoring.pipeline.answers import prompter_for
-from anchoring.studies import behaviour, heads
+from anchoring.pipeline.runner import open_workspace
+from anchoring.studies import behaviour, heads, sources, tokens
 from tests.lm import reference
 from tests.tiny import tiny_model
 
@@ -207,3 +208,34 @@ def test_in_bfloat16_rounding_is_not_an_effect(lab):
     found = heads.run(uncut, request_for(lab, "heads", "heads.answers=all"))
     assert (found.parts["effects"]["effect"] == 0).all()
     assert found.parts["check"].groupby("id")["logit_cut"].nunique().eq(1).all()
+
+
+@pytest.mark.parametrize(
+    ("study", "part", "columns"),
+    [
+        (sources, "", ["logit", "kind", "answer", "question", "match"]),
+        (tokens, "", ["p_clean", "p_cut"]),
+        (heads, "effects", ["effect"]),
+        (behaviour, "", ["logit_cut", "logprob_clean", "logprob_cut"]),
+    ],
+)
+def test_bfloat16_gives_nearly_the_values_of_float32_with_the_same_probes(lab, probed, study, part, columns):
+    kind, rounding = (
+        study.__name__.rpartition(".")[2],
+        lab.job("model.dtype=bfloat16", "prompt.max_new_tokens=1"),
+    )
+    request = request_for(lab, kind, f"{kind}.limit=6")
+    low = replace(probed, workspace=open_workspace(rounding.job, rounding.folder, lambda *_: None))
+    exact, rounded = (
+        (found.parts[part] if part else found.table)[columns]
+        for found in (study.run(probed, request), study.run(low, request))
+    )
+    error = (rounded - exact).abs().mean()
+    assert ((error > 0) & (error < 0.15 * exact.std())).all()
+
+
+@pytest.mark.parametrize(("kind", "limit"), [("sources", 64), ("tokens", 10), ("heads", 8), ("behaviour", 8)])
+def test_a_study_keeps_to_its_limit_and_counts_the_rest(every_study, probed, kind, limit):
+    result = every_study.study(kind)
+    assert result.read()["id"].nunique() == limit
+    assert sum(result.note["details"]["left_out"].values()) == len(probed.examples) - limit

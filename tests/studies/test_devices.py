@@ -66,5 +66,6 @@ def test_a_study_on_two_devices_gives_the_cpus_result(split, on_cpu, study):
 
     for actual, expected in zip(results(split[0]), results(on_cpu), strict=True):
         assert actual.note.get("not_applicable") == expected.note.get("not_applicable")
-        if not expected.note.get("not_applicable"):
-            pd.testing.assert_frame_equal(actual.read(), expected.read(), atol=1e-3, rtol=1e-3)
+        assert expected.note["parts"] or study not in ("sources", "tokens", "heads", "behaviour")
+        for part in expected.note["parts"]:
+            pd.testing.assert_frame_equal(actual.read(part), expected.read(part), atol=1e-3, rtol=1e-3)
