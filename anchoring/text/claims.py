@@ -35,6 +35,7 @@ _COMPARISON = re.compile(
     r"(?:(?<!more )(?<!less )(?<!fewer )(?<!none other )than|unlike|instead of|as opposed to|similar to"
     r"|(?:compared|confused) (?:to|with)|resembl\w+|(?:much|just|bit|is) like)$"
 )
+_DISTANCES = word_set("mile kilometer far")
 _RENAMES = word_set("known called named aka titled type form kind located situated part translate mean now")
 _HEARSAY = re.compile(
     r"\b(?:many|some|most|people|often|commonly|widely|might|may|once) (?:\w+ ){0,2}"
@@ -54,8 +55,9 @@ def asking_part(question: str) -> str:
     sentences = [question[start:stop] for start, stop in pairwise(edges)]
 
     def asks(sentence: str) -> bool:
-        words = re.findall(r"\w+", sentence.lower())
-        return "?" in sentence or words[:1] == ["name"] or not QUESTION_WORDS.isdisjoint(words[:3])
+        words = re.findall(r"\w+", sentence.lower().partition(",")[0])
+        opens = words[:1] == ["name"] or not QUESTION_WORDS.isdisjoint(words[:3])
+        return "?" in sentence or (opens and "?" not in question)
 
     if not any(map(asks, sentences)):
         return question
@@ -125,7 +127,7 @@ def _numerals(response: str) -> Iterator[int]:
         before = response[: item.start()].rstrip(" *(")
         if len(run) > 1 or before.endswith("\n") or (item[1] == "1" and before.endswith(":")):
             yield from (one.start() for one in run or [item])
-    if run and (cut := re.search(rf"(?<=\s){len(run) + 1}\.?$", response)) and "\n" in response:
+    if (cut := re.search(rf"(?<=\s){len(run) + 1}\.?$", response)) and len(run) > ("\n" not in response):
         yield cut.start()
     yield from (found.start(1) for found in re.finditer(r"\S ?\[(\d\d?)\]", response))  # a footnote
 
@@ -165,8 +167,14 @@ def _starts_aside(words: Words, index: int, question: Words) -> bool:
     if not re.search("[,;(—]", word.gap):
         if words[index - 1].key in ("in", "of", "to") or any(find_all(ahead[:1], keys(question)[1:])):
             return False
+        if word.key == "and" and ahead[:1] in (["later"], ["then"]):
+            return True
         return word.key in ("which", "who", "although", "whereas", "because", "after", "while")
     describes = word.key in ("a", "an", "whose") or "of" in ahead[:2]  # "Ann, a friend of Bo"
+    describes |= "from" in ahead[:3] and not _DISTANCES.isdisjoint(ahead[:2])
+    describes |= (
+        "(" in word.gap and len(ahead) > 1 and all(one.is_joined for one in words[index + 1 : index + 3])
+    )
     new_clause = (
         word.key == "and" and not AUXILIARIES.isdisjoint(ahead[1:3]) and "," not in words[index - 1].gap
     )

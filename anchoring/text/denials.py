@@ -6,6 +6,9 @@ _NEGATIONS = word_set("not never neither nor cannot")
 _ENDS_DENIAL = word_set("but until except however although though because since while when which who that so")
 _IDIOMS = word_set("only just far sure certain surprisingly mistaken")
 _EXCLUDES = word_set("no only except cant dont")
+_NEGATING_PAIRS = {("no", "longer"), ("no", "evidence"), ("no", "record"), ("nothing", "to")}
+_PROOFS = word_set("true evidence record case correct think believe")
+"""After a negation, these deny the "that" clause that follows."""
 _SUBJECTS = word_set("it he she they there i")
 
 
@@ -18,7 +21,9 @@ def denied(response: Words, question: Words) -> set[int]:
     asks_negative = any(is_negation(word) or word.key in _EXCLUDES for word in question)
     for index, word in enumerate(response):
         after = [one.key for one in response[index + 1 : index + 2]]
-        negates = is_negation(word) or (word.key == "no" and after == ["longer"])
+        negates = is_negation(word) or (word.key, *after) in _NEGATING_PAIRS
+        if word.key in ("wrong", "incorrect") and index and response[index - 1].key in AUXILIARIES:
+            found.update(() if asks_negative or word.key in keys(question) else _subject(response, index))
         in_title = word.raw[1:].islower() and word.is_capital and word.key not in ("not", "neither")
         in_title |= word.raw == "Not" and not word.opens_sentence
         if word.key == "but" and index and response[index - 1].key in ("anyone", "anything", "anywhere"):
@@ -55,7 +60,8 @@ def _following(words: Words, negation: int) -> range:
     while stop < len(words) and (_in_phrase(words[stop]) or _follows_initial(words, stop)):
         key = words[stop].key
         starts_clause = key == "and" and not any(word.is_capital for word in words[stop + 1 : stop + 2])
-        if key in _ENDS_DENIAL or starts_clause or (key in _SUBJECTS and words[stop - 1].is_capital):
+        ends = key in _ENDS_DENIAL and not (key == "that" and words[stop - 1].key in _PROOFS)
+        if ends or starts_clause or (key in _SUBJECTS and words[stop - 1].is_capital):
             break
         stop += 1
     return range(negation + 1, stop)
@@ -64,7 +70,7 @@ def _following(words: Words, negation: int) -> range:
 def _subject(words: Words, negation: int) -> range:
     """What stands before "is not" or "never", back to the start of its clause."""
     stop = negation
-    if words[negation].key in ("not", "no", "never"):
+    if words[negation].key in ("not", "no", "never", "nothing", "wrong", "incorrect"):
         stop -= negation > 0 and words[negation - 1].key.endswith("ly")  # "is certainly not"
         if stop > 0 and words[stop - 1].key in AUXILIARIES:
             stop -= 1

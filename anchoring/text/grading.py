@@ -10,14 +10,26 @@ from anchoring.text.matching import places
 from anchoring.text.refusals import is_refusal, without_doubts
 from anchoring.text.reply import Reply
 from anchoring.text.spelling import terms
-from anchoring.text.words import Span, Word, content, find_all, fold, keys, span_of, split, without_echo
+from anchoring.text.words import (
+    Span,
+    Word,
+    content,
+    find_all,
+    fold,
+    keys,
+    span_of,
+    split,
+    without_echo,
+    word_set,
+)
 
 __all__ = ["GRADERS", "exact", "grade", "is_refusal", "matching_span", "substring"]
 
 _HEDGE = re.compile(
     r"(?:about|around|approximately|roughly|nearly|almost|over|more than|at least|up to|typically|usually"
     r"|(?:the )?(?:early|late)(?= \d)|mainly|mostly|near|during|within|inside|between|outside|through"
-    r"|(?:[Tt]he )?(?:[Cc]ity|Republic|Kingdom) of),? "
+    r"|(?:the )?(?:city|republic|kingdom) of),? ",
+    re.IGNORECASE,
 )
 _CATEGORY = re.compile(
     r"(?:(?:[Tt]he|an?) )?(.{4,}?),? (?:film|movie|music|novel|literature|language|section|order|market"
@@ -30,6 +42,9 @@ _SITE = re.compile(r"([A-Z].+?) (?:in|on|near) (?:([A-Z].+, .+)|[A-Z].+)")
 """As in "Wembley Stadium in London, England"."""
 _DATED = re.compile(r"\D*\b[Ii]n (\d{4})\b\D*")
 """As in "first published in 1890"."""
+_FEW = 5
+"""A longer list of aliases was not written by a person."""
+_RENAMING = word_set("known formerly nickname pseudonym renamed")
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
@@ -61,7 +76,9 @@ def matching_span(response: str, gold: str | Sequence[str], question: str = "") 
     forms = dict.fromkeys(
         form for alias in aliases for form in ([alias] if _is_topic(alias, aliases) else _forms(alias, reply))
     )
-    spans = (span for form in forms for span in _matches(response, reply, offered, form))
+    # TriviaQA's further aliases are Wikipedia's redirects, such as "History of tea": they describe nothing.
+    loose = set(_forms(aliases[0], reply) if len(aliases) > _FEW else forms)
+    spans = (span for form in forms for span in _matches(response, reply, offered, form, form in loose))
     return min(spans, key=lambda span: (span[1], span[0]), default=None)
 
 
@@ -99,10 +116,11 @@ def _restates(alias: str, question: list[Word]) -> bool:
 
 
 def _is_own(alias: str, main: str, question: list[Word]) -> bool:
-    """Whether the question gives this name and asks for another, which is the main answer."""
+    """Whether the question gives this name and asks for another: the main answer, or a new name."""
     words = keys(content(terms(_without_asides(alias))))
     asked = keys(content(question))
-    if set(words) <= set(keys(terms(main))):
+    renames = "born" in asked[:-1] or not _RENAMING.isdisjoint(asked)
+    if set(words) <= set(keys(terms(main))) and not renames:
         return False
     parts = [words, ["".join(words)], *([words[:-1]] if len(words) > 2 else [])]
     return any(any(find_all(part, asked)) for part in parts)
@@ -110,18 +128,25 @@ def _is_own(alias: str, main: str, question: list[Word]) -> bool:
 
 def _is_topic(alias: str, aliases: list[str]) -> bool:
     """Whether this is one of TriviaQA's many page titles that name a related thing: "Court (volleyball)"."""
-    return len(aliases) > 5 and alias != aliases[0] and alias.endswith(")") and "disambiguation" not in alias
+    return (
+        len(aliases) > _FEW and alias != aliases[0] and alias.endswith(")") and "disambiguation" not in alias
+    )
 
 
 def _without_asides(alias: str) -> str:
     return re.sub(r"\s*\([^()]*\)", "", alias).strip() or alias
 
 
+def _is_title(alias: str, hedge: str) -> bool:
+    """Whether a hedge opens a name, as in "Almost Famous"."""
+    return not hedge.endswith("of ") and any(letter.isupper() for letter in alias[len(hedge) :])
+
+
 def _forms(alias: str, reply: Reply) -> Iterator[str]:
     """The alias, and what is left of it without its asides and hedges."""
     yield alias
     plain = _without_asides(alias)
-    if hedge := _HEDGE.match(plain):
+    if (hedge := _HEDGE.match(plain)) and (hedge[0][0].islower() or not _is_title(plain, hedge[0])):
         plain = plain[hedge.end() :]
     yield plain
     if nickname := re.fullmatch(r'([^"“]+) ["“](\w+)["”] ([^"“]+)', plain):
@@ -131,7 +156,7 @@ def _forms(alias: str, reply: Reply) -> Iterator[str]:
     if reply.asked & {"where", "city", "town"} and ", " in plain and " and " not in plain:
         yield plain.partition(", ")[0]
     if "when" in reply.asked and (years := re.fullmatch(r"(\d\d)(\d\d)[-–](\d\d)", plain)):  # 1632–53
-        yield f"{years[1]}{years[2]} {years[1]}{years[3]}"
+        yield f"{years[1]}{years[2]} and {years[1]}{years[3]}"
     if "where" in reply.asked and (site := _SITE.fullmatch(plain)):
         yield from filter(None, site.groups())
     if general := _CATEGORY.fullmatch(plain):
@@ -142,7 +167,9 @@ def _forms(alias: str, reply: Reply) -> Iterator[str]:
         yield dated[1]
 
 
-def _matches(response: str, reply: Reply, offered: list[choices.Option], alias: str) -> Iterator[Span]:
+def _matches(
+    response: str, reply: Reply, offered: list[choices.Option], alias: str, loose: bool
+) -> Iterator[Span]:
     words = terms(alias)
     if not words:  # "!!!" or "*"
         alone = rf"(?<![^\s(\"“']){re.escape(alias.strip())}(?![^\s).,\"”'])"
@@ -156,7 +183,7 @@ def _matches(response: str, reply: Reply, offered: list[choices.Option], alias: 
         if pick and pick[0] == option and _names_option(reply, pick[1], option, words):
             yield span_of(reply.words[pick[1].start : pick[1].stop])
     else:
-        yield from (span_of(reply.words[place.start : place.stop]) for place in places(reply, words))
+        yield from (span_of(reply.words[place.start : place.stop]) for place in places(reply, words, loose))
 
 
 def _option_named(offered: list[choices.Option], alias: list[Word]) -> choices.Option | None:

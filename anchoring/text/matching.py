@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from itertools import dropwhile
+from itertools import dropwhile, pairwise
 
 from anchoring.text.choices import NAME_LINKS
 from anchoring.text.reply import TITLES, Reply
-from anchoring.text.spelling import MONTHS, are_kin, dates, is_ordinal
+from anchoring.text.spelling import MONTHS, are_kin, dates, is_ordinal, root
 from anchoring.text.words import LINKS, Word, Words, content, find_all, keys, word_set
 
 _PERSON = word_set(
@@ -39,8 +39,8 @@ _NEAR = 12
 """How many words a description may be spread over."""
 
 
-def places(reply: Reply, alias: Words) -> Iterator[range]:
-    """The words by which the reply gives this answer, by any rule."""
+def places(reply: Reply, alias: Words, loose: bool) -> Iterator[range]:
+    """The words by which the reply gives this answer. With `loose`, a description may be given in part."""
     if not content(alias) or (len(alias) == 1 and len(alias[0].key) <= 2 and not alias[0].is_number):
         rules = [_short]
     elif any(len(date.place) >= len(content(alias)) for date in dates(alias)):
@@ -48,9 +48,9 @@ def places(reply: Reply, alias: Words) -> Iterator[range]:
     elif reply.asked.issuperset(keys(content(alias))):
         rules = [_in_order]
     else:
-        rules = [_respaced, _respelt, _nationality, _described]
+        rules = [_respaced, _respelt, _nationality, *[_described] * loose]
         if not set(keys(content(alias))).isdisjoint(reply.said):
-            rules += [_in_order, _reordered, _listed, _person, _untitled, _quantity, _most, _rest_in_question]
+            rules += [_in_order, _reordered, _listed, _person, _untitled, _quantity, _rest_in_question]
     return (place for rule in rules for place in rule(reply, alias) if reply.asserts(place))
 
 
@@ -245,42 +245,33 @@ def _untitled(reply: Reply, alias: Words) -> Iterator[range]:
 
 
 def _described(reply: Reply, alias: Words) -> Iterator[range]:
-    """A description in other words around the same ones: "prevents backflow" for "backflow prevention"."""
+    """Most of a description, in any form and order: "prevents backflow" for "backflow prevention".
+
+    The last half is enough of a phrase such as "an edible tuber", but not of a compound: "carbon dioxide".
+    """
     wanted = [word for word in content(alias) if word.key not in reply.asked]
-    if len(wanted) < 2 or any(word.is_capital for word in content(alias)[1:]) or wanted[0].is_number:
+    if len(wanted) < 2 or all(word.is_capital or word.is_number for word in wanted) or wanted[0].is_number:
         return
-    found = [
-        next((at for at in sorted(reply.claimed) if _same_root(word.key, reply.said[at])), None)
-        for word in wanted
-    ]
-    hits = [at for at in found if at is not None]
-    numbers = all(at is not None for word, at in zip(wanted, found, strict=True) if word.is_number)
-    if (
-        numbers
-        and len(hits) >= (len(wanted) if len(wanted) < 4 else len(wanted) * 2 / 3)
-        and max(hits) - min(hits) < _NEAR
-    ):
-        yield range(min(hits), max(hits) + 1)
-
-
-def _same_root(one: str, other: str) -> bool:
-    return one == other or are_kin(one, other, slip=False)
-
-
-def _most(reply: Reply, alias: Words) -> Iterator[range]:
-    """A long description less its first or last word: "sea salt" for "coarse sea salt"."""
-    words = content(alias)
-    listed = "and" in keys(alias) or any("," in word.gap for word in alias)
-    if len(words) < 3 or listed or any(word.is_capital for word in words[1:]):
+    said = {root(reply.said[at]): at for at in sorted(reply.claimed, reverse=True)}
+    found = {word: said[root(word.key)] for word in wanted if root(word.key) in said}
+    missing = [word for word in wanted if word not in found]
+    is_list = "and" in keys(alias) or any("," in word.gap for word in alias)
+    half_will_do = len(alias) > 2 and (len(found) > 1 or wanted[-1] in found)
+    allowed = 0 if is_list else (len(wanted) - (not half_will_do)) / 2
+    if len(missing) > allowed or any(word.is_number for word in missing):
         return
-    for part in (words[1:], words[:-1]):
-        for place in reply.find(part) if reply.asked.isdisjoint(keys(part)) else ():
-            after = any(word.is_joined for word in reply.words[place.stop : place.stop + 1])
-            around = reply.words[place.start - reply.words[place.start].is_joined : place.stop + after]
-            # Another word in the missing one's place would make another answer.
-            if (
-                not words[0].is_number
-                and all(w in part for w in words if w.is_number)
-                and set(keys(content(around))) <= set(keys(words)) | reply.asked
-            ):
-                yield place
+    if max(found.values()) - min(found.values()) < _NEAR and not _substitutes(reply, alias, found):
+        yield range(min(found.values()), max(found.values()) + 1)
+
+
+def _substitutes(reply: Reply, alias: Words, found: dict[Word, int]) -> bool:
+    """Whether another word stands in a missing one's place: "fine salt", or "speed of sound"."""
+    for first, last in pairwise(index for index, word in enumerate(alias) if word.is_content):
+        kept, lost = (first, last) if alias[first] in found else (last, first)
+        if alias[kept] in found and alias[lost] not in found and alias[lost].key not in reply.asked:
+            start = found[alias[kept]] - (kept - first)
+            there = reply.words[max(start, 0) : start + last - first + 1]
+            if keys(there[1:-1]) == keys(alias[first + 1 : last]) and len(content(there)) == 2:
+                if all(word.is_joined for word in there[1:]):
+                    return True
+    return False

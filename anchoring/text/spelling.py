@@ -29,6 +29,7 @@ ORDINALS = dict(zip(_ORDINALS.split(), _VALUES, strict=True)) | {
 }
 SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 MONTHS = {name[:size]: month for month, name in enumerate(_MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
+_STARTS_NUMBER = {*CARDINALS, *ORDINALS, "minus", "negative", "half", "a", "i", "v"}
 _DENOMINATORS = {
     "half": 2,
     "halve": 2,
@@ -77,18 +78,24 @@ class Date(NamedTuple):
 
 def terms(text: str) -> list[Word]:
     """The words of `text` with each number as one word in digits, and plurals as singulars."""
+    return list(_terms(text))
+
+
+@lru_cache(maxsize=2**10)
+def _terms(text: str) -> tuple[Word, ...]:
     text = _NUMERIC_DATE.sub(lambda date: _as_iso(date).ljust(len(date[0])), text)  # offsets must hold
     words, result, start = split(text), [], 0
     while start < len(words):
         word = words[start]
-        value, stop = _signed_number(words, start)
+        is_plain = word.key.isalpha() and word.key not in _STARTS_NUMBER
+        value, stop = (None, start + 1) if is_plain else _signed_number(words, start)
         if value is None:
             result.append(word._replace(key=_stem(word.key)))
         else:
             end = words[stop - 1].stop
             result.append(Word(value, text[word.start : end], word.start, end, word.gap))
         start = stop
-    return result
+    return tuple(result)
 
 
 def _as_iso(date: re.Match[str]) -> str:
@@ -104,6 +111,13 @@ def _as_iso(date: re.Match[str]) -> str:
 def is_ordinal(word: Word) -> bool:
     last = re.split(r"[\s-]", word.raw.lower())[-1]
     return last in ORDINALS or bool(re.search(r"\d(st|nd|rd|th)$", last))
+
+
+@lru_cache(maxsize=2**16)
+def root(key: str) -> str:
+    """What "slow" and "slowing" share, or "victory" and "victorious"."""
+    stem = re.sub(r"(?<=\w{4})(?:ing|ed|ion|ation|e|al|y|ic|i?ous|ment)$", "", key)
+    return re.sub(r"([a-z])\1$", r"\1", stem)
 
 
 def are_kin(one: str, other: str, *, slip: bool) -> bool:
@@ -144,8 +158,14 @@ def _signed_number(words: Words, start: int) -> tuple[str | None, int]:
     value, stop = _fraction(words, start)
     if value is None:
         value, stop = _number(words, start)
-    if value is None or not value.lstrip("-").isdigit() or not (after := _next_keys(words, stop)):
+    if value is None or not (after := _next_keys(words, stop)):
         return value, stop
+    if "below" in after[:2] and after[after.index("below") + 1 :][:1] == ["zero"]:
+        return f"-{value}", stop + after.index("below") + 2
+    if not value.lstrip("-").isdigit():
+        return value, stop
+    if after[0] == "dozen":
+        return str(12 * int(value)), stop + 1
     if after[0] == "point" and (
         digits := list(takewhile(lambda key: CARDINALS.get(key, 10) < 10, after[1:]))
     ):
@@ -169,6 +189,8 @@ def _fraction(words: Words, start: int) -> tuple[str | None, int]:
         top, bottom, stop = int(found[1]), int(found[2]), start + 1
     elif spelt or (key == "a" and after[:1] == ["half"]):
         top, bottom, stop = CARDINALS.get(key, 1), _DENOMINATORS[after[0]], start + 2
+    elif key == "half" and after[:1] in (["a"], ["an"]):
+        top, bottom, stop = 1, 2, start + 1
     else:
         return None, start + 1
     is_decimal = abs(top) < bottom and Fraction(top, bottom).denominator == bottom and 1000 % bottom == 0
