@@ -22,7 +22,7 @@ _USAGE = """anchoring [-m] [--dry-run] [key=value ...]
        anchoring status DIR
        anchoring cancel DIR
        anchoring plot DIR [DIR ...] [plot.key=value ...]
-       anchoring export DIR DEST
+       anchoring export DIR [DIR ...] DEST [--add]
        anchoring answers DIR FILE
        anchoring detect DIR FILE"""
 
@@ -206,12 +206,13 @@ def _plot(arguments: list[str]) -> int:
 def _export(arguments: list[str]) -> int:
     """Write a folder to share: a sweep's tables, figures and report, without questions or paths."""
     parser = _parser("export", _export.__doc__)
-    parser.add_argument("sweep", type=_path, metavar="DIR")
+    parser.add_argument("sweeps", nargs="+", type=_path, metavar="DIR", help="sweeps or exports to merge")
     parser.add_argument("destination", type=_path, metavar="DEST")
-    options = parser.parse_args(arguments)
+    parser.add_argument("--add", action="store_true", help="keep the results of an earlier export in DEST")
+    options = parser.parse_intermixed_args(arguments)
     from anchoring.report.export import export
 
-    export(options.sweep, options.destination)
+    export(options.sweeps, options.destination, add=options.add)
     print(f"Exported to {options.destination}")
     return 0
 

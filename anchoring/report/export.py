@@ -1,6 +1,7 @@
-"""A small copy of a sweep's results that can be shared: no questions, token ids or paths."""
+"""A small copy of the results of one or more sweeps that can be shared: no questions, token ids or paths."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -20,11 +21,18 @@ _DPI = 150
 _PATH = re.compile(r"(?<![\w/])(~|\.{1,2}|[A-Za-z]:)?[/\\][^\s/\\]\S*")
 
 
-def export(source: Path, destination: Path) -> None:
-    """Write everything afresh from the tables, so that no stray file of the source can come along."""
+def export(folders: Path | Sequence[Path], destination: Path, *, add: bool = False) -> None:
+    """Write everything afresh from the tables, so that no stray file of the source can come along.
+
+    Args:
+        folders: sweeps or exports, which are merged. A result that is in several is taken from the first,
+            and so are the plot settings.
+        add: keep the results that an earlier export in `destination` has, in place of replacing them.
+    """
     out = SweepFolder(destination.expanduser())
-    sources = Sources.read([source])
-    _check(out, sources.sweeps[0])
+    paths = [folders] if isinstance(folders, Path) else list(folders)
+    _check(out, paths)
+    sources = Sources.read([*paths, out.path] if add and out.manifest.is_file() else paths)
     if sources.damage:
         raise UserError(f"Nothing was exported. {' '.join(sources.damage)}")
     plot = parse(PlotConfig, sources.sweeps[0].read().get("plot") or {})
@@ -45,14 +53,18 @@ def export(source: Path, destination: Path) -> None:
     write_report(out, sources, files, "export to a new folder")
 
 
-def _check(out: SweepFolder, source: SweepFolder) -> None:
+def _check(out: SweepFolder, sources: list[Path]) -> None:
     if not out.path.exists() or (
         out.path.is_dir() and {path.name for path in out.path.iterdir()} <= {RECORD}
     ):
         return
     earlier = out.manifest.is_file() and out.read().get("copy") == "export" and not out.jobs.exists()
-    if not earlier or out.path.samefile(source.path):
+    if not earlier:
         raise UserError(f"{out.path} is in use: export to a new or empty folder, or over an earlier export.")
+    if out.path.resolve() in [source.expanduser().resolve() for source in sources]:
+        raise UserError(
+            f"{out.path} is in use as a source: to add to it, name it once and use --add."
+        )
 
 
 def _public(entry: Entry) -> Entry:
