@@ -227,5 +227,5 @@ def _check_plot_options(plan: Plan) -> None:
         jobs[name] = saved["settings"], [result.note["settings"] for result in results]
     for job in (task.job for task in plan.tasks):
         _, asked = jobs.setdefault(job.name, (job.settings, []))
-        asked += [result.settings for result in (*job.cells, *job.studies)]
+        asked += [cell.settings for cell in job.cells] + [study.settings for study in job.studies]
     check_options(plot, jobs)
