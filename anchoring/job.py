@@ -30,7 +30,7 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def _slug(*parts: str) -> str:
+def slug(*parts: str) -> str:
     return "-".join(re.sub(r"[^a-z0-9._]+", "-", part.lower()).strip("-.")[:60] for part in parts)
 
 
@@ -54,7 +54,7 @@ class Cell:
         parts = [self.settings["anchor"], f"{self.layers.label}{self.layers.window or ''}", self.mode]
         if self.heads:
             parts.append(self.heads if len(self.heads) <= 40 else f"heads-{digest(self.heads)[:8]}")
-        return _slug(*parts)
+        return slug(*parts)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -129,7 +129,7 @@ class Job:
 
     @property
     def name(self) -> str:
-        return _slug(self.config.model.name, self.config.dataset.title, digest(self.settings)[:8])
+        return slug(self.config.model.name, self.config.dataset.title, digest(self.settings)[:8])
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -3,19 +3,19 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
-from safetensors.torch import save
 
 from anchoring import plugins
 from anchoring.config import Config, Device
 from anchoring.data.questions import Question
 from anchoring.detection.evidence import gather
 from anchoring.detection.methods import Method
+from anchoring.detection.saved import CARD, PORTABLE, find_folder, read_parameters
 from anchoring.detection.training import Parameters, linear
 from anchoring.errors import NotApplicable, UserError
 from anchoring.lm.weights.source import ModelSource
@@ -23,48 +23,14 @@ from anchoring.pipeline.activations import read_clean, read_contrast
 from anchoring.pipeline.answers import answer, prompter_for
 from anchoring.pipeline.arguments import read_questions, warn_without_passages
 from anchoring.pipeline.examples import Example
-from anchoring.pipeline.job_files import read_tensors
 from anchoring.pipeline.labels import assistant
 from anchoring.pipeline.prepare import find_spans
 from anchoring.pipeline.saved_settings import saved_config
 from anchoring.pipeline.workspace import Workspace
-from anchoring.store.io import read_json, write_checked, write_json
-from anchoring.store.jobs import JobFolder
+from anchoring.store.io import read_json
 from anchoring.store.sweeps import FORMAT_VERSION
 
 logger = logging.getLogger(__name__)
-
-_CARD, _TENSORS = "detectors.json", "detectors.safetensors"
-_SETTINGS = ("prompt", "probe", "knockout", "spans", "llm", "reader", "plugin_settings")
-
-
-def save_detectors(
-    path: Path, detectors: dict[str, Parameters], config: Config, job: JobFolder, examples: Sequence[Example]
-) -> None:
-    tensors = {
-        f"{name}/{key}": value.clone() for name, own in detectors.items() for key, value in own.items()
-    }
-    write_checked(path / _TENSORS, save({key: value.contiguous() for key, value in tensors.items()}))
-    facts, values = job.read_facts(), asdict(config)
-    model = {
-        "id": config.model.id,
-        "label": config.model.name,
-        "chat": config.model.chat,
-        "dtype": facts["dtype"],
-    }
-    card = {
-        "format": FORMAT_VERSION,
-        "detectors": list(detectors),
-        "versions": {name: plugins.find_detector(name).version for name in detectors},
-        "named_subjects": any(example.question.subject for example in examples),
-        "revision": facts["settings"]["model.commit"],
-        "llm_revision": facts["settings"].get("llm.commit") if config.spans == "llm" else None,
-        "reader_revision": facts["settings"].get("reader.commit"),
-        "passages": any(example.question.context for example in examples),
-        "marked_questions": any(example.question.exact_question for example in examples),
-        "config": {"model": model} | {key: values[key] for key in _SETTINGS},
-    }
-    write_json(path / _CARD, card, checked=True)
 
 
 class Detector:
@@ -100,15 +66,16 @@ class Detector:
     ) -> "Detector":
         """Load from a sweep's folder, a job's, or a copy of the detectors' own.
 
-        `detector` defaults to `stacked` if that was saved, else `probe`. `job` is any part of the detectors'
-        path, to choose among several. `model` is where the same model now lives, or that model already
-        loaded, with its `tokenizer`. A model that is known to be another is refused.
+        `detector` defaults to `stacked` if that was saved, else `probe`; `portable` is the one that the
+        `transfer` study fitted on all of a model's data sets. `job` is any part of the detectors' path, to
+        choose among several. `model` is where the same model now lives, or that model already loaded, with
+        its `tokenizer`. A model that is known to be another is refused.
         """
-        folder = _find(Path(path).expanduser(), job)
-        card = read_json(folder / _CARD)
+        folder = find_folder(Path(path).expanduser(), detector, job)
+        card = read_json(folder / CARD)
         if card["format"] > FORMAT_VERSION:
             raise UserError(f"{folder} was saved by a later release: upgrade anchoring.")
-        name = detector or ("stacked" if "stacked" in card["detectors"] else "probe")
+        name = detector or next((one for one in (PORTABLE, "stacked") if one in card["detectors"]), "probe")
         if name not in card["detectors"]:
             with suppress(UserError):  # the module of an outside detector stands for it
                 name = plugins.import_named(plugins.DetectorMethod, name)[0].name
@@ -125,7 +92,7 @@ class Detector:
                 "known to be that model: use the same hub id or a copy of the same folder, or run "
                 "studies=[detectors] with this one."
             )
-        parameters = _read_parameters(folder / _TENSORS)
+        parameters = read_parameters(folder)
         probe = parameters["probe"]
         source.require_fit(layers=int(probe["layer"]) + 1, width=probe["probe.weight"].shape[-1])
         if source.is_same is None:
@@ -215,25 +182,3 @@ def _saved_method(name: str, config: Config, card: dict[str, Any]) -> Method:
             f"now at {known[name].version}: restore that, or run the sweep again."
         )
     return known[name].load_method(config)
-
-
-def _find(path: Path, job: str | None) -> Path:
-    patterns = (_CARD, f"detectors/*/{_CARD}", f"jobs/*/detectors/*/{_CARD}")
-    found = sorted(card.parent for pattern in patterns for card in path.glob(pattern))
-    if not found:
-        raise UserError(f"{path} has no saved detectors: run the sweep with studies=[knockout,detectors].")
-    matching = [folder for folder in found if (job or "").lower() in str(folder.relative_to(path)).lower()]
-    if len(matching) != 1:
-        choices = ", ".join(str(folder.relative_to(path)) for folder in found)
-        raise UserError(
-            f"Choose one set of detectors with --job (job= in Python), by a part of its name: {choices}."
-        )
-    return matching[0]
-
-
-def _read_parameters(path: Path) -> dict[str, Parameters]:
-    parameters: dict[str, Parameters] = {}
-    for key, tensor in read_tensors(path).items():
-        name, _, part = key.partition("/")
-        parameters.setdefault(name, {})[part] = tensor
-    return parameters

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import torch
 from torch import Tensor
 
 from anchoring.detection.reweighting import Reweighter
+from anchoring.detection.samples import draw_samples
 from anchoring.detection.training import Evidence
 from anchoring.errors import NotApplicable
 from anchoring.job import digest
+from anchoring.pipeline.activations import read_prompt_end
 from anchoring.pipeline.answers import prompter_for
 from anchoring.pipeline.examples import Example
 from anchoring.pipeline.word_choice import first_choice_probability
@@ -19,12 +21,23 @@ from anchoring.probes.pathways import Contrast, Layers
 
 
 def gather(workspace: Workspace, examples: Sequence[Example], clean: Layers, contrast: Contrast) -> Evidence:
-    logprobs = [
-        torch.tensor([one.logprobs[at - one.prompt_length] for at in one.answer_tokens]) for one in examples
-    ]
     coins = torch.tensor([int(digest(["coin", one.question.text]), 16) % 2 == 1 for one in examples])
     p_true = cache(lambda: _p_true(workspace, examples))
-    return Evidence(clean, contrast, logprobs, coins, p_true, Reweighter(workspace, examples))
+    return Evidence(
+        clean,
+        contrast,
+        [answer_logprobs(one) for one in examples],
+        coins,
+        p_true,
+        Reweighter(workspace, examples),
+        samples=cache(partial(draw_samples, workspace, examples)),
+        prompt_end=cache(partial(read_prompt_end, workspace, examples)),
+    )
+
+
+def answer_logprobs(example: Example) -> Tensor:
+    """The log-probability of each exact answer token."""
+    return torch.tensor([example.logprobs[at - example.prompt_length] for at in example.answer_tokens])
 
 
 def _p_true(workspace: Workspace, examples: Sequence[Example]) -> Tensor:

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from anchoring.detection.training import Evidence, Parameters, Training, linear
 from anchoring.pipeline.probed import ProbedJob
+from anchoring.plugins.builtin import SamplingSettings
 from anchoring.probes.calibration import fit_calibrated
 from anchoring.probes.tuning import Linear, can_fit, fit_linear
 
@@ -25,6 +26,8 @@ class Method(ABC):
 
     passes = 0
     """Forward passes for each answer, beyond the generation that gives its clean activations."""
+    sampling: SamplingSettings | None = None
+    """What it passes to `evidence.samples`, if it does, so that their cost can be counted."""
 
     def fit(self, training: Training) -> Parameters:
         """Learn from the examples `training.among`. The returned tensors are saved with the detector."""
@@ -112,15 +115,15 @@ class Stacked(Method):
         layers = [int(band[training.layer_auc[band].argmax()]) for band in bands]
         probes = {str(layer): training.fit(training.evidence.clean(layer)) for layer in layers}
         parameters = training.parameters(**probes) | {"layers": torch.tensor(layers)}
-        inputs = self._inputs(parameters, training.evidence, training.folds)
+        inputs = self.inputs(parameters, training.evidence, training.folds)
         return parameters | training.parameters(
             top=fit_linear(inputs, training.labels, training.folds, training.among)
         )
 
     def score(self, parameters: Parameters, evidence: Evidence, folds: Tensor | None = None) -> Tensor:
-        return linear(parameters, "top").logits(self._inputs(parameters, evidence, folds), folds)
+        return linear(parameters, "top").logits(self.inputs(parameters, evidence, folds), folds)
 
-    def _inputs(self, parameters: Parameters, evidence: Evidence, folds: Tensor | None) -> Tensor:
+    def inputs(self, parameters: Parameters, evidence: Evidence, folds: Tensor | None) -> Tensor:
         probes = {layer: linear(parameters, str(layer)) for layer in parameters["layers"].tolist()}
         clean = torch.stack(
             [probe.logits(evidence.clean(layer), folds) for layer, probe in probes.items()], dim=1

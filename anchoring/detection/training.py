@@ -3,12 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NoReturn
 
 import torch
 from torch import Tensor
 
+from anchoring.detection.samples import Samples
+from anchoring.errors import NotApplicable
+from anchoring.pipeline.activations import Activations
+from anchoring.plugins.builtin import SamplingSettings
 from anchoring.probes.pathways import Contrast, Layers, fit_gate
 from anchoring.probes.tuning import Linear, Parameters, fit_linear
+
+
+def _no_model(*_: object) -> NoReturn:
+    raise NotApplicable("this evidence was gathered without a model")
 
 
 @dataclass(frozen=True)
@@ -24,6 +33,10 @@ class Evidence:
     p_true: Callable[[], Tensor]
     reweighted: Callable[[Tensor], Tensor]
     """From scales (E, layers up to the probe's) to the activations (E W) at the probe's layer."""
+    samples: Callable[[SamplingSettings], Samples] = _no_model
+    """How further answers, sampled for the same question, compare with each example's and with each other."""
+    prompt_end: Callable[[], Activations] = _no_model
+    """The activations at the prompt's last token."""
 
 
 @dataclass

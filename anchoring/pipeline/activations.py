@@ -39,6 +39,12 @@ def read_clean(workspace: Workspace, examples: Sequence[Example]) -> Activations
     return _read(workspace, [example.row() for example in examples], "read", None)
 
 
+def read_prompt_end(workspace: Workspace, examples: Sequence[Example]) -> Activations:
+    """At each prompt's last token, before the model has written anything."""
+    rows = [Row(one.input_ids[: one.prompt_length], (one.prompt_length - 1,)) for one in examples]
+    return _read(workspace, rows, "read prompts", None)
+
+
 def read_contrast(
     workspace: Workspace, examples: Sequence[Example], clean: Activations, mode: Mode
 ) -> Contrast:

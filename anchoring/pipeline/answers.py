@@ -11,7 +11,7 @@ from anchoring.config import PromptConfig
 from anchoring.data.questions import Question
 from anchoring.errors import UserError
 from anchoring.lm.edits import Edit
-from anchoring.lm.generation import Completion, Prompts, generate, token_logprobs
+from anchoring.lm.generation import Choose, Completion, Prompts, generate, token_logprobs
 from anchoring.lm.prompts import Prompt, Prompter
 from anchoring.lm.replies import Offsets
 from anchoring.lm.weights.checkpoint import Checkpoint
@@ -89,9 +89,9 @@ def completions(
         "generate",
         [prompter.config.max_new_tokens, checkpoint.end_tokens, prompter.stop_rule, edit],
         prompts,
-        lambda part: _to_arrays(complete(checkpoint, prompter, part, edit)),
+        lambda part: to_arrays(complete(checkpoint, prompter, part, edit)),
     )
-    return [completion for arrays in workspace.fill(label, shards) for completion in _from_arrays(arrays)]
+    return [completion for arrays in workspace.fill(label, shards) for completion in from_arrays(arrays)]
 
 
 def prompter_for(checkpoint: Checkpoint, config: PromptConfig) -> Prompter:
@@ -117,12 +117,14 @@ def encode(checkpoint: Checkpoint, prompter: Prompter, questions: Sequence[str])
 
 
 def complete(
-    checkpoint: Checkpoint, prompter: Prompter, prompts: Prompts, edit: Edit | None = None
+    checkpoint: Checkpoint, prompter: Prompter, prompts: Prompts, edit: Edit | None = None, **options: Choose
 ) -> list[Completion]:
+    """Continue each prompt to the end of its answer. `options` may give `generate` a `choose`."""
+
     def stops(ids: list[int]) -> bool:
         return ids[-1] in checkpoint.end_tokens or prompter.ends(ids)
 
-    return generate(checkpoint.decoder, prompts, prompter.config.max_new_tokens, stops, edit)
+    return generate(checkpoint.decoder, prompts, prompter.config.max_new_tokens, stops, edit, **options)
 
 
 def response_of(prompter: Prompter, completion: Completion) -> tuple[str, Offsets]:
@@ -169,7 +171,7 @@ def _teacher_forced(workspace: Workspace, pairs: Sequence[tuple[Ids, Ids]]) -> l
     ]
 
 
-def _to_arrays(completions: list[Completion]) -> Arrays:
+def to_arrays(completions: list[Completion]) -> Arrays:
     return {
         "bounds": np.cumsum([0, *(len(one.ids) for one in completions)]),
         "ids": np.array([id for one in completions for id in one.ids], dtype=np.int64),
@@ -178,7 +180,7 @@ def _to_arrays(completions: list[Completion]) -> Arrays:
     }
 
 
-def _from_arrays(arrays: Arrays) -> list[Completion]:
+def from_arrays(arrays: Arrays) -> list[Completion]:
     return [
         Completion(arrays["ids"][a:b].tolist(), arrays["logprobs"][a:b].tolist(), None if stop < 0 else stop)
         for (a, b), stop in zip(pairwise(arrays["bounds"]), arrays["stop"].tolist(), strict=True)

@@ -1,8 +1,8 @@
 """The built-in studies, detectors and anchors, registered as a user's are. The report keeps this order."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from anchoring.config import Config
 from anchoring.config.base import named_if_set, section
@@ -44,6 +44,20 @@ class ReweightingSettings(Limit):
     """Adam's step size for the α."""
 
 
+@section
+class SamplingSettings:
+    """The samples of `semantic_entropy`, `self_consistency` and `stacked_sampled`, which share them."""
+
+    samples: Annotated[int, Field(ge=2)] = 5
+    temperature: PositiveFloat = 1.0
+
+
+@section
+class TransferSettings(Limit):
+    layers: PositiveInt = 10
+    """How many evenly spaced layers' activations each job saves for the step across data sets."""
+
+
 def _study(name: str, settings: Any = None, **options: Any) -> None:
     """A built-in study is `studies/<name>.py` and `report/sections/<name>.py`."""
     run, report = f"anchoring.studies.{name}:run", f"anchoring.report.sections.{name}:SECTION"
@@ -82,27 +96,48 @@ _study(
     row_selector="detectors",
     cost=Cost(passes=0, probes=0.5),
 )
+_study("transfer", TransferSettings(2000), across="anchoring.studies.transfer:across", cost=Cost(passes=0))
 
 _METHODS, _FITTED = "anchoring.detection.methods", Cost(passes=0, probes=0.2)
 
-register(DetectorMethod("p_true", f"{_METHODS}:P_TRUE"))
-register(DetectorMethod("logits_mean", f"{_METHODS}:LOGITS_MEAN", cost=_FITTED))
-register(DetectorMethod("logits_min", f"{_METHODS}:LOGITS_MIN", cost=_FITTED))
-register(DetectorMethod("probe_default", f"{_METHODS}:PROBE_DEFAULT", cost=_FITTED))
-register(DetectorMethod("probe", f"{_METHODS}:PROBE", cost=_FITTED))
-register(DetectorMethod("mop", f"{_METHODS}:MOP", cost=_FITTED))
-register(DetectorMethod("mop_random_gate", f"{_METHODS}:MOP_RANDOM_GATE", cost=_FITTED))
-register(DetectorMethod("mop_vanilla", f"{_METHODS}:MOP_VANILLA", cost=_FITTED))
+register(DetectorMethod("p_true", f"{_METHODS}:P_TRUE", "P(True)"))
+register(DetectorMethod("logits_mean", f"{_METHODS}:LOGITS_MEAN", "Mean log-prob.", cost=_FITTED))
+register(DetectorMethod("logits_min", f"{_METHODS}:LOGITS_MIN", "Lowest log-prob.", cost=_FITTED))
+register(DetectorMethod("probe_default", f"{_METHODS}:PROBE_DEFAULT", "Untuned probe", cost=_FITTED))
+register(DetectorMethod("probe", f"{_METHODS}:PROBE", "Probe", cost=_FITTED))
+register(DetectorMethod("mop", f"{_METHODS}:MOP", "Mixture-of-Probes", cost=_FITTED))
+register(DetectorMethod("mop_random_gate", f"{_METHODS}:MOP_RANDOM_GATE", "MoP, random gate", cost=_FITTED))
+register(DetectorMethod("mop_vanilla", f"{_METHODS}:MOP_VANILLA", "MoP, vanilla experts", cost=_FITTED))
 register(
     DetectorMethod(
         "pr",
         "anchoring.detection.reweighting:Reweighting",
+        "Pathway Reweighting",
         settings=ReweightingSettings(2000),
         needs=_GRADIENTS,
         cost=lambda options: Cost(passes=10 * options.epochs),
     )
 )
-register(DetectorMethod("stacked", f"{_METHODS}:STACKED", cost=_FITTED))
+register(DetectorMethod("stacked", f"{_METHODS}:STACKED", "Stacked", cost=_FITTED))
+
+_BASELINES, _SAMPLING = "anchoring.detection.baselines", SamplingSettings()
+
+
+def _sampled(name: str, method: str, label: str) -> None:
+    def cost(options: SamplingSettings) -> Cost:
+        return Cost(passes=0, answers=options.samples, probes=0.2)
+
+    method = f"{_BASELINES}:{method}"
+    register(DetectorMethod(name, method, label, settings=_SAMPLING, settings_key="sampling", cost=cost))
+
+
+register(
+    DetectorMethod("question_only", f"{_BASELINES}:QUESTION_ONLY", "Question only", cost=Cost(1, probes=1))
+)
+_sampled("self_consistency", "SelfConsistency", "Self-consistency")
+_sampled("semantic_entropy", "SemanticEntropy", "Semantic entropy")
+_sampled("stacked_sampled", "StackedSampled", "Stacked with samples")
+register(DetectorMethod("portable", "anchoring.detection.portable:PORTABLE", "Portable", cost=Cost(passes=0)))
 
 register(Anchor("question", lambda example, seed: example.question_tokens, "question tokens cut"))
 register(

@@ -5,7 +5,7 @@ on first use, so that commands which only plan or plot do not wait for torch.
 """
 
 import pkgutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from anchoring.pipeline.examples import Example
     from anchoring.pipeline.probed import Findings
     from anchoring.report.section import Section
+    from anchoring.store.groups import JobGroup, Parts
 
 
 @section
@@ -129,6 +130,9 @@ class Study(Plugin):
     """Other plug-ins that it runs, as `detectors` does. Their settings and needs count as its own."""
     row_selector: str | None = None
     """The config key that lists those parts. Leaving one out changes no other's rows."""
+    across: "Callable[[JobGroup], Mapping[str, Parts]] | str | None" = None
+    """A step between the jobs and the report, with no model. `across(group)` is given the finished jobs that
+    differ only in their data set, and returns further tables for each one's result, by job and part."""
 
     def needs_in(self, config: Config) -> Needs:
         needs = self.needs
@@ -147,6 +151,9 @@ class Study(Plugin):
     def load_run(self) -> "Callable[..., Findings]":
         return _load(self.run)
 
+    def load_across(self) -> "Callable[[JobGroup], Mapping[str, Parts]]":
+        return _load(self.across)
+
     def load_section(self) -> "Section | None":
         return _load(self.section)
 
@@ -159,6 +166,8 @@ class DetectorMethod(Plugin):
 
     method: "Method | Callable[[Any], Method] | str"
     """A `Method`; with `settings`, a class or function that makes one from them."""
+    label: str = ""
+    """What figures and the report call it; its name when empty."""
     _: KW_ONLY
     needs: Needs = Needs()
 

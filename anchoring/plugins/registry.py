@@ -104,7 +104,9 @@ def _check(plugin: Plugin) -> None:
         raise UserError(f"{what} needs an instance of a dataclass as its settings, such as Settings().")
     if "code" in {field.name for field in fields(plugin.settings)}:
         raise UserError(f"{what} cannot have a setting named code, which holds its version: rename it.")
-    others = (other for other in _active.values() if other is not taken and other.settings is not None)
+    # Plug-ins that are given the same object share its keys.
+    others = (one for one in _active.values() if one is not taken and one.settings is not plugin.settings)
+    others = (one for one in others if one.settings is not None)
     if plugin.key in {*(field.name for field in fields(Config)), *(other.key for other in others)}:
         raise UserError(f"{what} would take the config key {plugin.key}, which is in use: set settings_key.")
 

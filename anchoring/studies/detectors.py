@@ -1,15 +1,16 @@
 """Comparing hallucination detectors on the same held-out examples, and saving them for use."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 import torch
 from torch import Tensor
 
 from anchoring.config import Config
-from anchoring.detection.detector import save_detectors
 from anchoring.detection.evidence import gather
 from anchoring.detection.methods import Method
+from anchoring.detection.saved import describe_job, save_detectors
 from anchoring.detection.training import Parameters, Training
 from anchoring.errors import NotApplicable, UserError
 from anchoring.job import StudyRequest
@@ -38,8 +39,17 @@ def run(probed: ProbedJob, request: StudyRequest) -> Findings:
         tables.append(pd.DataFrame({"id": probed.ids(range(len(folds))), "detector": name} | columns))
         saved[name] = fitted[-1]
 
-    save_detectors(probed.folder.detectors(request.name), saved, config, probed.folder, probed.examples)
-    details = {"passes": {name: methods[name].passes for name in saved}, "not_applicable": skipped}
+    description = describe_job(config, probed.folder, probed.examples)
+    save_detectors(probed.folder.detectors(request.name), saved, description)
+    details: dict[str, Any] = {
+        "passes": {name: methods[name].passes for name in saved},
+        "not_applicable": skipped,
+    }
+    details["sampled"] = {
+        name: {"samples": own.samples, "tokens": trainings[0].evidence.samples(own).tokens.mean().item()}
+        for name in saved
+        if (own := methods[name].sampling)
+    }
     return Findings(pd.concat(tables, ignore_index=True), left_out, details)
 
 

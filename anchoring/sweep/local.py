@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from anchoring.job import Job
 from anchoring.store.sweeps import SweepFolder
+from anchoring.sweep.across import run_across
 from anchoring.sweep.checks import shared_problems
 from anchoring.sweep.console import complain
 from anchoring.sweep.plan import Plan
@@ -35,6 +36,7 @@ def run_locally(plan: Plan, on_problem: Callable[[str], None] = complain) -> int
     pending, taken = _claim(plan)
     failures = _run_each(sweep, pending)
     try:
+        failures += run_across(sweep)
         if any(sweep.job(name).effects() for name in sweep.read()["jobs"]):
             reduce([sweep.path], plan.config.plot, plan.config.wandb)
     finally:

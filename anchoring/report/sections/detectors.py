@@ -1,17 +1,24 @@
 """The detectors' section: each one's metrics on the same held-out examples, and its gain over `probe`."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import FixedLocator
 
 from anchoring import plugins
+from anchoring.report import words
 from anchoring.report.claims.checks import applicable, beyond
 from anchoring.report.claims.claim import Check, Claim, Find
+from anchoring.report.plots.costs import CostPlot
 from anchoring.report.plots.dots import DOTS_CAPTION, Dots
+from anchoring.report.plots.panels import Panel
 from anchoring.report.plots.view import View
 from anchoring.report.section import Chart, Section
 from anchoring.report.stats import aucs, intervals, ranking
@@ -22,6 +29,9 @@ from anchoring.store.jobs import Result
 
 BASELINE = "probe"
 
+_LINEAR_GAIN = 5
+_GAIN_TICKS = (-80, -40, -20, -10, -5, -2.5, 0, 2.5, 5, 10, 20, 40, 80)
+
 
 def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
     rows, details = study_rows.read(job, study, "score", "p_correct"), study.note["details"]
@@ -30,6 +40,7 @@ def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
     counts = ranking.resample(len(correct))
     drawn = {name: ranking.metrics(one["score"].to_numpy(), correct, counts) for name, one in own.items()}
     enough = min(correct.sum(), (~correct).sum()) >= intervals.MIN_GROUP
+    length = _mean_length(own[BASELINE]["input_ids"])
     table: list[dict[str, Any]] = []
     for name in _in_order([*own, *details["not_applicable"]]):
         if name in details["not_applicable"]:
@@ -41,12 +52,29 @@ def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
                 row |= _percentiles(metric, resampled[metric]) if enough else unknown(metric)
             error = ranking.calibration_error(own[name]["p_correct"].to_numpy(), correct)
             row |= {"accuracy": 100 * correct.mean(), "ece": error if enough else np.nan}
-            table.append(
-                row
-                | {"passes": details["passes"][name], "left_out": study_rows.left_out(study), "reason": ""}
-            )
+            row |= _cost(details, name, length)
+            table.append(row | {"left_out": study_rows.left_out(study), "reason": ""})
     columns = list(next(row for row in table if row["detector"] == BASELINE))
     return {"detectors": pd.DataFrame(table, columns=columns)}
+
+
+def _mean_length(sequences: Iterable[np.ndarray]) -> float:
+    """The tokens of a prompt and its answer, less those that all begin with, which are computed once."""
+    ids = list(sequences)
+    shared = takewhile(lambda tokens: len(set(tokens)) == 1, zip(*ids, strict=False))
+    return float(np.mean([len(one) for one in ids])) - len(list(shared))
+
+
+def _cost(details: dict[str, Any], name: str, length: float) -> dict[str, float]:
+    """An extra pass counts as the whole example again, and a sample as its own tokens."""
+    passes, sampled = details["passes"][name], details.get("sampled", {}).get(name, {})
+    tokens = (1 + passes) * length + sampled.get("tokens", 0)
+    return {"passes": passes + sampled.get("samples", 0), "tokens": tokens}
+
+
+def detector_labels(names: Iterable[str]) -> dict[str, str]:
+    """What readers call each of these detectors, in the report's order. One with no label keeps its name."""
+    return {name: words.detector(name) for name in _in_order(names)}
 
 
 def _in_order(names: Iterable[str]) -> list[str]:
@@ -60,10 +88,31 @@ def _percentiles(name: str, values: np.ndarray) -> Estimate:
 
 
 def draw(view: View) -> Figure:
-    names = {name: name for name in _in_order(view.get("detectors", ["detector"])["detector"])}
-    dots = Dots(view, "detectors", ["detector"], names)
+    dots = Dots(view, "detectors", ["detector"], _labels_in(view))
     gain = dots.row("gain", "Gain over probe\n(AUC points)", line=0, height=1.2)
-    return dots.figure([dots.row("auc", "AUC", height=1.2), gain])
+
+    def draw_gain(axes: Axes, panel: Panel) -> None:
+        """On a linear axis, one detector that is 40 points behind would flatten all the others."""
+        axes.set_yscale("symlog", linthresh=_LINEAR_GAIN, base=2, linscale=1)
+        axes.yaxis.set_major_locator(FixedLocator(_GAIN_TICKS))
+        axes.yaxis.set_major_formatter(lambda value, _: f"{value:g}".replace("-", "−"))
+        axes.minorticks_off()
+        gain.draw(axes, panel)
+
+    return dots.figure([dots.row("auc", "AUC", height=1.2), replace(gain, draw=draw_gain)])
+
+
+def draw_cost(view: View) -> Figure:
+    """An export of the first release has no token counts, so its passes stand in for them."""
+    costs = CostPlot(view, "detectors", "detector", _labels_in(view))
+    scored = costs.frame.dropna(subset="passes")
+    if "tokens" in scored and scored["tokens"].notna().all():
+        return costs.figure("tokens", "Tokens computed for each answer")
+    return costs.figure("passes", "Extra passes for each answer")
+
+
+def _labels_in(view: View) -> dict[str, str]:
+    return detector_labels(view.get("detectors", ["detector"])["detector"])
 
 
 def _beats_probe(name: str, find: Find) -> list[Check]:
@@ -81,12 +130,24 @@ SECTION = Section(
     tabulate=tabulate,
     charts=(
         Chart(
-            "detectors", f"Each detector's AUC, and its gain over `probe`. {DOTS_CAPTION}", "detectors", draw
+            "detectors",
+            f"Each detector's AUC, and its gain over the probe, on an axis that is linear within "
+            f"{_LINEAR_GAIN} points of zero and logarithmic beyond. {DOTS_CAPTION}",
+            "detectors",
+            draw,
+        ),
+        Chart(
+            "detectors_cost",
+            "Each detector's AUC against what it costs to answer a question and score the answer. The line "
+            "joins the detectors that no cheaper one beats. Those of equal cost are set side by side, and "
+            "bars are 95% intervals.",
+            "detectors",
+            draw_cost,
         ),
     ),
     shown={
-        "detectors": "ap_wrong is the average precision for wrong answers, ece the calibration error, "
-        "and passes the forward passes for each answer beyond its generation."
+        "detectors": "ap_wrong is the average precision for wrong answers, ece the calibration error, passes "
+        "the forward passes and samples for each answer beyond its generation, and tokens those computed."
     },
     claims=(
         Claim("Mixture-of-Probes beats the probe", partial(_beats_probe, "mop")),

@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from anchoring import plugins
 from anchoring.errors import NotApplicable, UserError
 from anchoring.report import contract, kept, registry
 from anchoring.report.tables import overview
@@ -16,6 +17,7 @@ from anchoring.report.tables.catalogue import IDS, INDEX, JOB, KNOCKOUT, Entry, 
 from anchoring.report.tables.checks import check_manifest, check_table
 from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.checksums import has_checksum
+from anchoring.store.groups import require_current
 from anchoring.store.io import read_json
 from anchoring.store.jobs import JobFolder, Result
 from anchoring.store.outputs import read_record, verified
@@ -115,6 +117,8 @@ def _result(job: SavedJob, result: Result, entry: Entry) -> tuple[Entry, Rows]:
             raise NotApplicable(result.note["not_applicable"])
         if section is None:
             return entry, {}
+        if plugins.find_study(entry.kind).across:
+            require_current(job.folder, result)
         with contract.blaming(entry.kind, "make its tables"):
             rows = section.tabulate(job, result)
     except NotApplicable as reason:

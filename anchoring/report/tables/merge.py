@@ -32,9 +32,9 @@ def stack(selections: Iterable[tuple[Tables, set[tuple[str, str]]]]) -> dict[str
     return {name: pd.concat(rows, ignore_index=True) for name, rows in pieces.items() if rows}
 
 
-def _progress(entry: Entry) -> tuple[bool, bool]:
+def _progress(entry: Entry) -> tuple[bool, bool, bool]:
     """Ranks copies of an entry: a finished one first, then a job that has at least loaded its model."""
-    return entry.state != "missing", "dtype" in entry.settings
+    return entry.state == "done", entry.state != "missing", "dtype" in entry.settings
 
 
 def _dtypes_apart(parts: list[Tables]) -> list[Tables]:

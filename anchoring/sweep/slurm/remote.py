@@ -19,6 +19,7 @@ from anchoring.plugins import import_plugins, search_path
 from anchoring.plugins.registry import activate
 from anchoring.store.io import write_json
 from anchoring.store.sweeps import SweepFolder
+from anchoring.sweep.across import run_across
 from anchoring.sweep.console import complain, logging_to_console
 from anchoring.sweep.reduce import complain_of, reduce
 from anchoring.sweep.slurm.control import reducer_note, settle
@@ -134,6 +135,7 @@ class RemoteReducer(_Resumable):
             settle(sweep, ask_slurm(sweep))
             try:
                 self.plugins.load()
+                run_across(sweep)  # the report lists a step that failed as missing
                 code = complain_of(reduce([sweep.path], config.plot, config.wandb))
             except UserError as error:
                 complain(str(error))

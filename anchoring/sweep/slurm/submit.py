@@ -11,6 +11,7 @@ from anchoring.errors import UserError
 from anchoring.job import Job
 from anchoring.lm.weights import hub
 from anchoring.plugins import search_path
+from anchoring.sweep.across import has_work_across
 from anchoring.sweep.checks import shared_problems
 from anchoring.sweep.console import complain, count
 from anchoring.sweep.local import run_locally
@@ -96,7 +97,7 @@ def plan_arrays(plan: Plan, entries: dict[str, Entry]) -> list[Array]:
 
 
 def submit(plan: Plan) -> int:
-    if not plan.pending:
+    if not plan.pending and not has_work_across(plan.sweep):  # that is too much for a login node
         print("Every job is done, so nothing is queued.")
         return run_locally(plan)
     if problems := problems_before_queueing(plan):
@@ -112,7 +113,7 @@ def submit(plan: Plan) -> int:
             print(f"{count(len(queued), 'job')} already in the queue: {', '.join(queued.values())}")
         for name, process in elsewhere.items():
             complain(f"{name} is not queued, because {process} has it: wait for that, or stop it first.")
-        if len(elsewhere) == len(plan.pending):
+        if elsewhere and len(elsewhere) == len(plan.pending):
             return 1
         register(plan, elsewhere)
         _queue(plan, plan_arrays(plan, entries), entries)
