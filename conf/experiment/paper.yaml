@@ -3,7 +3,11 @@
 defaults:
   - override /prompt: free
 studies:
-  [knockout, sources, tokens, heads, behaviour, patching, answer_only, saliency, boundary, awareness, audit, detectors]
+  [knockout, sources, tokens, heads, behaviour, patching, answer_only, saliency, boundary, awareness, audit, detectors,
+   transfer]
+detectors:
+  [p_true, logits_mean, logits_min, probe_default, probe, mop, mop_random_gate, mop_vanilla, pr, stacked,
+   question_only, self_consistency, semantic_entropy, stacked_sampled]
 plot:
   panels:
     - [Llama-3.2-1B, Llama-3.2-3B]

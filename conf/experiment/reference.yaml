@@ -4,7 +4,8 @@ name: reference-run  # outputs/reference holds the committed export
 dataset:
   limit: 1500
 studies:
-  [knockout, sources, tokens, heads, behaviour, patching, answer_only, saliency, boundary, awareness, audit, detectors]
+  [knockout, sources, tokens, heads, behaviour, patching, answer_only, saliency, boundary, awareness, audit, detectors,
+   transfer]
 hydra:
   sweeper:
     params:
