@@ -31,10 +31,12 @@ def save_for_pooling(probed: ProbedJob, study: str, count: int) -> tuple[pd.Data
     dtype = getattr(torch, probed.workspace.checkpoint.dtype)
     for layer in layers:
         write_checked(_path(probed.folder, study, layer), save({"values": probed.clean(layer).to(dtype)}))
+    every = range(len(probed.examples))
     columns = {
-        "id": probed.ids(range(len(probed.examples))),
+        "id": probed.ids(every),
         "correct": probed.labels.numpy(),
         "logits_min": [answer_logprobs(one).min().item() for one in probed.examples],
+        "own_probe": probed.at_best_layer(probed.p_clean, every).numpy(),
     }
     tuned = {
         "c": tensors["c"][:, layers].log().mean(dim=0).exp().tolist(),

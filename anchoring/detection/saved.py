@@ -24,6 +24,7 @@ OF_QUESTIONS = ("named_subjects", "passages", "marked_questions")
 """The card's fields that say whether any training question had such a thing."""
 
 _SETTINGS = ("seed", "prompt", "probe", "knockout", "spans", "llm", "reader", "plugin_settings")
+_OPTIONAL_MODEL_SETTINGS = ("adapter", "adapter_revision", "quantization")
 
 
 def describe_job(config: Config, job: JobFolder, examples: Sequence[Example]) -> dict[str, Any]:
@@ -35,6 +36,7 @@ def describe_job(config: Config, job: JobFolder, examples: Sequence[Example]) ->
         "chat": config.model.chat,
         "dtype": facts["dtype"],
     }
+    model |= {key: values["model"][key] for key in _OPTIONAL_MODEL_SETTINGS if values["model"].get(key)}
     return {
         "named_subjects": any(example.question.subject for example in examples),
         "revision": facts["settings"]["model.commit"],

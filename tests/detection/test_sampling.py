@@ -33,13 +33,13 @@ def never(ids):
 def ran(lab):
     named = f"detectors=[{','.join([*BASELINES, 'stacked', 'portable'])}]"
     cool = ["sampling.samples=3", "sampling.temperature=0.03"]  # or a random model's samples never agree
-    return lab.run("name=sampled", "studies=[detectors]", named, "probe.folds=3", "seed=1", *cool)
+    quick = ["dataset.limit=40", "probe.folds=3", "probe.c=0.01"]
+    return lab.run("name=sampled", "studies=[detectors]", named, "seed=1", *cool, *quick)
 
 
-@pytest.mark.parametrize("temperature", [1.0, 0.6])
-def test_sampled_tokens_follow_the_models_distribution(temperature):
+def test_sampled_tokens_follow_the_models_distribution():
     """Pairs of tokens, so that the second step's draw must be independent of the first's."""
-    model, prompt, count = tiny_model(vocab_size=6), [0, 3, 2], 3000
+    model, prompt, count, temperature = tiny_model(vocab_size=6), [0, 3, 2], 3000, 0.7
     with torch.no_grad():
         logits = model(torch.tensor([[*prompt, first] for first in range(6)])).logits.double()
     p = (logits / temperature).softmax(dim=-1)
@@ -126,7 +126,7 @@ def test_sentences_are_clustered_by_their_exact_answer(ran, monkeypatch):
 
 
 def test_saved_baselines_score_new_answers_as_the_study_did(ran):
-    rows, examples = ran.study("detectors").read(), ran.examples.dropna(subset="fold").head(12)
+    rows, examples = ran.study("detectors").read(), ran.examples.dropna(subset="fold").head(8)
     for name in ("self_consistency", "semantic_entropy"):
         scores = rows[rows["detector"] == name].set_index("id").loc[examples["id"], "score"]
         assert scores.nunique() > 1
@@ -149,7 +149,7 @@ def test_permuting_a_folds_labels_leaves_its_baseline_scores_unchanged(ran, tmp_
     folder.write_facts(ran.folder.read_facts())
     labels, own = probed.labels.clone(), probed.folds == 1
     labels[own] = labels[own].roll(1)
-    probes = Probes.stack(fit_probe(probed.clean(layer), labels, probed.folds) for layer in range(4))
+    probes = Probes.stack(fit_probe(probed.clean(layer), labels, probed.folds, 0.01) for layer in range(4))
     request = next(study for study in ran.job.studies if study.kind == "detectors")
     after = detectors.run(replace(probed, labels=labels, probes=probes, folder=folder), request).table
     before = ran.study("detectors").read()

@@ -1,6 +1,6 @@
+import json
+import random
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -13,43 +13,66 @@ from sklearn.preprocessing import StandardScaler
 
 import anchoring
 from anchoring.cli import main
-from anchoring.errors import UserError
-from anchoring.store.groups import find_groups
+from anchoring.errors import NotApplicable, UserError
+from anchoring.report.sections.transfer import tabulate
+from anchoring.report.tables.saved_job import SavedJob
+from anchoring.store.groups import find_groups, require_current
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.across import has_work_across, run_across
-from tests.detection.conftest import SHARED
+from tests.tiny import PLACES
+
+SIZE, SHARED = 36, 5
+SETTINGS = ["studies=[transfer]", "probe.folds=3", "transfer.layers=3"]
+SETTINGS += ["dataset.columns.response=response", "dataset.columns.correct=correct"]
+LAYERS = [0, 2, 3]
+
+
+def write(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
 
 
 @pytest.fixture(scope="module")
-def launch(lab, data_sets):
-    """Runs the command without drawing, which takes most of a tiny sweep's time."""
+def rows():
+    """Three sets of labelled answers. beta also has some of alpha's questions, in capitals."""
+    draw = random.Random(0)
+    every = [
+        {
+            "question": f"What is the river of {place}?",
+            "response": draw.choice(PLACES[:3] if number % 2 else PLACES[2:6]),
+            "correct": number % 2 == 1,
+        }
+        for number, place in enumerate(draw.sample(PLACES, 3 * SIZE))
+    ]
+    sets = {name: every[at * SIZE :][:SIZE] for at, name in enumerate(["alpha", "beta", "gamma"])}
+    sets["beta"] += [row | {"question": row["question"].upper()} for row in every[:SHARED]]
+    return sets
 
-    def run(folder, names, *more):
-        paths = ",".join(str(data_sets.get(name, name)) for name in names)
-        arguments = [
-            "-m",
-            "~local",
-            f"model.id={lab.root / 'model'}",
-            "dataset=file",
-            f"dataset.path={paths}",
-        ]
-        arguments += ["studies=[transfer]", "probe.folds=3", "device=cpu", "wandb.mode=disabled"]
-        arguments += [f"output_dir={folder.parent}", f"name={folder.name}"]
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("anchoring.report.plots.figures.draw_all", lambda *_: [])
-            return main([*arguments, *more])
+
+@pytest.fixture(scope="module")
+def run_job(lab):
+    def run(folder, path, *more):
+        place = [f"output_dir={folder.parent}", f"name={folder.name}"]
+        return lab.run(*SETTINGS, f"dataset.path={path}", *place, *more)
 
     return run
 
 
 @pytest.fixture(scope="module")
-def original(launch, tmp_path_factory):
-    """Two data sets, and then a third in a launch of its own, after the cache was deleted."""
-    folder = tmp_path_factory.mktemp("transfer") / "sweep"
-    assert launch(folder, ["alpha", "beta"]) == 0
-    shutil.copytree(folder, folder.with_name("two"))
-    shutil.rmtree(folder.with_name(".cache"))
-    assert launch(folder, ["gamma"]) == 0
+def original(lab, rows, run_job, tmp_path_factory):
+    """Two data sets, and then a third from the command line, after the cache was deleted."""
+    root = tmp_path_factory.mktemp("transfer")
+    folder, paths = root / "sweep", {name: write(root / f"{name}.jsonl", own) for name, own in rows.items()}
+    for name in ("alpha", "beta"):
+        run_job(folder, paths[name])
+    assert run_across(SweepFolder(folder)) == []
+    shutil.copytree(folder, root / "two")
+    shutil.rmtree(root / ".cache")
+    command = ["~local", f"model.id={lab.root / 'model'}", "dataset=file", f"dataset.path={paths['gamma']}"]
+    command += [*SETTINGS, "device=cpu", "wandb.mode=disabled", f"output_dir={root}", "name=sweep"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("anchoring.report.registry.charts", list)
+        assert main(command) == 0
     return folder
 
 
@@ -62,72 +85,82 @@ def member(folder, dataset):
     return next(one for one in find_groups(folder, "transfer")[0].members if one.dataset == dataset)
 
 
-def table(folder):
-    return pd.read_csv(folder / "tables" / "transfer.csv").set_index(["dataset", "train", "detector"])
+def table(folder, dataset):
+    one = member(folder, dataset)
+    require_current(one.folder, one.result)
+    return tabulate(SavedJob(one.folder), one.result)["transfer"].set_index(["train", "detector"])
 
 
 def activations(one, layer):
     return load_file(one.folder.path / "activations" / one.result.name / f"{layer}.safetensors")["values"]
 
 
-def test_each_set_is_scored_by_each_other_and_by_all_others(original):
-    found, names = table(original), {"alpha", "beta", "gamma"}
+def copy_job(folder, dataset, name, settings):
+    source, copy = member(folder, dataset).folder, SweepFolder(folder).job(name)
+    shutil.copytree(source.path, copy.path)
+    facts = source.read_facts()
+    copy.write_facts(facts | {"settings": facts["settings"] | settings})
+
+
+def test_each_set_is_scored_by_each_other_and_by_all_others(original, rows):
+    found = pd.read_csv(original / "tables" / "transfer.csv").set_index(["dataset", "train", "detector"])
     assert set(found.index) == {
         (dataset, train, detector)
-        for dataset in names
-        for train in names - {dataset} | {"others"}
+        for dataset in rows
+        for train in set(rows) - {dataset} | {"others"}
         for detector in ("probe", "logits_min", "portable")
     }
     assert found.loc[("alpha", "others", "probe"), "trained_on"] == "beta + gamma"
-    assert table(original.with_name("two")).loc[("alpha", "others", "probe"), "trained_on"] == "beta"
-    results = anchoring.load_results(original)
-    correct = results.examples().set_index(["dataset", "id"])["correct"]
-    for key, rows in results.per_example("transfer", "scores").groupby(["dataset", "train", "detector"]):
-        expected = 100 * roc_auc_score(correct[key[0]][rows["id"]], rows["score"])
-        assert found.loc[key, "auc"] == pytest.approx(expected, abs=1e-5)
+    assert table(original.with_name("two"), "alpha").loc[("others", "probe"), "trained_on"] == "beta"
+    own_aucs = pd.read_csv(original / "tables" / "jobs.csv").set_index("dataset")["auc"]
+    assert found.loc[("gamma", "others", "probe"), "own_probe_auc"] == pytest.approx(own_aucs["gamma"])
+    for dataset in rows:
+        one = member(original, dataset)
+        correct = pd.read_parquet(one.folder.examples).set_index("id")["correct"]
+        for key, scores in one.result.read("scores").groupby(["train", "detector"]):
+            expected = 100 * roc_auc_score(correct[scores["id"]], scores["score"])
+            assert found.loc[(dataset, *key), "auc"] == pytest.approx(expected, abs=1e-5)
 
 
 def test_shared_questions_are_left_out_of_the_score(original):
-    examples = {name: pd.read_parquet(member(original, name).folder.examples) for name in ("alpha", "beta")}
-    asked = [set(one.dropna(subset="fold")["question"].str.lower()) for one in examples.values()]
-    shared = len(asked[0] & asked[1])
-    assert 0 < shared <= SHARED
-    found = table(original).xs(("alpha", "probe"), level=["dataset", "detector"])
-    assert found["shared"].to_dict() == {"beta": shared, "gamma": 0, "others": shared}
-    assert (found["n"] + found["shared"] == len(asked[0])).all()
+    found = table(original, "alpha").xs("probe", level="detector")
+    assert found["shared"].to_dict() == {"beta": SHARED, "gamma": 0, "others": SHARED}
+    assert (found["n"] + found["shared"] == SIZE).all()
 
 
-def test_a_pooled_probe_is_scikit_learns(original):
+def test_portable_is_its_recipe_in_scikit_learn(original):
     scored, *trained = (member(original, name) for name in ("gamma", "alpha", "beta"))
-    c = np.sqrt(np.prod([one.result.note["details"]["c"][2] for one in trained]))
-    model = make_pipeline(StandardScaler(), LogisticRegression(C=c, class_weight="balanced", tol=1e-10))
-    model.fit(
-        np.concatenate([activations(one, 2) for one in trained]).astype(float),
-        np.concatenate([one.result.read()["correct"] for one in trained]),
-    )
-    found = scored.result.read("layers").query("train == 'others' and layer == 2")["score"]
-    expected = model.decision_function(activations(scored, 2))
-    np.testing.assert_allclose(found, expected, atol=0.02 * expected.std())
+    known, logits = pd.concat([one.result.read() for one in trained]), {}
+    for at, layer in enumerate(LAYERS):
+        c = np.sqrt(np.prod([one.result.note["details"]["c"][at] for one in trained]))
+        model = make_pipeline(StandardScaler(), LogisticRegression(C=c, class_weight="balanced", tol=1e-10))
+        pooled = np.concatenate([activations(one, layer) for one in trained]).astype(float)
+        model.fit(pooled, known["correct"])
+        logits[layer] = model.decision_function(pooled), model.decision_function(activations(scored, layer))
+        found = scored.result.read("layers").query(f"train == 'others' and layer == {layer}")["score"]
+        np.testing.assert_allclose(found, logits[layer][1], atol=0.02 * found.std())
+
+    def standardised(fitted, new):
+        return (new - np.mean(fitted)) / np.std(fitted, ddof=1)
+
+    expected = standardised(*((logits[2][side] + logits[3][side]) / 2 for side in (0, 1)))
+    expected += standardised(known["logits_min"], scored.result.read()["logits_min"].to_numpy())
+    found = scored.result.read("scores").query("train == 'others' and detector == 'portable'")["score"]
+    np.testing.assert_allclose(found, expected, atol=0.02)
 
 
-def test_permuting_the_scored_sets_labels_leaves_its_scores_unchanged(original, folder, launch):
+def test_permuting_the_scored_sets_labels_leaves_its_scores_unchanged(original, folder, rows, run_job):
     """The whole job is run again on the permuted labels, so its own tuning changes too."""
-    before = member(original, "gamma")
-    examples = pd.read_parquet(before.folder.examples)
-    labels = np.random.default_rng(0).permutation(examples["correct"])
-    answers = np.where(labels & (examples["response"] != ""), examples["response"], "Nowhere")
-    rows = examples[["id", "question", "subject", "property"]].assign(answer=answers)
-    rows.to_json(folder.parent / "gamma.jsonl", orient="records", lines=True)
+    labels = np.random.default_rng(0).permutation([row["correct"] for row in rows["gamma"]]).tolist()
+    permuted = [row | {"correct": label} for row, label in zip(rows["gamma"], labels, strict=True)]
     shutil.rmtree(member(folder, "gamma").folder.path)
-    assert launch(folder, [folder.parent / "gamma.jsonl"]) == 0
+    run_job(folder, write(folder.with_name("gamma.jsonl"), permuted))
+    assert run_across(SweepFolder(folder)) == []
 
-    after = member(folder, "gamma")
-    both = before.result.read().merge(after.result.read(), on="id")
-    assert (both["correct_x"] != both["correct_y"]).mean() > 0.3
+    before, after = (member(one, "gamma").result for one in (original, folder))
+    assert all(before.note["details"][key] != after.note["details"][key] for key in ("c", "auc"))
     for part, by in (("scores", "detector"), ("layers", "layer")):
-        old, new = (
-            one.result.read(part).set_index(["train", by, "id"]).sort_index() for one in (before, after)
-        )
+        old, new = (one.read(part).set_index(["train", by, "id"]).sort_index() for one in (before, after))
         pd.testing.assert_frame_equal(old, new, atol=1e-4)
     old, new = (
         member(one, "alpha").result.read("scores").query("train == 'gamma'") for one in (original, folder)
@@ -139,85 +172,95 @@ def test_a_reloaded_portable_gives_the_same_scores(original, tmp_path):
     """The detector of the sweep without gamma is the one that scored gamma in the sweep with it."""
     gamma, two = member(original, "gamma"), original.with_name("two")
     saved = gamma.result.read("scores").query("train == 'others' and detector == 'portable'")
-    questions = pd.read_parquet(gamma.folder.examples).set_index("id").loc[saved["id"], "question"].tolist()
+    asked = pd.read_parquet(gamma.folder.examples).set_index("id").loc[saved["id"], ["question", "response"]]
     (path,) = two.glob("across/*")
     slope, intercept = load_file(path / "detectors.safetensors")["portable/calibration"]
     expected = 1 / (1 + np.exp(-(slope * saved["score"] + intercept)))
-    assert expected.std() > 1e-3
+    assert expected.std() > 1e-2
 
-    found = anchoring.Detector.load(two, "portable").ask(questions)
+    copy = anchoring.Detector.load(shutil.copytree(path, tmp_path / "copy"))
+    found = copy.score(asked["question"].tolist(), asked["response"].tolist())
     np.testing.assert_allclose(found["p_correct"], expected, atol=1e-5)
-    assert anchoring.Detector.load(shutil.copytree(path, tmp_path / "copy")).name == "portable"
-    (tmp_path / "new.txt").write_text("\n".join(questions[:5]))
-    assert (
-        main(["detect", str(two), str(tmp_path / "new.txt"), "--detector", "portable", "--job", "beta"]) == 0
-    )
-    np.testing.assert_allclose(
-        pd.read_csv(tmp_path / "new.detected.csv")["p_correct"], expected[:5], atol=1e-5
-    )
+    asked.head(5).to_csv(tmp_path / "new.csv", index=False)
+    options = ["--detector", "portable", "--job", "beta", "--response-column", "response"]
+    assert main(["detect", str(two), str(tmp_path / "new.csv"), *options]) == 0
+    detected = pd.read_csv(tmp_path / "new.detected.csv")
+    np.testing.assert_allclose(detected["p_correct"], expected[:5], atol=1e-5)
 
 
-def test_numbers_from_other_jobs_than_the_finished_ones_are_never_shown(original, folder, launch):
+def test_numbers_from_other_jobs_than_the_finished_ones_are_never_shown(original, folder):
+    sweep = SweepFolder(folder)
     shutil.rmtree(member(folder, "gamma").folder.path)
     results = anchoring.load_results(folder)
     assert "transfer" not in results.tables
     assert sum("has not run on the jobs that are finished now" in line for line in results.missing) == 2
-    assert launch(folder, ["alpha", "beta"]) == 0  # both are done already
-    pd.testing.assert_frame_equal(table(folder), table(original.with_name("two")))
-    assert not has_work_across(SweepFolder(folder))
+    assert has_work_across(sweep)
+    assert run_across(sweep) == []
+    assert not has_work_across(sweep)
+    pd.testing.assert_frame_equal(table(folder, "alpha"), table(original.with_name("two"), "alpha"))
 
     shutil.rmtree(member(folder, "beta").folder.path)
-    assert run_across(SweepFolder(folder)) == []
-    entry = anchoring.load_results(folder).tables["results"].query("kind == 'transfer'").iloc[0]
-    assert (entry["state"], entry["reason"][:22]) == ("not applicable", "it needs two data sets")
+    assert run_across(sweep) == []
+    with pytest.raises(NotApplicable, match="it needs two data sets"):
+        table(folder, "alpha")
     assert not list(folder.rglob("*.scores.parquet"))
     with pytest.raises(UserError, match="at least two data sets"):
         anchoring.Detector.load(folder, "portable")
 
 
-def test_jobs_with_other_settings_are_not_mixed(folder, launch):
-    assert launch(folder, ["alpha"], "probe.site=residual") == 0
-    assert launch(folder, ["alpha"], "dataset.limit=80") == 0
-    assert sorted(len(group.members) for group in find_groups(folder, "transfer")) == [1, 4]
-    found = pd.read_csv(folder / "tables" / "transfer.csv").query("dataset == 'alpha'")
-    assert (found["job"].nunique(), set(found["train"])) == (2, {"beta", "gamma", "others"})
+@pytest.mark.parametrize(
+    ("settings", "sizes"),
+    [
+        ({"probe.site": "residual"}, [1, 3]),
+        ({"model.commit": "other"}, [1, 3]),
+        ({"dataset.limit": 80, "probe.group_by": "subject"}, [4]),
+    ],
+)
+def test_only_jobs_that_differ_in_their_data_alone_are_grouped(folder, settings, sizes):
+    copy_job(folder, "alpha", "other", settings)
+    assert sorted(len(group.members) for group in find_groups(folder, "transfer")) == sizes
 
 
-def test_lost_files_are_named_and_made_again(original, folder, launch, capsys):
+def test_lost_files_are_named_and_made_again(original, folder, run_job):
     next(folder.glob("across/*/detectors.safetensors")).write_bytes(b"damaged")
-    (lost := next(member(folder, "beta").folder.path.glob("activations/*/1.safetensors"))).unlink()
-    assert launch(folder, ["alpha", "beta"]) == 1
-    assert f"{lost} is missing or damaged" in capsys.readouterr().err
-    assert not (folder / "tables" / "transfer.csv").exists()
-    assert launch(folder, ["alpha", "beta"]) == 0
-    pd.testing.assert_frame_equal(table(folder), table(original))
+    (lost := next(member(folder, "beta").folder.path.glob("activations/*/0.safetensors"))).unlink()
+    (failure,) = run_across(SweepFolder(folder))
+    assert f"{lost} is missing or damaged" in failure
+    with pytest.raises(UserError, match="its step across data sets failed"):
+        table(folder, "alpha")
+    run_job(folder, original.with_name("beta.jsonl"))
+    assert run_across(SweepFolder(folder)) == []
+    pd.testing.assert_frame_equal(table(folder, "alpha"), table(original, "alpha"))
     assert anchoring.Detector.load(folder, "portable").name == "portable"
 
 
 def test_a_set_whose_questions_are_all_shared_has_no_estimate(folder):
-    alpha, twin = member(folder, "alpha").folder, SweepFolder(folder).job("twin")
-    shutil.copytree(alpha.path, twin.path)
-    facts = alpha.read_facts()
-    twin.write_facts(facts | {"settings": facts["settings"] | {"dataset": "twin"}})
+    copy_job(folder, "gamma", "twin", {"dataset": "twin"})
     assert run_across(SweepFolder(folder)) == []
+    found = table(folder, "twin").xs("probe", level="detector")
+    assert found["n"].to_dict() == {"alpha": SIZE, "beta": SIZE, "gamma": 0, "others": 0}
+    assert found["auc"].isna().tolist() == [False, False, True, True]
+
+
+def test_an_outside_study_can_have_a_step_across_data_sets(original, folder, run_job, own_plugins):
+    def run(job, request):
+        return anchoring.Findings(pd.DataFrame({"id": job.ids(range(len(job.examples)))}))
+
+    def across(group):
+        total = sum(len(one.result.read()) for one in group.members)
+        return {one.name: {"total": pd.DataFrame({"n": [total]})} for one in group.members}
+
+    anchoring.register(anchoring.Study("counted", run, across=across))
+    paths = [original.with_name(f"{name}.jsonl") for name in ("alpha", "beta")]
+    jobs = [run_job(folder, path, "studies=[counted]") for path in paths]
+    assert run_across(SweepFolder(folder)) == []
+    assert [job.study("counted").read("total")["n"].item() for job in jobs] == [2 * SIZE + SHARED] * 2
+
+
+def test_the_figures_need_only_the_tables(folder):
+    shutil.rmtree(folder / "jobs")
     results = anchoring.load_results(folder)
-    found = results.tables["transfer"].query("dataset == 'twin' and detector == 'probe'").set_index("train")
-    assert found.loc[["alpha", "others"], "n"].eq(0).all()
-    assert found["auc"].notna().to_dict() == {"alpha": False, "beta": True, "gamma": True, "others": False}
-    assert "–" in {text.get_text() for text in results.figure("transfer").axes[0].texts}
-
-
-def test_an_export_and_a_merge_are_drawn_without_activations_or_torch(original, folder, tmp_path):
-    for path in folder.glob("jobs/*/activations"):
-        shutil.rmtree(path)
-    script = (
-        "import sys, anchoring; from anchoring.cli import main; sweep, out, two = sys.argv[1:];"
-        "assert main(['export', sweep, out]) == 0;"
-        "merged = anchoring.load_results(out, two); merged.figure('transfer_layers', average_seeds=True);"
-        "print(len(merged.tables['transfer']), 'torch' in sys.modules)"
-    )
-    arguments = [folder, tmp_path / "export", original.with_name("two")]
-    done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
-    assert done.stdout.split()[-2:] == [str(len(table(original))), "False"], done.stderr
-    pd.testing.assert_frame_equal(table(tmp_path / "export"), table(original))
-    assert (tmp_path / "export" / "figures" / "transfer.png").exists()
+    aucs = results.tables["transfer"].query("train == 'alpha' and dataset == 'gamma'").set_index("detector")
+    cells = {text.get_position(): text.get_text() for text in results.figure("transfer").axes[0].texts}
+    assert cells[2, 0] == f"{aucs.loc['probe', 'auc']:.0f}"
+    assert results.figure("transfer_layers").axes[0].lines

@@ -24,8 +24,8 @@ DETECTORS = ("probe", BASELINE, "portable")
 
 
 def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
-    """Reads the parts without `study_rows.read`, since they are empty where every question is shared."""
-    examples = study_rows.read(job, study, "logits_min")
+    """A training set has no scores if it shares every question, and its rows then have no estimate."""
+    examples = study.read().set_index("id")
     scores, layers = study.read("scores"), study.read("layers")
     table, by_layer = [], []
     for training in study.read("trainings").to_dict("records"):
@@ -33,7 +33,7 @@ def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
         own = _side_by_side(scores, training["train"], "detector", DETECTORS)
         scored = examples.loc[own.index]
         correct = scored["correct"]
-        own_probe = aucs.auc("auc", scored["p_clean"], correct)["auc"]
+        own_probe = aucs.auc("auc", scored["own_probe"], correct)["auc"]
         for name in DETECTORS:
             row: dict[str, Any] = (
                 train | {"detector": name, "n": len(own)} | aucs.auc("auc", own[name], correct)
