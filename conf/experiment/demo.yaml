@@ -3,6 +3,8 @@
 studies: [knockout, sources]
 dataset:
   limit: 1200
+sources:
+  limit: 400
 hydra:
   sweeper:
     params:
