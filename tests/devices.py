@@ -5,14 +5,14 @@ CUDA, an operation on tensors of two devices raises, and so does `.numpy()`. The
 
     with simulated_gpus() as counts:
         ran = lab.run("device=cuda", "model.gpus=2", "name=split", f"cache_dir={tmp_path}")
-    counts.operations, counts.syncs, counts.bytes_moved
+    counts.operations, counts.syncs, counts.bytes_moved, counts.followed_bytes
 """
 
 import os
 from collections import Counter
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from unittest.mock import patch
 
 import torch
@@ -26,6 +26,10 @@ CPU = torch.device("cpu")
 aten = torch.ops.aten
 _INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 _WAITS = {aten._local_scalar_dense, aten.nonzero, aten.masked_select, aten._unique2, aten.equal}
+_GATHERS = {aten.index, aten.index_select, aten.gather}
+_SCATTERS = {aten.index_put_, aten._index_put_impl_, aten.index_copy_}
+_COPIES = {aten._to_copy, aten.copy_, aten.clone, aten.cat} | _GATHERS | _SCATTERS
+_FUSED_ATTENTION = torch.nn.functional.scaled_dot_product_attention
 
 
 @dataclass
@@ -37,12 +41,40 @@ class Counts:
     on_device: Counter = field(default_factory=Counter)
     """The same operations, by the device's index."""
     syncs: int = 0
-    """How often the host had to wait for a device: for a value, a copy, or a shape that depends on values."""
+    """How often the host had to wait for a device: for a value, a shape that depends on values, or a copy.
+
+    As on CUDA, a copy from the host waits too, unless it is `non_blocking`, and so do indices on the host.
+    """
     bytes_moved: Counter = field(default_factory=Counter)
     """By source and destination, such as ("cpu", "sim:0")."""
+    followed_bytes: int = 0
+    """The bytes that were read or written of the tensors given to `follow`, and of their copies."""
 
     def clear(self):
         self.__init__()
+
+
+def follow(tensor):
+    """Count the traffic of this tensor, of its views, and of every tensor that it is copied into."""
+    tensor.held.untyped_storage().followed = True
+
+
+def _is_followed(tensor):
+    return type(tensor) is OnDevice and hasattr(tensor.held.untyped_storage(), "followed")
+
+
+def _count_followed(counts, op, args, inputs, result):
+    if not any(map(_is_followed, inputs)):
+        return
+    if op in _COPIES:  # it reads and writes only as many numbers as it copies
+        source = args[-1 if op is aten.index_copy_ else 2] if op in _SCATTERS else result
+        read = next(one for one in reversed(inputs) if _is_followed(one))
+        counts.followed_bytes += source.numel() * (read.element_size() + result.element_size())
+        follow(result)
+    elif op is aten.new_zeros:
+        counts.followed_bytes += result.numel() * result.element_size()
+    elif op is not aten.new_empty:
+        counts.followed_bytes += sum(one.numel() * one.element_size() for one in inputs if _is_followed(one))
 
 
 class OnDevice(torch.Tensor):
@@ -105,13 +137,14 @@ def _run(counts, func, args, kwargs):
         target = args[0].device if op is aten.copy_ else target or source.device
         if source.device != target:
             counts.bytes_moved[str(source.device), str(target)] += source.numel() * source.element_size()
-            counts.syncs += target == CPU
+            unhurried = kwargs.get("non_blocking") or (op is aten.copy_ and any(args[2:]))
+            counts.syncs += target == CPU or (source.device == CPU and not unhurried)
     else:
         if len(own) > 1 or any(type(tensor) is not OnDevice for tensor in tensors):
             _require_one_device(func, args, tensors)
         target = target or own.pop()
-        masks = op in _INDEXING and any(at is not None and at.dtype == torch.bool for at in args[1])
-        counts.syncs += op in _WAITS or masks
+        indices = [at for at in args[1] if at is not None] if op in _INDEXING else []
+        counts.syncs += op in _WAITS or any(at.dtype == torch.bool or at.device == CPU for at in indices)
     if not func.is_view:
         counts.operations[op.__name__] += 1
         counts.on_device[target.index] += target.type == KIND
@@ -120,10 +153,21 @@ def _run(counts, func, args, kwargs):
     if target.type != KIND:
         return result
     if not func._schema.is_mutable or result is None:
-        return _wrap(result, target)
-    if torch.Tag.inplace_view in func.tags:
+        result = _wrap(result, target)
+    elif torch.Tag.inplace_view in func.tags:
         return return_and_correct_aliasing(func, args, kwargs, _wrap(result, target))
-    return kwargs.get("out", args[0])
+    else:
+        result = kwargs.get("out", args[0])
+    if not func.is_view and op is not aten._unsafe_view:
+        _count_followed(counts, op, args, tensors, result)
+    return result
+
+
+def _attend_fused(counts, *args, **kwargs):
+    """One operation, as on a GPU. For a backend that it does not know, torch would write attention out."""
+    if type(args[0]) is not OnDevice or any(one.requires_grad for one in args[:3]):
+        return _FUSED_ATTENTION(*args, **kwargs)
+    return _run(counts, aten.scaled_dot_product_attention.default, args, kwargs)
 
 
 def _unwrap(value, tensors):
@@ -178,6 +222,8 @@ def simulated_devices():
         stack.callback(torch._C._set_only_lift_cpu_tensors, torch._C._only_lift_cpu_tensors())
         torch._C._set_only_lift_cpu_tensors(True)
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+        fused = partial(_attend_fused, counts)
+        stack.enter_context(patch.object(torch.nn.functional, "scaled_dot_product_attention", fused))
         stack.enter_context(_Devices(counts))
         yield counts
 

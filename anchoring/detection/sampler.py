@@ -20,10 +20,10 @@ class Sampler:
     """One for each prompt."""
     temperature: float = 1.0
 
-    def __call__(self, logits: Tensor, rows: list[int], step: int) -> Tensor:
+    def __call__(self, logits: Tensor, rows: list[int], steps: list[int]) -> Tensor:
         generator = torch.Generator(logits.device)
         tokens = []
-        for row, own in zip(rows, logits, strict=True):
+        for row, step, own in zip(rows, steps, logits, strict=True):
             seed = hashlib.sha256(f"{self.seeds[row]} {step}".encode()).digest()
             generator.manual_seed(int.from_bytes(seed[:8]))
             # float32 has too few values near 1 to give a rare token its due.

@@ -9,10 +9,19 @@ from torch import Tensor, nn
 from transformers import AttentionInterface
 
 from anchoring.lm.edits import Edit
-from anchoring.lm.layout import Block, Layout, Row, Tokens
+from anchoring.lm.layout import Block, Layout, Row, Tokens, upload
 from anchoring.lm.past import Past
 
 NAME = "anchoring"
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """How one layer turns the products of queries and keys into scores."""
+
+    scale: float
+    window: int | None
+    softcap: float | None
 
 
 @dataclass(frozen=True)
@@ -48,18 +57,46 @@ class Pass:
         """The pass's tokens, as `Edit.write` gets them."""
         if device not in self._tokens:
             parts = self.layout.tokens, self.layout.positions, self.layout.rows
-            ids, positions, rows = (part.to(device) for part in parts)
-            self._tokens[device] = Tokens(ids, positions, rows, self.rows)
+            ids, positions, rows = (upload(part, device) for part in parts)
+            places = list(zip(self.layout.rows.tolist(), self.layout.positions.tolist(), strict=True))
+            self._tokens[device] = Tokens(ids, positions, rows, self.rows, places)
         return self._tokens[device]
 
-    def plan(self, device: torch.device, heads: int, window: int | None) -> tuple[list[_Gather], Tensor]:
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
+        """The current layer's attention, from L H·G N D queries and L H N D keys and values to L N H·G D."""
+        (lanes, heads, count, _), dtype = key.shape, query.dtype
+        gathers, back = self._plan(query.device, heads, scoring.window)
+        group = query.shape[1] // heads
+        query = query.transpose(1, 2).reshape(lanes, count * heads, -1)  # L N·H G·D
+        key = self.join("key", key.transpose(1, 2), group)  # L S H D
+        value = self.join("value", value.transpose(1, 2), group)
+        outputs = [_attend_block(query, key, value, gather, self, scoring) for gather in gathers]
+        output = torch.cat(outputs, dim=1).index_select(1, back)  # L N·H G·D
+        return output.view(lanes, count, -1, value.shape[-1]).to(dtype)
+
+    def join(self, name: str, new: Tensor, group: int) -> Tensor:
+        """The current layer's keys or values for every slot. `group` query heads read each of their heads."""
+        return self.past.join((self.layer, name), new, keep=self.keep)
+
+    def weigh(self, products: Tensor, bias: Tensor, block: Block, scoring: Scoring) -> Tensor:
+        """Attention weights under the edit, from the products of queries and keys: L H B Q G T."""
+        scale = scoring.scale
+        if scoring.softcap:
+            products, scale = torch.tanh(products * (scale / scoring.softcap)), scoring.softcap
+        scores = self.edit.scores(self.layer, torch.add(bias, products, alpha=scale), block)
+        return self.edit.weights(self.layer, scores.softmax(dim=-1), block)
+
+    def _plan(self, device: torch.device, heads: int, window: int | None) -> tuple[list[_Gather], Tensor]:
         """How to gather each block, and how to put the blocks' outputs back in token order."""
         if (device, heads, window) not in self._plans:
             gathers = [_gather(block, device, heads, window) for block in self.layout.blocks]
             sizes = [block.queries.numel() for block in self.layout.blocks]
             places = torch.arange(heads * sum(sizes)).split([heads * size for size in sizes])
             by_query = torch.cat([place.view(heads, -1).T for place in places])
-            self._plans[device, heads, window] = gathers, by_query[self.layout.order].flatten().to(device)
+            self._plans[device, heads, window] = (
+                gathers,
+                upload(by_query[self.layout.order].flatten(), device),
+            )
         return self._plans[device, heads, window]
 
 
@@ -77,28 +114,20 @@ def attend(
     **_: Any,
 ) -> tuple[Tensor, None]:
     """The attention function that each layer calls. The layout, not a mask, says what each token sees."""
-    state = anchoring
-    state.attended.append((state.layer, sliding_window))
-    (lanes, heads, count, size), dtype = key.shape, query.dtype
-    scale = size**-0.5 if scaling is None else scaling
-    gathers, back = state.plan(query.device, heads, sliding_window)
+    anchoring.attended.append((anchoring.layer, sliding_window))
+    scale = key.shape[-1] ** -0.5 if scaling is None else scaling
+    return anchoring.attend(query, key, value, Scoring(scale, sliding_window or None, softcap)), None
 
-    query = query.transpose(1, 2).reshape(lanes, count * heads, -1)  # L N·H G·D
-    key = state.past.join((state.layer, "key"), key.transpose(1, 2), keep=state.keep)  # L S H D
-    value = state.past.join((state.layer, "value"), value.transpose(1, 2), keep=state.keep)
-    outputs = [_attend_block(query, key, value, gather, state, scale, softcap) for gather in gathers]
-    output = torch.cat(outputs, dim=1).index_select(1, back)  # L N·H G·D
-    return output.view(lanes, count, -1, value.shape[-1]).to(dtype), None
+
+def causal_bias(positions: Tensor, length: int, window: int | None) -> Tensor:
+    """B Q 1 T: 0 where a query at these `positions` (B Q) sees the key at that position, and else -∞."""
+    distance = positions[:, :, None, None] - torch.arange(length)
+    hidden = (distance < 0) | (distance >= (window or length))
+    return torch.zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
 
 
 def _attend_block(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    gather: _Gather,
-    state: Pass,
-    scale: float,
-    softcap: float | None,
+    query: Tensor, key: Tensor, value: Tensor, gather: _Gather, state: Pass, scoring: Scoring
 ) -> Tensor:
     block, shared = gather.block, gather.shared
     (lanes, _, heads, size), (rows, queries, length) = key.shape, block.edges.shape
@@ -115,10 +144,7 @@ def _attend_block(
     shared_keys, own_keys = split(key)
     on_shared = (query.flatten(2, 3) @ shared_keys.mT).unflatten(2, query.shape[2:4])
     scores = torch.cat([on_shared, query @ own_keys.mT], dim=-1).unflatten(3, (queries, -1))  # L H B Q G T
-    if softcap:
-        scores, scale = torch.tanh(scores * (scale / softcap)), softcap
-    scores = state.edit.scores(state.layer, torch.add(gather.bias, scores, alpha=scale), block)
-    weights = state.edit.weights(state.layer, scores.softmax(dim=-1), block).flatten(3, 4)  # L H B Q·G T
+    weights = state.weigh(scores, gather.bias, block, scoring).flatten(3, 4)  # L H B Q·G T
 
     shared_values, own_values = split(value)
     output = (weights[..., shared:] @ own_values).flatten(2, 3)
@@ -129,15 +155,12 @@ def _attend_block(
 def _gather(block: Block, device: torch.device, heads: int, window: int | None) -> _Gather:
     at = torch.arange(block.slots.shape[1])
     shared = int((block.slots == at).all(dim=0).cumprod(dim=0).sum())
-    distance = block.positions[:, :, None, None] - at
-    hidden = (distance < 0) | (distance >= (window or len(at)))
-    bias = torch.zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
+    bias = upload(causal_bias(block.positions, len(at), window), device)
 
     def by_head(indices: Tensor) -> Tensor:
-        return (indices.flatten() * heads + torch.arange(heads)[:, None]).flatten().to(device)
+        return upload((indices.flatten() * heads + torch.arange(heads)[:, None]).flatten(), device)
 
-    moved = Block(**{name: tensor.to(device) for name, tensor in vars(block).items()})
-    return _Gather(moved, by_head(block.queries), by_head(block.slots[:, shared:]), shared, bias.to(device))
+    return _Gather(block.on(device), by_head(block.queries), by_head(block.slots[:, shared:]), shared, bias)
 
 
 AttentionInterface.register(NAME, attend)

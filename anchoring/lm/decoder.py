@@ -7,7 +7,7 @@ the sites.
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from math import ceil
 from typing import Any
@@ -16,12 +16,13 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from anchoring import progress
 from anchoring.config import Site
 from anchoring.errors import UserError
 from anchoring.lm import attention
 from anchoring.lm.architecture import context_length, find_layers, find_site, input_device
 from anchoring.lm.edits import Edit, ModelShape
-from anchoring.lm.layout import Row, common_length, new_tokens, pack
+from anchoring.lm.layout import Row, common_length, new_tokens, pack, upload
 from anchoring.lm.past import Past
 from anchoring.lm.weights.memory import GRADIENT_COST, default_batch_tokens
 
@@ -43,10 +44,29 @@ class Decoder:
         self.device = input_device(model)
         self.batch_tokens = batch_tokens or default_batch_tokens(gpu=self.device.type != "cpu")
         self.generation_tokens: int | None = None
-        """The most tokens whose keys and values a batch may hold while generating; None for no bound."""
+        """The most tokens whose keys and values may be held while generating, if that was planned."""
         # Host memory is plentiful, and small batches are slow on a CPU.
         self.gradient_cost = GRADIENT_COST if self.device.type != "cpu" else 2
         self._prefix: tuple[tuple[int, ...], Past] = ((), Past())
+
+    @cached_property
+    def weight_bytes(self) -> int:
+        return sum(weight.numel() * weight.element_size() for weight in self.model.parameters())
+
+    @cached_property
+    def query_group(self) -> int:
+        """How many query heads read each key-value head."""
+        config = self.model.config.get_text_config()
+        heads = config.num_attention_heads
+        return heads // (getattr(config, "num_key_value_heads", None) or heads)
+
+    @cached_property
+    def token_bytes(self) -> int:
+        """The size of one token's keys and values in all layers."""
+        config = self.model.config.get_text_config()
+        heads = config.num_attention_heads
+        size = getattr(config, "head_dim", None) or config.hidden_size // heads
+        return 2 * len(self.layers) * (heads // self.query_group) * size * self.model.dtype.itemsize
 
     def read(self, rows: Sequence[Row], site: Site, edit: Edit | None = None) -> Tensor:
         """The activations at `site` in every layer, at each row's one read position.
@@ -83,7 +103,7 @@ class Decoder:
         edit = edit or Edit()
         state = self.prepare(rows, edit, past or Past(), batch=batch, depth=depth)
         found: list[Tensor] = []
-        reads = state.layout.reads.to(self.device)
+        reads = upload(state.layout.reads, self.device)
 
         def record(module: nn.Module, inputs: Any, output: Any) -> None:
             output = output[0] if isinstance(output, tuple) else output
@@ -126,16 +146,14 @@ class Decoder:
 
     def logits(self, state: attention.Pass) -> Tensor:
         """One pass through the whole model: lanes × reads × vocabulary, in float32."""
-        logits = self._run_model(state)
-        if state.keep:
-            state.past.size += len(state.layout.tokens)
-        return finite(logits.float())
+        return finite(self._run_model(state).float())
 
     def remember(self, sequences: Sequence[Sequence[int]], past: Past, depth: int | None = None) -> Past:
         """`past` with the keys and values of `sequences` added, for later passes to start from."""
         past = past.fork()
         layout = pack([Row(tuple(ids), (len(ids) - 1,)) for ids in sequences], past.nodes, past.size)
-        self._run_layers(attention.Pass(layout, Edit(), past, keep=True), depth)
+        with progress.part(0, 0):  # the passes that start from it are the work
+            self._run_layers(attention.Pass(layout, Edit(), past, keep=True), depth)
         past.nodes = layout.nodes | past.nodes
         past.size += len(layout.tokens)
         return past
@@ -161,43 +179,38 @@ class Decoder:
         run: Callable[[list[int]], Any],
         edit: Edit,
         run_as: Sequence[Row] | None = None,
-        generated: int = 0,
     ) -> list[Any]:
-        """`map`, with batches that allow for the edit's lanes and for the tokens that it keeps apart.
+        """`map`, with batches that allow for the edit's lanes and for the tokens that it keeps apart."""
+        return self._map(run_as or rows, run, edit.lanes, _unshared(rows, edit, run_as))
 
-        If `run` generates up to `generated` tokens for each row, a batch also keeps to `generation_tokens`.
-        """
-        unshared = [
-            len(ran.needed) - edit.first_position(row) if edit.private else 0
-            for row, ran in zip(rows, run_as or rows, strict=True)
-        ]
-        return self._map(run_as or rows, run, edit.lanes, unshared, generated)
+    def batches(self, rows: Sequence[Row], edit: Edit, run_as: Sequence[Row]) -> Iterator[list[int]]:
+        """The batches of `map_edited`, for a caller that deals with a lack of memory itself."""
+        left, sizes = _sorted_with_sizes(run_as, _unshared(rows, edit, run_as))
+        while left:
+            count = self._first_batch(sizes, edit.lanes)
+            yield left[:count]
+            left, sizes = left[count:], sizes[count:]
 
     def forward(self, state: attention.Pass) -> Tensor:
         """The last lane's logits as the model gives them: reads × vocabulary."""
         return self._run_model(state)[-1]
 
+    def _first_batch(self, sizes: list[int], cost: int) -> int:
+        """How many rows the first batch takes, if rows with these numbers of new tokens are split evenly."""
+        even_share = sum(sizes) / ceil(sum(sizes) * cost / self.batch_tokens)
+        return min(len(sizes), 1 + sum(total < even_share for total in accumulate(sizes)))
+
     def _map(
-        self,
-        rows: Sequence[Row],
-        run: Callable[[list[int]], Any],
-        cost: int,
-        unshared: Sequence[int],
-        generated: int = 0,
+        self, rows: Sequence[Row], run: Callable[[list[int]], Any], cost: int, unshared: Sequence[int]
     ) -> list[Any]:
-        left = sorted(range(len(rows)), key=lambda index: (rows[index].ids, rows[index].keys))
-        sizes = [1, *(max(new_tokens(rows[b], rows[a]), unshared[b]) for a, b in pairwise(left))]
+        left, sizes = _sorted_with_sizes(rows, unshared)
         results: dict[int, Any] = {}
+        work = sum(sizes)
         while left:
-            even_share = sum(sizes) / ceil(sum(sizes) * cost / self.batch_tokens)
-            count = min(len(left), 1 + sum(total < even_share for total in accumulate(sizes)))
-            if generated and self.generation_tokens:
-                # A row is counted whole but for what all share, since each step gathers its keys.
-                shared = common_length(rows[left[0]].ids, rows[left[count - 1]].ids)
-                held = accumulate(len(rows[index].ids) - shared + generated for index in left[:count])
-                count = max(sum(shared + total <= self.generation_tokens for total in held), 1)
+            count = self._first_batch(sizes, cost)
             try:
-                results.update(zip(left[:count], run(left[:count]), strict=True))
+                with progress.part(1 - sum(sizes) / work, 1 - sum(sizes[count:]) / work):
+                    results.update(zip(left[:count], run(left[:count]), strict=True))
             except RuntimeError as error:
                 self._shrink(error, count, sum(sizes[:count]) * cost)
             else:
@@ -206,17 +219,20 @@ class Decoder:
 
     def _run_model(self, state: attention.Pass) -> Tensor:
         layout = state.layout
-        if self.context and layout.paths.shape[1] > self.context:
+        if self.context and layout.length > self.context:
             raise UserError(
-                f"A sequence of {layout.paths.shape[1]} tokens is past the model's context of "
+                f"A sequence of {layout.length} tokens is past the model's context of "
                 f"{self.context}: shorten the questions or prompt.max_new_tokens."
             )
+        # A list, as accelerate would move a tensor to the first GPU; or 0 for all, which needs no copy.
+        reads = layout.reads.tolist()
+        kept = 0 if reads == list(range(len(layout.tokens))) else reads
         with self._editing(state):
             output = self.model(
-                input_ids=layout.tokens.to(self.device).expand(state.edit.lanes, -1),
-                position_ids=layout.positions.to(self.device)[None],
+                input_ids=upload(layout.tokens, self.device).expand(state.edit.lanes, -1),
+                position_ids=upload(layout.positions, self.device)[None],
                 use_cache=False,
-                logits_to_keep=layout.reads.tolist(),  # accelerate would move a tensor to the first GPU
+                logits_to_keep=kept,
                 anchoring=state,
             )
         return output.logits
@@ -234,6 +250,7 @@ class Decoder:
 
         def enter(module: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
             state.layer += 1
+            progress.report(state.layer / len(self.layers))
             return state.edit.enter(state.layer, inputs[0]), *inputs[1:]
 
         with ExitStack() as hooks:
@@ -245,14 +262,21 @@ class Decoder:
             yield
 
     def _shrink(self, error: RuntimeError, rows: int, tokens: int) -> None:
-        if not is_out_of_memory(error):
-            raise error
-        if rows == 1:
-            raise UserError(
-                "One example does not fit in memory: raise model.gpus or model.mem_gb."
-            ) from error
+        require_smaller_batch(error, rows)
         self.batch_tokens = max(min(self.batch_tokens, tokens) // 2, 1)
         logger.warning("Out of memory; going on with batch_tokens=%d.", self.batch_tokens)
+
+
+def _unshared(rows: Sequence[Row], edit: Edit, run_as: Sequence[Row] | None) -> list[int]:
+    """How many tokens of each row the edit keeps apart from all other rows."""
+    pairs = zip(rows, run_as or rows, strict=True)
+    return [len(ran.needed) - edit.first_position(row) if edit.private else 0 for row, ran in pairs]
+
+
+def _sorted_with_sizes(rows: Sequence[Row], unshared: Sequence[int]) -> tuple[list[int], list[int]]:
+    """Row indices, with those that begin alike together, and about how many tokens each adds to a batch."""
+    order = sorted(range(len(rows)), key=lambda index: (rows[index].ids, rows[index].keys))
+    return order, [1, *(max(new_tokens(rows[b], rows[a]), unshared[b]) for a, b in pairwise(order))]
 
 
 def _write(state: attention.Pass, site: Site, module: nn.Module, inputs: Any, output: Any) -> Any:
@@ -267,6 +291,14 @@ def _write(state: attention.Pass, site: Site, module: nn.Module, inputs: Any, ou
         )
     written = written.to(original.dtype).reshape(original.shape)
     return (written, *output[1:]) if isinstance(output, tuple) else written
+
+
+def require_smaller_batch(error: RuntimeError, rows: int) -> None:
+    """Return only if `error` is a lack of memory that a batch of fewer than these `rows` might avoid."""
+    if not is_out_of_memory(error):
+        raise error
+    if rows == 1:
+        raise UserError("One example does not fit in memory: raise model.gpus or model.mem_gb.") from error
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -12,6 +12,7 @@ Shape letters, here and in the rest of `lm`:
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -21,6 +22,11 @@ from anchoring.errors import UserError
 
 _BLOCK_FILL = 0.7
 """A block's shortest row has at least this share of the queries of its longest."""
+
+
+def upload(values: Tensor, device: torch.device) -> Tensor:
+    """`values` on `device`. From the host, the copy does not wait for the device's earlier work."""
+    return values.to(device, non_blocking=values.device.type == "cpu")
 
 
 @dataclass(frozen=True)
@@ -72,12 +78,13 @@ class Tokens:
     rows: Tensor  # N: indices into `all_rows`
     all_rows: Sequence[Row]
     """The rows as the caller gave them, however they were then split into batches."""
+    places: Sequence[tuple[int, int]]
+    """`rows` and `positions` as pairs of numbers, which can be read without waiting for the device."""
 
     def where(self, test: Callable[[Row, int], bool]) -> Tensor:
         """A mask, N × 1, of the tokens for which `test(row, position)` is true."""
-        pairs = zip(self.rows.tolist(), self.positions.tolist(), strict=True)
-        mask = torch.tensor([bool(test(self.all_rows[row], position)) for row, position in pairs])
-        return mask[:, None].to(self.rows.device)
+        mask = torch.tensor([bool(test(self.all_rows[row], position)) for row, position in self.places])
+        return upload(mask[:, None], self.rows.device)
 
 
 @dataclass(frozen=True)
@@ -89,6 +96,9 @@ class Block:
     positions: Tensor  # B Q: 0 for padding
     slots: Tensor  # B T: the key at each position
     edges: Tensor  # B Q T: the edges that an edit acts on
+
+    def on(self, device: torch.device) -> "Block":
+        return Block(**{name: upload(tensor, device) for name, tensor in vars(self).items()})
 
 
 @dataclass(frozen=True)
@@ -104,6 +114,11 @@ class Layout:
     paths: Tensor  # rows T: every row's slots, padded with 0
     nodes: dict[Hashable, int] = field(default_factory=dict)
     """The slot of each new token, keyed by the slot before it, its id and how it is edited."""
+
+    @cached_property
+    def length(self) -> int:
+        """The length of the longest sequence."""
+        return int(self.positions.max()) + 1
 
     def for_batch(self, batch: Sequence[int]) -> "Layout":
         """This layout with row `i` renumbered `batch[i]`, its index among all the caller's rows."""
@@ -160,19 +175,6 @@ def pack(
     blocks, order = _blocks(rows, torch.from_numpy(first), at, slots)
     owners = torch.from_numpy(np.repeat(np.arange(len(rows)), np.diff(first)))
     return Layout(torch.tensor(tokens), at, owners, blocks, order, torch.tensor(reads), slots, nodes)
-
-
-def pack_next(rows: Sequence[Row], paths: Tensor, positions: Tensor, tokens: Tensor, start: int) -> Layout:
-    """Lay out a step of generation: one more token for each of `rows`, whose slots so far are `paths`."""
-    each = torch.arange(len(tokens))
-    paths = torch.nn.functional.pad(paths, (0, 1))[:, : int(positions.max()) + 1]
-    paths[each, positions] = start + each
-    edges = np.zeros(paths.shape, dtype=bool)
-    for index, (row, position) in enumerate(zip(rows, positions.tolist(), strict=True)):
-        if row.keys and (row.queries is None or position in row.queries):
-            edges[index, [key for key in row.keys if key < position]] = True
-    block = Block(each, each[:, None], positions[:, None], paths, torch.from_numpy(edges)[:, None])
-    return Layout(tokens, positions, each, [block], each, each, paths)
 
 
 def new_tokens(row: Row, previous: Row) -> int:

@@ -15,23 +15,16 @@ class Past:
     nodes: dict[Hashable, int] = field(default_factory=dict)
     """The slots that a layout may reuse, as in `Layout.nodes`."""
     stores: dict[tuple[int, str], Tensor] = field(default_factory=dict)
-    """By layer and "key" or "value": 1 S H D, on that layer's device, perhaps with room to spare."""
+    """By layer and "key" or "value": 1 S H D, on that layer's device."""
 
     def fork(self) -> "Past":
         """A past that can grow without changing this one."""
-        return Past(
-            self.size, dict(self.nodes), {at: store[:, : self.size] for at, store in self.stores.items()}
-        )
+        return Past(self.size, dict(self.nodes), dict(self.stores))
 
     def join(self, at: tuple[int, str], new: Tensor, *, keep: bool) -> Tensor:
         """The past's slots and then the `new` ones (L N H D), which stay for the next pass if `keep`."""
         store = self.stores.get(at, new[:1, :0])
-        if not keep:
-            return torch.cat([store[:, : self.size].expand(len(new), -1, -1, -1), new], dim=1)
-        end = self.size + new.shape[1]
-        if end > store.shape[1]:
-            grown = new.new_empty(1, end + end // 4, *new.shape[2:])
-            grown[:, : self.size] = store[:, : self.size]
-            store = self.stores[at] = grown
-        store[:, self.size : end] = new
-        return store[:, :end]
+        joined = torch.cat([store[:, : self.size].expand(len(new), -1, -1, -1), new], dim=1)
+        if keep:
+            self.stores[at] = joined
+        return joined

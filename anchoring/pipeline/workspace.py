@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from time import perf_counter
@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
+from anchoring import progress
 from anchoring.config import Config
 from anchoring.lm.weights.checkpoint import Checkpoint
 from anchoring.store.cache import Arrays, Shard
@@ -75,16 +76,10 @@ class Workspace:
         missing = [not shard.path.exists() for shard, _ in shards]
         total = sum(size for _, size in shards)
         done = total - sum(size for (_, size), new in zip(shards, missing, strict=True) if new)
-        with tqdm(
-            desc=label, total=total, initial=done, unit=unit, disable=done == total, mininterval=1
-        ) as bar:
-            self.progress(label, done, total)
+        with closing(_Bar(label, unit, done, total, self.progress, hidden=done == total)) as bar:
             for (shard, size), new in zip(shards, missing, strict=True):
-                arrays = shard.read()
-                if new:
-                    done += size
-                    bar.update(size)
-                    self.progress(label, done, total)
+                with bar.working_on(size if new else 0):
+                    arrays = shard.read()
                 yield arrays
 
     def track(self, label: str, steps: Sequence[T], unit: str) -> Iterator[T]:
@@ -92,3 +87,38 @@ class Workspace:
         for done, step in enumerate(tqdm(steps, desc=label, unit=unit, mininterval=1)):
             self.progress(label, done, len(steps))
             yield step
+
+
+class _Bar:
+    """One stage's progress, on the console and in the job's status. It also moves inside a shard."""
+
+    def __init__(self, label: str, unit: str, done: int, total: int, tell: Progress, *, hidden: bool) -> None:
+        self.label, self.done, self.total, self.tell = label, done, total, tell
+        self.console = tqdm(
+            desc=label,
+            total=total,
+            initial=done,
+            unit=unit,
+            disable=hidden,
+            mininterval=1,
+            miniters=0,
+            smoothing=0,
+        )
+        tell(label, done, total)
+
+    @contextmanager
+    def working_on(self, size: int) -> Iterator[None]:
+        """The work inside is worth `size` units, of which the last counts only when all of it is done."""
+        start = self.done
+        with progress.listening(lambda share: self._move_to(start + min(int(share * size), size - 1))):
+            yield
+        self._move_to(start + size)
+
+    def _move_to(self, done: int) -> None:
+        self.console.update(max(done - self.done, 0))  # even by 0, so that its clock runs
+        if done > self.done:
+            self.done = done
+            self.tell(self.label, done, self.total)
+
+    def close(self) -> None:
+        self.console.close()

@@ -9,7 +9,6 @@ from accelerate.utils import compute_module_sizes
 from transformers import AutoConfig
 
 from anchoring.config import ModelConfig, PromptConfig
-from anchoring.lm.generation import generate
 from anchoring.lm.weights.cards import card
 from anchoring.lm.weights.checkpoint import Checkpoint, adopt, resolve_device
 from anchoring.lm.weights.hub import resolve_commit
@@ -94,19 +93,6 @@ def test_the_number_of_gpus_is_honoured_unless_the_model_needs_more():
 def test_fewer_bytes_for_each_weight_fit_fewer_gpus():
     model = replace(Footprint.of(preset("llama3_70b").shape, "bfloat16"), layer_weight_bytes=0.55)
     assert place(model, Workload.of(SHORT, None, gradients=False), [card(48).free_bytes]).layers == (80,)
-
-
-def test_generation_keeps_to_its_room_with_the_same_answers():
-    prompts = [[0, 5, 6, *range(10 + row, 14 + 2 * row)] for row in range(12)]
-    decoder, stored = adopt(tiny_model()), []
-    expected = [one.ids for one in generate(decoder, prompts, 10, lambda ids: False)]
-    decoder.model.register_forward_pre_hook(
-        lambda _, __, inputs: stored.append(inputs["anchoring"].past.size + inputs["input_ids"].shape[1]),
-        with_kwargs=True,
-    )
-    decoder.generation_tokens = 70
-    assert [one.ids for one in generate(decoder, prompts, 10, lambda ids: False)] == expected
-    assert 35 < max(stored) <= 70
 
 
 def on_gpus(folder, **settings):

@@ -78,6 +78,12 @@ class Edit:
         """Whether each layer is read under a different edit, so that the model has no one set of logits."""
         return type(self).output is not Edit.output
 
+    @property
+    def changes_attention(self) -> bool:
+        """Whether it has `scores` or `weights` of its own, which fused attention could not call."""
+        hooks = ((self.scores, Edit.scores), (self.weights, Edit.weights))
+        return any(getattr(own, "__func__", None) is not base for own, base in hooks)
+
     def first_position(self, row: Row) -> int:
         """The first position of `row` that the edit may change.
 

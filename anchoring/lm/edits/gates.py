@@ -10,7 +10,7 @@ from torch import Tensor
 from anchoring.config import Mode
 from anchoring.errors import UserError
 from anchoring.lm.edits.base import Edit, ModelShape, first_query
-from anchoring.lm.layout import Block, Row
+from anchoring.lm.layout import Block, Row, upload
 
 
 @dataclass
@@ -25,7 +25,7 @@ class Reweight(Edit):
         _check_factors("scale", self.scale, rows, model)
 
     def weights(self, layer: int, weights: Tensor, block: Block) -> Tensor:
-        scale = self.scale.to(weights)[block.rows, layer, None, None, None]
+        scale = upload(self.scale, weights.device).to(weights)[block.rows, layer, None, None, None]
         return weights * torch.where(block.edges[:, :, None], scale, 1.0)
 
 
@@ -54,7 +54,8 @@ class HeadGates(Edit):
         return weights * self._factors(layer, weights, block) if self.mode == "zero" else weights
 
     def _factors(self, layer: int, values: Tensor, block: Block) -> Tensor:
-        gates = self.gates[:, layer].to(values)[block.rows].unflatten(1, (values.shape[1], -1))  # B H G
+        gates = upload(self.gates[:, layer], values.device).to(values)[block.rows]
+        gates = gates.unflatten(1, (values.shape[1], -1))  # B H G
         return torch.where(block.edges[:, :, None], gates.transpose(0, 1)[:, :, None, :, None], 1.0)
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from anchoring.config import Site
 from anchoring.errors import UserError
 from anchoring.lm.edits.base import Edit, ModelShape
-from anchoring.lm.layout import Row, Tokens
+from anchoring.lm.layout import Row, Tokens, upload
 
 _NAMED_POSITIONS = ("keys", "read", "from_read", "all")
 
@@ -77,7 +77,7 @@ class AddVector(Edit):
     def write(self, layer: int, site: Site, values: Tensor, tokens: Tokens) -> Tensor:
         if (layer, site) != (self.layer, self.site):
             return values
-        vector = self.vector.to(values.device)
+        vector = upload(self.vector, values.device)
         vector = vector[tokens.rows] if vector.ndim == 2 else vector
         chosen = tokens.where(lambda row, position: position in self._positions(row))
         written = torch.where(chosen, (values[-1] + vector).to(values.dtype), values[-1])
