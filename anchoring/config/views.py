@@ -76,3 +76,5 @@ class WandbConfig:
     project: str = "anchoring"
     entity: str | None = None
     """The team or user that owns the project; the login's default when null."""
+    examples: Annotated[int, Field(ge=0, le=10_000)] = 200
+    """The most examples in each job's table. With 0 there is none, nor any in the artifact."""
