@@ -38,7 +38,7 @@ def test_the_simulated_devices_reject_what_cuda_rejects():
             first.numpy()
         counts.clear()
         assert (first * torch.tensor(2.0) + second.to("sim:0"))[torch.tensor([2])].item() == 5
-    assert counts.syncs == 1
+    assert counts.syncs == 2  # for the index, and for the value
     assert counts.bytes_moved == {("sim:1", "sim:0"): 12}
     assert counts.operations["add"] == counts.operations["mul"] == 1
 
