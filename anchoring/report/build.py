@@ -9,6 +9,7 @@ from anchoring.config import PlotConfig, WandbConfig
 from anchoring.errors import UserError
 from anchoring.report import kept, registry
 from anchoring.report.claims.verdicts import describe_verdicts
+from anchoring.report.latex.contents import latex_files
 from anchoring.report.page.render import page
 from anchoring.report.plots import figures
 from anchoring.report.plots.figures import Picture
@@ -37,7 +38,7 @@ def build_report(folders: list[Path], plot: PlotConfig, wandb: WandbConfig) -> O
     out = _destination(sources, plot)
     pictures = figures.draw_all(View.of(sources.tables, plot), sources.kept.pictures)
     missing = sources.missing(pictures)
-    files = report_files(sources, pictures, missing)
+    files = report_files(sources, pictures, missing, plot)
     if out not in sources.sweeps:
         manifest = sources.manifest | {"plot": asdict(plot) | {"folder": None}, "copy": "plot"}
         files = {out.manifest.name: json_bytes(manifest)} | files
@@ -52,9 +53,12 @@ def build_report(folders: list[Path], plot: PlotConfig, wandb: WandbConfig) -> O
     return Outcome("\n\n".join(filter(None, [*blocks, "\n".join(places)])), missing)
 
 
-def report_files(sources: Sources, pictures: list[Picture], missing: list[str]) -> dict[str, bytes]:
+def report_files(
+    sources: Sources, pictures: list[Picture], missing: list[str], plot: PlotConfig | None = None
+) -> dict[str, bytes]:
     """Every file of a report, by its path within the folder. A new kind of output is added here."""
     files = {f"tables/{name}.csv": csv_text(table).encode() for name, table in sources.labelled.items()}
+    files |= latex_files(View.of(sources.tables, plot or PlotConfig()), sources.labelled.get(CLAIMS))
     files |= {f"figures/{one.name}.{suffix}": data for one in pictures for suffix, data in one.files.items()}
     files |= kept.record_file(sources.manifest["name"], sources.tables, sources.kept, pictures)
     return files | {"report.html": page(sources, pictures, missing).encode()}

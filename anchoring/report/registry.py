@@ -7,7 +7,7 @@ from anchoring.errors import UserError
 from anchoring.report import contract
 from anchoring.report.claims.verdicts import claims
 from anchoring.report.section import Chart, Section
-from anchoring.report.tables import overview
+from anchoring.report.tables import overview, seeds
 from anchoring.report.tables.catalogue import CLAIMS, INDEX, Tables
 
 
@@ -35,8 +35,9 @@ def table_names() -> list[str]:
 
 
 def labelled(tables: Tables) -> dict[str, pd.DataFrame]:
-    """Every table as it is written, with the claims table and the index of results."""
+    """Every table as it is written, with the seeds' spread, the claims and the index of results."""
     written = {name: tables[name] for name in tables.frames if name != CLAIMS}
+    written |= seeds.summaries(tables)
     if len(verdicts := claims(tables, sections())):
         written[CLAIMS] = verdicts
     return written | {INDEX: tables.index}
@@ -45,7 +46,7 @@ def labelled(tables: Tables) -> dict[str, pd.DataFrame]:
 def _load() -> tuple[dict[str, Section], dict[str, str]]:
     """Not cached, since a notebook can register a study at any time."""
     usable, problems = dict[str, Section](), dict[str, str]()
-    tables, figures = [*overview.TABLES, CLAIMS, INDEX], list[str]()
+    tables, figures = [*overview.TABLES, *seeds.TABLES, CLAIMS, INDEX], list[str]()
     for study in plugins.studies():
         try:
             with contract.blaming(study.name, "load"):

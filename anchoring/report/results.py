@@ -14,6 +14,7 @@ from anchoring.report import registry
 from anchoring.report.page.samples import per_example
 from anchoring.report.plots import figures
 from anchoring.report.plots.view import View
+from anchoring.report.section import Chart
 from anchoring.report.summary import summarise
 from anchoring.report.tables.folders import Sources
 from anchoring.report.tables.saved_job import SavedJob
@@ -26,11 +27,13 @@ class Results:
     """The results of one or more sweeps. Nothing is written to their folders."""
 
     def __init__(self, sources: Sources) -> None:
-        self._sources = sources
+        self._sources, default = sources, View.of(sources.tables, PlotConfig())
         self.tables: dict[str, pd.DataFrame] = sources.labelled
         """Each file of `tables/`, under its name without `.csv`."""
-        self.figures: list[str] = [chart.name for chart in registry.charts() if chart.table in sources.tables]
-        """The names that `figure` takes."""
+        self.figures: list[str] = [
+            chart.name for chart in self._charts().values() if figures.is_drawn(chart, default)
+        ]
+        """The figures that a report of these results has. `figure` takes their names."""
         self.missing: list[str] = sources.missing()
         """A line for each job, cell or study that has no result, and for each damaged file."""
 
@@ -41,19 +44,19 @@ class Results:
     def figure(self, name: str = "delta_p", **options: Any) -> Figure:
         """Draw a figure. The options are the `plot.*` keys, such as `datasets=["NQ"]` or `width=5.5`."""
         kept = [picture.study for picture in self._sources.kept.pictures if picture.name == name]
-        if kept and name not in self.figures:
+        if kept and name not in self._charts():
             raise UserError(
                 f"The figure {name} is drawn by the study {kept[0]}: import its module, then load the "
                 "results again. The saved figure is in figures/."
             )
-        if name not in self.figures:
+        if name not in self._charts():
             raise UserError(f"These results have no figure {name}: choose from {self.figures}.")
         if unknown := set(options) - set(asdict(PlotConfig())):
             raise UserError(
                 f"{unknown.pop()} is not a plot option: choose from {list(asdict(PlotConfig()))}."
             )
-        chart = next(chart for chart in registry.charts() if chart.name == name)
-        view = View.of(self._sources.tables, parse(PlotConfig, options))
+        chart = self._charts()[name]
+        view = View.of(self._sources.tables, parse(PlotConfig, options | {"apply_to": [name]}))
         try:
             if not view.has(chart.table):
                 raise NotApplicable("no result matches the options.")
@@ -82,6 +85,9 @@ class Results:
                 if part in result.note["parts"]:
                     frames.append(result.read(part).assign(job=entry.job, result=entry.result))
         return self._labelled(frames, kind, f"{kind} {part}".strip())
+
+    def _charts(self) -> dict[str, Chart]:
+        return {chart.name: chart for chart in registry.charts() if chart.table in self._sources.tables}
 
     def _saved(self, job: str, name: str, kind: str) -> Result:
         for folder in self._sources.copies.get(job, []):

@@ -61,6 +61,8 @@ class Chart:
     """Reads rows with `view.get(table)`. May raise `NotApplicable`; the report then gives the reason."""
     fewest_models: int = 1
     """The figure is left out when fewer models have rows in `table`."""
+    wanted: "Callable[[View], bool]" = lambda _: True
+    """Where this is false, the figure is drawn only if it is asked for by name."""
 
 
 @dataclass(frozen=True)

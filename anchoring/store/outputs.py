@@ -121,12 +121,16 @@ def _earlier(folder: Path, files: Collection[str], tables: Collection[str], rebu
         if _is_plain(folder / name) and _looks_ours(folder, name, data := (folder / name).read_bytes()):
             found[name] = [_checksum(name, data)]
     # Beside an earlier report, the rest may be damaged files of that report: they are set aside.
-    return ({name: [] for name in files} if rebuildable and found else {}) | found
+    # A LaTeX file is not presumed to be one, since users wrote their own before there was a record.
+    presumed = [name for name in files if rebuildable and found and not name.endswith(".tex")]
+    return {name: [] for name in presumed} | found
 
 
 def _looks_ours(folder: Path, name: str, data: bytes) -> bool:
     if name.endswith(".csv"):
-        return re.match(rb"model,dataset,[^\n]*,job,result\r?\n", data) is not None
+        return re.match(rb"model,dataset,[^\n]*(job,result|band_low,band_high)\r?\n", data) is not None
+    if name.endswith(".tex"):
+        return data.startswith(b"% Written by anchoring.")
     if name == "report.html":
         return b": anchoring report</title>" in data
     if name == "sweep.json":

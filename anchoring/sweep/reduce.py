@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from anchoring.config import Config, PlotConfig, WandbConfig, parse
+from anchoring.config.views import saved_plot
 from anchoring.errors import UserError
 from anchoring.plugins import config_from, import_plugins
 from anchoring.store.sweeps import SweepFolder
@@ -32,7 +33,9 @@ def replot(folders: list[Path], arguments: list[str]) -> int:
     from anchoring.sweep.compose.overrides import assign, merge, parse_axis
 
     saved = SweepFolder(folders[0]).read()
-    values: dict[str, Any] = merge(asdict(Config()), {key: saved.get(key, {}) for key in ("plot", "wandb")})
+    values: dict[str, Any] = merge(
+        asdict(Config()), {"plot": saved_plot(saved), "wandb": saved.get("wandb", {})}
+    )
     values = assign(values, "wandb.mode", "disabled")
     for argument in arguments:
         axis = parse_axis(argument, {})

@@ -105,6 +105,15 @@ def test_folders_without_a_record_are_still_replaced(sweep, tmp_path):
     assert not (sweep.path / "edited").exists()
 
 
+def test_a_latex_table_in_a_folder_without_a_record_is_the_users(sweep):
+    build(sweep.path)
+    (sweep.path / RECORD).unlink()
+    mine = put(sweep.tables / "pathways.tex")
+    with pytest.raises(UserError, match=r"Nothing was written.*pathways\.tex"):
+        build(sweep.path)
+    assert mine.read_text() == "mine"
+
+
 def test_an_interrupted_write_can_be_repeated(tmp_path, monkeypatch):
     def until_b(path, data):
         if path.name == "b":

@@ -25,6 +25,7 @@ class CostPlot:
 
     def __init__(self, view: View, table: str, by: str, labels: Mapping[str, str]) -> None:
         self.view, self.frame, self._by = view, view.get(table, [by]), by
+        self._table = table
         self._panels = panels_of(view, self.frame, ["dataset", *view.facets(table)])
         colours = cycle(map(colormaps["tab10"], range(10)))
         self._looks: dict[str, dict[str, Any]] = {
@@ -42,6 +43,7 @@ class CostPlot:
                 self._draw(axes, rows, cost)
 
         figure = grid(self.view, self._panels, [PanelRow("AUC", draw, height=1.1)], xlabel)
+        figure.notes.append(self.view.explain(self._table, "Bars"))
         if self._looks:
             legend(figure, [[Line2D([], [], **look)] for look in self._looks.values()])
         return figure

@@ -29,7 +29,8 @@ class Densities(TablePlot):
                     axes.plot(own[self._x], own[column], color=self.colours[dataset], linestyle=dash)
             if self.frame[self._x].nunique() > 1:
                 axes.set_xlim(self.frame[self._x].min(), self.frame[self._x].max())
-            if empty := rows.loc[rows[list(columns)].isna().any(axis=1), "dataset"].unique().tolist():
+            known = rows.groupby("dataset", sort=False)[list(columns)].count().all(axis=1)
+            if empty := known.index[~known].tolist():
                 note(axes, f"Too few examples: {', '.join(empty)}")
 
         return PanelRow(label, draw)

@@ -16,9 +16,9 @@ from anchoring.report.plots.view import View
 from anchoring.report.stats.estimates import ENDS
 from anchoring.report.tables.saved_job import A_ANCHORED, PATHWAYS
 
-DOTS_CAPTION = "Bars are 95% intervals. Where there is no estimate, the table says why."
+DOTS_CAPTION = "Where there is no estimate, the table says why."
 
-_LETTERS_ACROSS = 44
+_LETTERS_TO_THE_INCH = 17
 
 
 class Dots(TablePlot):
@@ -46,11 +46,15 @@ class Dots(TablePlot):
                 axes.axhline(line, color=GREY, linewidth=0.6)
             self._draw(axes, select(rows, panel), column)
 
-        return PanelRow(label, draw, **more)
+        dots = len(self.colours) * len(self._pathways)
+        least = max(1.3, len(self.labels) * max(0.2, 0.045 * dots))
+        return PanelRow(label, draw, **{"least_width": least} | more)
 
     def figure(self, rows: Sequence[PanelRow]) -> Figure:
         styles = [Line2D([], [], label=name, **_dot(GREY, name)) for name in self._pathways if name]
-        return self._figure(rows, "", styles, marker="o", markersize=4, linestyle="none")
+        figure = self._figure(rows, "", styles, marker="o", markersize=4, linestyle="none")
+        figure.notes.append(self.view.explain(self.table, "Bars"))
+        return figure
 
     def _draw(self, axes: Axes, rows: pd.DataFrame, column: str) -> None:
         series = [(dataset, pathway) for dataset in self.colours for pathway in self._pathways]
@@ -74,7 +78,8 @@ class Dots(TablePlot):
 
     def _label(self, axes: Axes) -> None:
         widest = max(len(line) for label in self.labels.values() for line in label.splitlines())
-        slanted = widest * len(self.labels) > _LETTERS_ACROSS
+        inches = 0.8 * axes.figure.bbox.width / axes.figure.dpi / axes.get_gridspec().ncols  # type: ignore[union-attr]
+        slanted = widest * len(self.labels) * self.view.plot.font_size / 9 > _LETTERS_TO_THE_INCH * inches
         turn: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
         axes.set_xticks(range(len(self.labels)), list(self.labels.values()), **turn)
         axes.set_xlim(-0.5, len(self.labels) - 0.5)

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from matplotlib.figure import Figure
@@ -11,7 +11,8 @@ from anchoring import plugins
 from anchoring.errors import NotApplicable, UserError
 from anchoring.report import registry
 from anchoring.report.contract import SectionError, blaming
-from anchoring.report.plots.style import render, styled
+from anchoring.report.plots.options import check_figure_names
+from anchoring.report.plots.style import Sheet, render, styled
 from anchoring.report.plots.view import View
 from anchoring.report.section import Chart
 from anchoring.report.tables import facets
@@ -39,7 +40,7 @@ class Picture:
 def draw(chart: Chart, view: View) -> Figure:
     study = registry.study_of(chart)
     with styled(view.plot), blaming(study, f"draw {chart.name}"):
-        figure = chart.draw(view)
+        figure = chart.draw(replace(view, plot=view.plot.for_figure(chart.name)))
         if not isinstance(figure, Figure):
             raise SectionError(study, f"must return a matplotlib Figure for {chart.name}.")
         if engine := figure.get_layout_engine():
@@ -47,8 +48,9 @@ def draw(chart: Chart, view: View) -> Figure:
     return figure
 
 
-def draw_all(view: View, kept: Iterable[Picture] = ()) -> list[Picture]:
+def draw_all(view: View, kept: Sequence[Picture] = ()) -> list[Picture]:
     """Every chart's figures, followed by those in `kept`. No two get the same name."""
+    check_figure_names(view.plot, [picture.name for picture in kept])
     known = {label.lower() for label in view.values("model")}
     if unknown := [label for labels in view.plot.panels for label in labels if label.lower() not in known]:
         log.warning("plot.panels names models that are not in these results: %s", ", ".join(unknown))
@@ -62,11 +64,21 @@ def draw_all(view: View, kept: Iterable[Picture] = ()) -> list[Picture]:
     return list(pictures.values())
 
 
+def is_drawn(chart: Chart, view: View) -> bool:
+    if not view.has(chart.table) or len(view.models(chart.table)) < chart.fewest_models:
+        return False
+    return chart.name in view.plot.figures if view.plot.figures else chart.wanted(view)
+
+
 def _picture(chart: Chart, suffix: str, scope: str, view: View) -> Picture:
     study, name = registry.study_of(chart), f"{chart.name}{suffix}"
     try:
         with blaming(study, f"draw {chart.name}"):
-            return Picture(study, name, f"{scope}{chart.caption}", _files(chart, view), view.plot.dpi)
+            figure = draw(chart, view)
+            caption = " ".join(
+                [f"{scope}{chart.caption}", *(figure.notes if isinstance(figure, Sheet) else ())]
+            )
+            return Picture(study, name, caption, _files(figure, view), view.plot.dpi)
     except NotApplicable as reason:
         return Picture(study, name, f"{scope}No figure {name}: {reason}")
     except UserError as error:
@@ -77,8 +89,7 @@ def _picture(chart: Chart, suffix: str, scope: str, view: View) -> Picture:
         return Picture(study, name, caption, failure=str(named))
 
 
-def _files(chart: Chart, view: View) -> dict[str, bytes]:
-    figure = draw(chart, view)
+def _files(figure: Figure, view: View) -> dict[str, bytes]:
     with styled(view.plot):
         figure.set_layout_engine(None)  # the layout is done, and would be done again for each format
         return {
@@ -95,7 +106,7 @@ def _variants(chart: Chart, view: View) -> Iterator[tuple[str, str, View]]:
     lists = [[labels[m.lower()] for m in models if m.lower() in labels] for models in view.plot.panels]
     for models in [[], *filter(None, lists)]:
         chosen = view.only(model=models) if models else view
-        if not chosen.has(chart.table) or len(chosen.models(chart.table)) < chart.fewest_models:
+        if not is_drawn(chart, chosen):
             continue
         for number, (settings, page) in enumerate(chosen.pages(chart.table)):
             words = [*models, *(f"{key}-{value}" for key, value in settings.items() if number)]

@@ -1,4 +1,7 @@
-"""Curves by layer: a colour for each data set, a dash for each pathway, and a band for each interval."""
+"""Curves by layer: a colour for each data set, a dash for each pathway, and a band for each interval.
+
+With `plot.overlay` each data set has a panel instead, and each model a colour.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,13 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from anchoring.report.plots.panels import Panel, PanelRow, grid, legend, panels_of, select
-from anchoring.report.plots.style import DASHES, GREY, colours
+from anchoring.report.plots.colours import model_colours, pathway_colours
+from anchoring.report.plots.panels import DEPTH, LAYER, Panel, PanelRow, grid, legend, panels_of, select
+from anchoring.report.plots.style import DASHES, GREY, Sheet
 from anchoring.report.plots.view import View
+from anchoring.report.tables.saved_job import A_ANCHORED, PATHWAYS
 
 PERCENT = (-2.0, 102.0)
 
@@ -23,13 +27,21 @@ _CHANCE: dict[str, Any] = {"marker": "x", "markersize": 3, "markeredgewidth": 0.
 class LayerPlot:
     """A figure of one table that has `layer`, and perhaps `pathway`. Pass some `row`s to `figure`."""
 
-    def __init__(self, view: View, table: str) -> None:
-        self.view = view
-        self.frame = view.get(table, [c for c in ("layer", "pathway") if c in view.tables.frames[table]])
+    def __init__(self, view: View, table: str, further: Sequence[str] = ()) -> None:
+        """`further` names any other columns that tell one result's rows apart."""
+        self.view, self.table = view, table
+        by = [column for column in ("layer", "pathway") if column in view.tables.frames[table]]
+        self.frame = view.get(table, [*by, *further])
         self.keys = [key for key in view.facets(table) if key != "anchor"]
-        self.colours = colours(view)
-        auc = view.get("auc", ["layer"]) if view.has("auc") else pd.DataFrame(columns=["dataset", "auc_low"])
-        self._at_chance = auc[~(auc["auc_low"] > 50)]
+        self.hue = "model" if view.plot.overlay else "dataset"
+        """The column that colour stands for."""
+        overlaid = {name: (c, c) for name, c in model_colours(view).items()} if view.plot.overlay else {}
+        self._pairs = overlaid or pathway_colours(view)
+        self.colours = {name: q for name, (q, _) in self._pairs.items()}
+        self._at_chance = pd.DataFrame(columns=[self.hue])
+        if view.plot.chance_marks and view.has("auc"):
+            auc = view.with_options(spread="intervals").get("auc", ["layer"])
+            self._at_chance = auc[~(auc["auc_low"] > 50)]
         self._series: set[tuple[str, str]] = set()
         self._marked: dict[tuple[str, ...], tuple[Axes, int]] = {}
 
@@ -41,33 +53,43 @@ class LayerPlot:
     def draw(self, axes: Axes, panel: Panel, frame: pd.DataFrame, column: str) -> None:
         rows = select(frame, panel)
         rows = rows if "pathway" in rows else rows.assign(pathway="")
-        for (dataset, pathway), series in rows.groupby(["dataset", "pathway"], sort=False):
+        for (name, pathway), series in rows.groupby([self.hue, "pathway"], sort=False):
             if not series["layer"].is_unique:
                 raise ValueError("a line needs one row for each layer: draw a part of the table at a time")
-            self._series.add((dataset, pathway))
-            self._curve(axes, series, column, self.colours[dataset], DASHES.get(pathway, "-"))
+            self._series.add((name, pathway))
+            self._curve(axes, series, column, self._colour(name, pathway), DASHES.get(pathway, "-"))
         if len(rows):
             if tuple(panel.values()) not in self._marked:
-                self._mark_chance(axes, panel, set(rows["dataset"]))
+                self._mark_chance(axes, panel, set(rows[self.hue]))
             axes.set_xlim(
                 np.array([-0.02, 1.02]) * (1 if self._relative else max(rows["depth"].max() - 1, 1))
             )
         axes.xaxis.set_major_locator(MaxNLocator("auto", integer=not self._relative, steps=[1, 2, 5, 10]))
 
-    def figure(self, rows: Sequence[PanelRow]) -> Figure:
-        xlabel = "Relative depth" if self._relative else "Layer"
-        figure = grid(self.view, panels_of(self.view, self.frame, self.keys), rows, xlabel)
-        groups = [self._handles(dataset) for dataset in self.colours]
+    def figure(self, rows: Sequence[PanelRow]) -> Sheet:
+        plot = self.view.plot
+        keys = ["dataset", *self.keys] if plot.overlay else self.keys
+        panels = panels_of(self.view, self.frame, keys, overlay=plot.overlay)
+        figure = grid(self.view, panels, rows, DEPTH if self._relative else LAYER)
+        groups = self._overlay_handles() if plot.overlay else [self._handles(name) for name in self.colours]
         groups = [group for group in groups if group]
+        if plot.bands:
+            figure.notes.append(self.view.explain(self.table, "Bands"))
+        elif averaged := self.view.averaged(self.table):
+            figure.notes.append(f"Each value is the {averaged}.")
         if self._marked:
             self._clear_strips()
             groups.append([Line2D([], [], color=GREY, label="Probe at chance", **_CHANCE)])
+            figure.notes.append("× marks a layer whose probe is no better than chance.")
         legend(figure, groups)
         return figure
 
     @property
     def _relative(self) -> bool:
-        return self.view.plot.relative_depth
+        return self.view.plot.relative_depth or self.view.plot.overlay
+
+    def _colour(self, name: str, pathway: str) -> Any:
+        return self._pairs[name][pathway == A_ANCHORED]
 
     def _x(self, rows: pd.DataFrame) -> np.ndarray:
         return (rows["layer"] / (np.maximum(rows["depth"] - 1, 1) if self._relative else 1)).to_numpy()
@@ -76,25 +98,27 @@ class LayerPlot:
         x = self._x(series)
         y, low, high = (series[column + suffix].to_numpy(float) for suffix in ("", "_low", "_high"))
         axes.plot(x, y, color=colour, linestyle=dash)
-        axes.fill_between(x, low, high, color=colour, alpha=0.16, linewidth=0)
+        if self.view.plot.bands:
+            axes.fill_between(x, low, high, color=colour, alpha=0.16, linewidth=0)
         known = np.pad(np.isfinite(y), 1)
         alone = known[1:-1] & ~known[:-2] & ~known[2:]  # a line needs two points
         if alone.any():
             face = colour if dash == "-" else "white"
             axes.plot(x[alone], y[alone], "o", color=colour, markerfacecolor=face, markersize=2.5)
-            axes.vlines(x[alone], low[alone], high[alone], color=colour, alpha=0.3)
+            if self.view.plot.bands:
+                axes.vlines(x[alone], low[alone], high[alone], color=colour, alpha=0.3)
 
     def _mark_chance(self, axes: Axes, panel: Panel, drawn: set[str]) -> None:
-        """Mark the layers whose probe is at chance along the bottom of the panel, a row for each data set."""
+        """Mark the layers whose probe is at chance along the bottom of the panel, a row for each colour."""
         layers = select(self._at_chance, panel)
-        datasets = [name for name in self.colours if name in drawn and (layers["dataset"] == name).any()]
-        for level, dataset in enumerate(datasets, start=1):
-            x, where = self._x(layers[layers["dataset"] == dataset]), axes.get_xaxis_transform()
+        names = [name for name in self.colours if name in drawn and (layers[self.hue] == name).any()]
+        for level, name in enumerate(names, start=1):
+            x, where = self._x(layers[layers[self.hue] == name]), axes.get_xaxis_transform()
             axes.plot(
-                x, np.full(len(x), _STRIP * level), color=self.colours[dataset], transform=where, **_CHANCE
+                x, np.full(len(x), _STRIP * level), color=self.colours[name], transform=where, **_CHANCE
             )
-        if datasets:
-            self._marked[tuple(panel.values())] = axes, len(datasets)
+        if names:
+            self._marked[tuple(panel.values())] = axes, len(names)
 
     def _clear_strips(self) -> None:
         """Lower the y axis so that no curve runs through the marks, unless the user gave its range."""
@@ -108,7 +132,16 @@ class LayerPlot:
     def _handles(self, dataset: str) -> list[Line2D]:
         labels = {pathway: f"{pathway} ({dataset})" for pathway in DASHES} | {"": dataset}
         return [
-            Line2D([], [], color=self.colours[dataset], linestyle=DASHES.get(pathway, "-"), label=label)
+            Line2D(
+                [], [], color=self._colour(dataset, pathway), linestyle=DASHES.get(pathway, "-"), label=label
+            )
             for pathway, label in labels.items()
             if (dataset, pathway) in self._series
         ]
+
+    def _overlay_handles(self) -> list[list[Line2D]]:
+        """A colour for each model, then a dash for each pathway."""
+        drawn = {word for series in self._series for word in series}
+        models = [Line2D([], [], color=c, label=name) for name, c in self.colours.items() if name in drawn]
+        dashes = [Line2D([], [], color=GREY, linestyle=DASHES[p], label=p) for p in PATHWAYS if p in drawn]
+        return [[handle] for handle in models + dashes]

@@ -1,6 +1,5 @@
-"""The layout of every figure: a panel for each model and combination of settings, and one legend below."""
+"""The layout of every figure: a panel for each model and combination of settings, and one legend."""
 
-import math
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,10 +9,9 @@ from typing import Any
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from anchoring.config import PlotConfig
+from anchoring.report.plots.layout import arrange
 from anchoring.report.plots.style import GREY, Sheet
 from anchoring.report.plots.view import View
 from anchoring.report.tables import facets
@@ -21,7 +19,11 @@ from anchoring.report.tables import facets
 Panel = dict[str, str]
 """A model and the value of each facet. A panel that compares models names none."""
 
-_PANEL_INCHES = (2.9, 2.0)
+LAYER, DEPTH = "Layer", "Relative depth"
+
+_NARROW_INCHES = 1.6
+"""A narrower panel gets a smaller title."""
+_PLACES = {"below": "outside lower center", "above": "outside upper center", "right": "outside right center"}
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class PanelRow:
     """Rows that name the same scale share their y axis."""
     shared: bool = True
     """False gives each panel a y axis of its own."""
+    least_width: float = 1.1
+    """The inches below which a panel cannot be read. Fewer panels then stand side by side."""
 
 
 def select(frame: pd.DataFrame, panel: Panel) -> pd.DataFrame:
@@ -45,29 +49,33 @@ def select(frame: pd.DataFrame, panel: Panel) -> pd.DataFrame:
     return frame
 
 
-def panels_of(view: View, frame: pd.DataFrame, keys: Iterable[str]) -> list[Panel]:
-    """Each model and combination of `keys` that `frame` has, with the models in the order asked for."""
+def panels_of(view: View, frame: pd.DataFrame, keys: Iterable[str], *, overlay: bool = False) -> list[Panel]:
+    """Each model and combination of `keys` that `frame` has, with the models in the order asked for.
+
+    With `overlay`, the models share their panels.
+    """
     keys, models = list(keys), view.selected("model")
-    found = frame[["model", *keys]].drop_duplicates().to_dict("records")
+    found = frame[keys if overlay else ["model", *keys]].drop_duplicates().to_dict("records")
     datasets = view.selected("dataset")
 
     def place(panel: Panel) -> tuple[list[Any], int]:
         own = [datasets.index(panel[k]) if k == "dataset" else facets.order(panel[k]) for k in keys]
-        return own, models.index(panel["model"])
+        return own, 0 if overlay else models.index(panel["model"])
 
     return sorted(found, key=place)
 
 
-def grid(view: View, panels: Sequence[Panel], rows: Sequence[PanelRow], xlabel: str) -> Figure:
+def grid(view: View, panels: Sequence[Panel], rows: Sequence[PanelRow], xlabel: str) -> Sheet:
     """Draw every row in every panel. Rows are stacked, or side by side if there is only one panel."""
-    plot = view.plot
-    beside = len(panels) == 1 and len(rows) <= plot.columns
-    models = len({panel.get("model") for panel in panels})
-    columns = len(rows) if beside else min(plot.columns, models if models > 1 else len(panels))
-    blocks = math.ceil(len(panels) / columns)
-    heights = [1.2] if beside else [row.height for row in rows] * blocks
-    figure = _empty_figure(plot, columns, sum(heights) + 0.25 * blocks)
-    slots = figure.add_gridspec(len(heights), columns, height_ratios=heights)
+    plot, models = view.plot, len({panel.get("model") for panel in panels})
+    layout = arrange(plot, len(panels), models, [r.height for r in rows], max(r.least_width for r in rows))
+    columns, beside = layout.columns, layout.beside
+    figure = Sheet(figsize=(layout.width, layout.height), layout="constrained", plot=plot)
+    if plot.height not in (None, layout.height):
+        figure.notes.append("It has too many rows for plot.height: name it in plot.apply_to to insist.")
+    if plot.xlabel is not None and (plot.apply_to or xlabel in (LAYER, DEPTH)):
+        xlabel = plot.xlabel
+    slots = figure.add_gridspec(len(layout.heights), columns, height_ratios=layout.heights)
     scales: dict[str, Axes] = {}
     for index, panel in enumerate(panels):
         block, column = divmod(index, columns)
@@ -80,31 +88,41 @@ def grid(view: View, panels: Sequence[Panel], rows: Sequence[PanelRow], xlabel: 
             top = top or axes
             row.draw(axes, panel)
             first, last = beside or column == 0, beside or level == len(rows) - 1
-            axes.set(xlabel=xlabel if last else "", ylabel=row.label if first else "")
+            named = last and (beside or plot.style != "paper" or index + columns >= len(panels))
+            axes.set(xlabel=xlabel if named else "", ylabel=_ylabel(plot.ylabel, row, rows) if first else "")
             axes.tick_params(labelleft=first or not row.shared, labelbottom=last)
             if level == 0 and not (beside and len(rows) > 1):
-                axes.set_title(_title(view, panel, figure.get_figwidth() / columns))
+                inches = (layout.width - 0.4) / columns
+                small = inches < _NARROW_INCHES
+                axes.set_title(
+                    _title(view, panel, inches * (1.2 if small else 1)),
+                    fontsize="small" if small else "medium",
+                )
     if beside and len(rows) > 1:
-        figure.suptitle(_title(view, panels[0], figure.get_figwidth()), fontsize="medium")
+        figure.suptitle(_title(view, panels[0], layout.width), fontsize="medium")
     for row in rows:
         if row.limits:
             scales[row.scale or row.label].set_ylim(row.limits)
     return figure
 
 
-def legend(figure: Figure, groups: Sequence[Sequence[Artist]]) -> None:
-    """One legend below the panels, as wide as fits. A group of labelled handles stays in one column."""
-    blank = Line2D([], [], linestyle="none", label=" ")
-    for stacked in range(1, len(groups) + 1):
-        columns = [list(chain(*groups[i : i + stacked])) for i in range(0, len(groups), stacked)]
-        tallest = max(map(len, columns))
-        handles = [handle for column in columns for handle in column + [blank] * (tallest - len(column))]
-        box = figure.legend(
-            handles=handles, loc="outside lower center", ncols=len(columns), columnspacing=1.2
-        )
-        if len(columns) == 1 or box.get_window_extent().width <= 0.98 * figure.bbox.width:
-            break
-        box.remove()
+def legend(figure: Sheet, groups: Sequence[Sequence[Artist]]) -> None:
+    """One legend, placed where `plot.legend` says. A group of labelled handles stays in one column."""
+    plot, handles = figure.plot, list(chain(*groups))
+    if plot.legend == "none" or not handles:
+        return
+    if plot.legend == "inside":
+        figure.axes[0].legend(handles=handles, fontsize="x-small")
+    elif plot.legend == "right":
+        box = figure.legend(handles=handles, loc=_PLACES["right"]).get_window_extent()
+        if plot.width is None and plot.style != "paper":
+            figure.set_figwidth(figure.get_figwidth() + box.width / figure.dpi)
+        if figure.get_figheight() != plot.height:
+            figure.set_figheight(max(figure.get_figheight(), box.height / figure.dpi + 0.1))
+    else:
+        inches = _wide_legend(figure, groups)
+        if figure.get_figheight() != plot.height:
+            figure.set_figheight(figure.get_figheight() + inches)
 
 
 def note(axes: Axes, text: str) -> None:
@@ -113,12 +131,34 @@ def note(axes: Axes, text: str) -> None:
     axes.text(0.04, 0.16, wrapped, transform=axes.transAxes, color=GREY, fontsize="small", in_layout=False)
 
 
-def _empty_figure(plot: PlotConfig, columns: int, rows: float) -> Figure:
-    width = plot.width or max(4.2, 0.6 + _PANEL_INCHES[0] * columns)
-    return Sheet(figsize=(width, plot.height or 0.6 + _PANEL_INCHES[1] * rows), layout="constrained")
+def _wide_legend(figure: Sheet, groups: Sequence[Sequence[Artist]]) -> float:
+    """Add a legend with as many columns as fit, and return its height in inches."""
+    blank, title = Line2D([], [], linestyle="none", label=" "), None
+    if figure.plot.legend == "above" and (title := figure.get_suptitle()):
+        figure.suptitle("")  # the legend takes its place, and carries it
+    for stacked in range(1, len(groups) + 1):
+        columns = [list(chain(*groups[i : i + stacked])) for i in range(0, len(groups), stacked)]
+        tallest = max(map(len, columns))
+        handles = [handle for column in columns for handle in column + [blank] * (tallest - len(column))]
+        place = _PLACES[figure.plot.legend]
+        box = figure.legend(handles=handles, loc=place, ncols=len(columns), title=title)
+        extent = box.get_window_extent()
+        if len(columns) == 1 or extent.width <= 0.98 * figure.bbox.width:
+            break
+        box.remove()
+    return extent.height / figure.dpi
 
 
-def _title(view: View, panel: Panel, inches: float) -> str:
+def _ylabel(chosen: str | None, row: PanelRow, rows: Sequence[PanelRow]) -> str:
+    """The user's label names the first row's quantity. Several such rows keep their second lines."""
+    alike = [one for one in rows if (one.scale or one.label) == (rows[0].scale or rows[0].label)]
+    if chosen is None or row not in alike:
+        return row.label
+    return "\n".join([chosen, *row.label.splitlines()[1:]]).strip() if len(alike) > 1 else chosen
+
+
+def settings_of(view: View, panel: Panel) -> str:
+    """A panel's settings besides its model and data set, without those that go without saying."""
     shown = {key: value for key, value in panel.items() if key not in ("model", "dataset")}
     if view.values("layers") == ["all"]:
         shown.pop("layers", None)
@@ -126,7 +166,14 @@ def _title(view: View, panel: Panel, inches: float) -> str:
         del shown["layers.width"]
     if shown.get("knockout.heads") == "null":
         shown["knockout.heads"] = "all"
+    return facets.describe(shown)
+
+
+def _title(view: View, panel: Panel, inches: float) -> str:
     name = ", ".join(panel[key] for key in ("model", "dataset") if key in panel)
-    lines = [name, facets.describe(shown), "mean of seeds" if view.plot.average_seeds else ""]
-    letters = max(12, int(inches * 72 / (0.62 * view.plot.font_size)))
+    paper = view.plot.style == "paper"
+    lines = [name, settings_of(view, panel), "mean of seeds" if view.plot.average_seeds and not paper else ""]
+    letters = max(
+        12, int(inches * 72 / ((0.5 if view.plot.font == "STIXGeneral" else 0.58) * view.plot.font_size))
+    )
     return "\n".join(textwrap.fill(line, letters) for line in lines if line)

@@ -43,6 +43,7 @@ class PartsPlot:
         self.frame = view.get(table, [x, by, *further])
         self._panels = panels_of(view, self.frame, ["dataset", *view.facets(table)])
         self._relative = x == "layer" and view.plot.relative_depth
+        self._table = table
         self._handles: dict[str, Artist] = {}
 
     def stacked(self, column: str, total: str, label: str) -> PanelRow:
@@ -74,6 +75,8 @@ class PartsPlot:
 
     def figure(self, rows: Sequence[PanelRow], xlabel: str = "Layer") -> Figure:
         figure = grid(self.view, self._panels, rows, "Relative depth" if self._relative else xlabel)
+        if self.view.plot.bands:
+            figure.notes.append(self.view.explain(self._table, "Bands"))
         if self._handles:
             legend(figure, [[handle] for handle in self._handles.values()])
         return figure
@@ -112,5 +115,6 @@ class PartsPlot:
         x, marker = self._positions(rows), "" if self._x == "layer" else "o"
         axes.plot(x, rows[column], color=part.colour, marker=marker, markersize=3)
         low, high = rows[f"{column}_low"], rows[f"{column}_high"]
-        axes.fill_between(x, low, high, color=part.colour, alpha=0.16, linewidth=0, zorder=1.5)
+        if self.view.plot.bands:
+            axes.fill_between(x, low, high, color=part.colour, alpha=0.16, linewidth=0, zorder=1.5)
         self._handles[part.label] = Line2D([], [], color=part.colour, label=part.label)

@@ -8,10 +8,16 @@ import pandas as pd
 
 from anchoring.config import PlotConfig
 from anchoring.errors import UserError
-from anchoring.report.tables import facets
+from anchoring.report.tables import facets, seeds
 from anchoring.report.tables.catalogue import IDS, Entry, Tables
 
 MAX_PANELS = 12
+
+_SPREADS = {
+    "intervals": "span every seed's 95% interval",
+    "range": "run from the lowest seed to the highest",
+    "sd": "are one standard deviation between seeds",
+}
 
 
 @dataclass(frozen=True)
@@ -25,7 +31,9 @@ class View:
 
     @classmethod
     def of(cls, tables: Tables, plot: PlotConfig) -> "View":
-        view, allowed = cls(tables, plot), dict[str, list[str]]()
+        view, allowed = cls(tables, plot.filled()), dict[str, list[str]]()
+        if all(len(view.values(key)) < 2 for key in facets.SEEDS):
+            view = view.with_options(average_seeds=False)
         wanted = [("plot.models", "model", label) for label in plot.models]
         wanted += [("plot.datasets", "dataset", label) for label in plot.datasets]
         wanted += [("plot.where", *condition.partition(":")[::2]) for condition in plot.where]
@@ -35,6 +43,9 @@ class View:
 
     def only(self, **allowed: list[str]) -> "View":
         return replace(self, allowed=self.allowed | allowed)
+
+    def with_options(self, **options: Any) -> "View":
+        return replace(self, plot=replace(self.plot, **options))
 
     def values(self, key: str) -> list[str]:
         """A setting's values in all the tables, in order."""
@@ -70,7 +81,29 @@ class View:
         keys = ["model", "dataset", *self.facets(name)]
         frame = self.tables.label(self._rows(name), keys).astype(dict.fromkeys(keys, str))
         frame["depth"] = frame["job"].map(self.tables.frames["jobs"].set_index("job")["depth"])
-        return _mean_of_seeds(frame, [*keys, *by]) if self.plot.average_seeds else frame
+        return seeds.mean(frame, keys, by, self.plot.spread) if self.plot.average_seeds else frame
+
+    def seed_counts(self, name: str) -> list[int]:
+        """The different numbers of seeds that a table's results were run with, in rising order."""
+        keys = self.tables.keys(self.tables.kind(name), facets.SEEDS)
+        results = self.tables.label(self._rows(name)[IDS].drop_duplicates(), keys)
+        return sorted(set(results.groupby(keys).size()))
+
+    def averaged(self, name: str) -> str:
+        """Such as `mean of 3 seeds`; empty if no row of this table is such a mean."""
+        counts = self.seed_counts(name) if self.plot.average_seeds else []
+        if max(counts, default=1) == 1:
+            return ""
+        return f"mean of {counts[0]}{f' to {counts[-1]}' if len(counts) > 1 else ''} seeds"
+
+    def explain(self, name: str, marks: str) -> str:
+        """A caption's sentence on what the intervals of a table cover. `marks` is `Bands` or `Bars`."""
+        if averaged := self.averaged(name):
+            return f"Each value is the {averaged}. {marks} {_SPREADS[self.plot.spread]}."
+        return (
+            f"{marks} are 95% intervals over examples. They treat the probes as fixed, and another seed's "
+            "probes can give values far outside them."
+        )
 
     def pages(self, name: str) -> list[tuple[dict[str, str], "View"]]:
         """This view, or one for each combination of settings if a single figure would be crowded."""
@@ -105,15 +138,3 @@ class View:
 def _with_heads(settings: dict[str, Any]) -> dict[str, Any]:
     """A cut of every head is saved without `knockout.heads`, and is selected by its value null."""
     return {"knockout.heads": None} | settings if "anchor" in settings else settings
-
-
-def _mean_of_seeds(frame: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    """Average over seeds. A value that any seed lacks is left empty, so all points cover the same seeds."""
-    assert not frame.duplicated([*keys, *IDS]).any(), "`by` must tell a result's rows apart"
-    numbers = [column for column in frame.select_dtypes("number") if column not in keys]
-    how: dict[str, Any] = {column: "first" for column in frame if column not in keys}
-    how |= {c: "min" if c.endswith("_low") else "max" if c.endswith("_high") else "mean" for c in numbers}
-    groups = frame.groupby(keys, sort=False, dropna=False)
-    means = groups.agg(how)
-    means[numbers] = means[numbers].where(groups[numbers].count().eq(groups.size(), axis=0))
-    return means.reset_index()

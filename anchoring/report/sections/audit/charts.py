@@ -2,12 +2,14 @@
 
 from matplotlib.figure import Figure
 
-from anchoring.report.plots.densities import Densities
 from anchoring.report.plots.dots import DOTS_CAPTION, Dots
 from anchoring.report.plots.lines import PERCENT, LayerPlot
 from anchoring.report.plots.view import View
 from anchoring.report.section import Chart
+from anchoring.report.sections.audit.distribution import distribution
+from anchoring.report.sections.audit.forest import forest
 from anchoring.report.stats import gaps
+from anchoring.report.stats.intervals import MIN_GROUP
 
 _FLIPS = {
     "flips_exact": "Exact cut",
@@ -27,18 +29,11 @@ _AUCS = {
     "auc_group": "Group alone",
     "auc_within_groups": "Within groups",
 }
-_STRATA = {gaps.ALL: "All", gaps.RIGHT: "Probe says\nright", gaps.WRONG: "Probe says\nwrong"}
-_GAPS = {"accuracy": "Accuracy", "popularity": "Popularity percentile", "patching": "Flips when patched"}
 _CASES = {
     f"{verdict} {truth}": f"{verdict.capitalize()},\nis {truth}"
     for verdict in (gaps.RIGHT, gaps.WRONG)
     for truth in ("right", "wrong")
 }
-
-
-def distribution(view: View) -> Figure:
-    plot = Densities(view, "audit_delta_p", "delta_p", ("Exact cut", "Random cut"))
-    return plot.figure([plot.row(("exact", "random"), "Examples (%)")], "ΔP (points, in bins of 5)")
 
 
 def null(view: View) -> Figure:
@@ -62,18 +57,6 @@ def verdicts(view: View) -> Figure:
     return dots.figure([dots.row("q_share", "Q-Anchored (%)", cases, limits=PERCENT)])
 
 
-def within(view: View) -> Figure:
-    dots = Dots(view, "audit_gaps", ["clean_verdict", "measure"], _STRATA)
-    return dots.figure(
-        [
-            dots.row(
-                "gap", f"{label}\nQ − A (points)", dots.frame[dots.frame["measure"] == name], 0, scale="gap"
-            )
-            for name, label in _GAPS.items()
-        ]
-    )
-
-
 def aucs(view: View) -> Figure:
     dots = Dots(view, "audit", ["measure"], _AUCS)
     return dots.figure([dots.row("value", "AUC for right answers", line=50, height=1.3)])
@@ -81,7 +64,11 @@ def aucs(view: View) -> Figure:
 
 CHARTS = (
     Chart(
-        "audit_delta_p", "Point 1: ΔP at each fold's best layer, ungrouped.", "audit_delta_p", distribution
+        "audit_delta_p",
+        "Point 1: ΔP at each fold's best layer, ungrouped, in bins of 5 points. The y axis is a square-root "
+        "scale, so that the tails can be seen.",
+        "audit_delta_p",
+        distribution,
     ),
     Chart(
         "audit_null",
@@ -100,7 +87,14 @@ CHARTS = (
         flips,
     ),
     Chart("audit_verdicts", "Point 2: the pathway by clean verdict and truth.", "audit_verdicts", verdicts),
-    Chart("audit_gaps", "Point 3: the gaps, and again within each clean verdict.", "audit_gaps", within),
+    Chart(
+        "audit_gaps",
+        "Point 3: each gap between the pathways, and again among examples with the same clean verdict. "
+        f"A gap needs {MIN_GROUP} examples of each pathway, so an open dot is missing where the pathway all "
+        "but equals the verdict.",
+        "audit_gaps",
+        forest,
+    ),
     Chart(
         "audit_auc",
         "Points 4 and 5. If a probe refitted on cut activations is as good as the clean one, the cut only "

@@ -1,11 +1,13 @@
 """The knockout's section: each cell's ΔP and accuracy, by layer and pathway."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from anchoring.errors import UserError
 from anchoring.report.section import Curve, Section
 from anchoring.report.sections.knockout import charts
 from anchoring.report.stats import groups, intervals
@@ -16,11 +18,32 @@ from anchoring.store.jobs import Result
 
 def tabulate(job: SavedJob, cell: Result) -> dict[str, pd.DataFrame]:
     """A cell of another anchor, or of some heads, is grouped by the cut of the question in every head."""
+    effect = Effect.read(cell)
+    tables = _tables(job, cell, effect)
+    if len(equal := _equal_cuts(job).intersection(effect.ids)):
+        own = _tables(job, cell, effect.only(equal))
+        curves = [own[table].assign(grouping=grouping) for grouping, table in charts.TABLES.items()]
+        tables["curves_equal"] = pd.concat(curves)[["grouping", *own["curves"]]]
+        tables["pathways_equal"] = own["pathways"]
+    return tables
+
+
+def _equal_cuts(job: SavedJob) -> pd.Index:
+    """The examples whose random cut took as many tokens as the exact one. All random cells cut the same."""
+    for cell in job.cells:
+        if cell.note["settings"]["anchor"] == "random" and not cell.note["not_applicable"]:
+            with suppress(UserError):  # a damaged cell is reported as missing in its own turn
+                rows = cell.read()
+                return pd.Index(rows.loc[rows["n_cut"] == rows["n_exact"], "id"].unique())
+    return pd.Index([])
+
+
+def _tables(job: SavedJob, cell: Result, effect: Effect) -> dict[str, pd.DataFrame]:
     settings = cell.note["settings"]
     where = {"mode": settings["knockout.mode"], "width": settings["layers.width"]}
     question = job.effect("question", settings["layers"], **where)
     scored = job.scored(settings["knockout.mode"])
-    effect = Effect.read(cell).only(question.ids).only(scored.index)
+    effect = effect.only(question.ids).only(scored.index)
     question, examples = question.only(effect.ids), scored.loc[effect.ids]
     correct, reference = examples["correct"].to_numpy(bool), examples["flipped"].to_numpy()
 
@@ -62,9 +85,13 @@ SECTION = Section(
         "probe's verdict there, and A-Anchored otherwise. Since the flip defines the groups, a ΔP gap "
         "between them is partly built in: judge it against the random control and each group's share."
     ),
-    tables=("curves", "curves_reference", "curves_ungrouped", "pathways"),
+    tables=("curves", "curves_reference", "curves_ungrouped", "curves_equal", "pathways", "pathways_equal"),
     tabulate=tabulate,
     charts=charts.CHARTS,
-    shown={"pathways": "Each fold at its own best layer, by reference pathway. Token counts are means."},
+    shown={
+        "pathways": "Each fold at its own best layer, by reference pathway. Token counts are means.",
+        "pathways_seeds": "The same over several seeds: their mean, standard deviation, lowest and highest, "
+        "and the span of all their intervals.",
+    },
     curves=(Curve("curves", "delta_p"), Curve("curves", "accuracy", {"anchor": "question"})),
 )

@@ -1,0 +1,1 @@
+"""`tables/*.tex`: the main results as LaTeX tables, ready for `\\input`."""
