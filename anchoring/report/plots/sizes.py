@@ -48,8 +48,8 @@ def size_figure(
         axes.axhline(0, color=GREY, linewidth=0.6)
         for index, (name, part) in enumerate(parts.items()):
             own, shift = rows[rows[by] == name], span ** (_APART * (index - (len(parts) - 1) / 2))
-            means = own.groupby("centre")[column].mean()
-            axes.plot(means.index * shift, means, color=part.colour)
+            means = own.groupby("centre")[["parameters", column]].mean()
+            axes.plot(means["parameters"] * shift, means[column], color=part.colour)
             x = own["parameters"] * shift
             axes.vlines(x, own[f"{column}_low"], own[f"{column}_high"], color=part.colour, linewidth=0.9)
             axes.plot(x, own[column], "o", color=part.colour, markersize=3.5)

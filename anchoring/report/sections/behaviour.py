@@ -50,6 +50,9 @@ def _measures(rows: pd.DataFrame) -> Iterator[dict[str, Any]]:
         yield _row(name, len(rows), intervals.mean("value", rows[name]))
     for name in ("response_changed", "answer_changed"):
         yield _row(name, len(rows), intervals.percent("value", rows[name]))
+    # A cut can leave the model with one response for every question, such as its worked example's.
+    same = rows["response_cut"].isin(rows["response_cut"].mode()[:1])
+    yield _row("same_response", len(rows), intervals.percent("value", same))
     for name in ("clean", "cut"):
         grades = rows[f"correct_{name}"].dropna()
         reason = _NO_GOLD if len(rows) and grades.empty else ""

@@ -64,7 +64,7 @@ def saved():
     behaviour = {
         **{"logprob_clean": -1.0, "logprob_cut": -1 - FALL, "response_changed": True, "answer_changed": Q},
         **{"logit_clean": 1.0 * (CORRECT | (INDEX % 2 == 1)), "logit_cut": NOISE[1] - FALL},
-        **{"correct_clean": CORRECT, "correct_cut": CORRECT & ~Q},
+        **{"correct_clean": CORRECT, "correct_cut": CORRECT & ~Q, "response_cut": np.where(Q, "No", IDS)},
     }
     return {
         "sources": {"": frames({"layer": k, "logit": sum(parts.values())} | parts for k in range(DEPTH))},
@@ -143,6 +143,7 @@ def test_behaviours_measures(tables):
     assert value("logprob_change", "Q-Anchored", "wrong") == pytest.approx(-FALL[Q & ~CORRECT].mean())
     assert (value("answer_changed", "Q-Anchored"), value("answer_changed", "A-Anchored")) == (100, 0)
     assert (value("accuracy_clean", answers="right"), value("accuracy_cut", answers="right")) == (100, 50)
+    assert value("same_response") == 100 * Q.mean()
     rows = saved()["behaviour"][""]
     expected = spearmanr(-FALL, rows["logit_cut"] - rows["logit_clean"]).statistic
     assert value("rank_correlation") == pytest.approx(expected, abs=1e-5)
