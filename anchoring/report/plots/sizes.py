@@ -14,9 +14,7 @@ from anchoring.report.plots.parts import Part
 from anchoring.report.plots.style import GREY
 from anchoring.report.plots.view import View
 
-SIZE_CAPTION = (
-    "A dot is a model, and its bar the 95% interval. Lines join the means of models of about the same size."
-)
+SIZE_CAPTION = "A dot is a model. Lines join the means of models of about the same size."
 
 _SAME_SIZE = 1.25
 """Models within this factor of the smallest among them, such as 7B and 8B, share a tick."""
@@ -67,6 +65,7 @@ def size_figure(
         Line2D([], [], color=p.colour, label=p.label, marker="o", markersize=3.5) for p in parts.values()
     ]
     legend(figure, [[handle] for handle in handles])
+    figure.notes.append(view.explain(table, "Bars"))
     if unknown:
         figure.suptitle(f"Left out, with no saved size: {unknown}", color=GREY, fontsize="small", wrap=True)
     return figure

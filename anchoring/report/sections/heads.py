@@ -125,8 +125,7 @@ SECTION = Section(
         ),
         Chart(
             "heads_check",
-            "The effect of cutting some heads on other examples, as a share of cutting all. Bands are "
-            "95% intervals.",
+            "The effect of cutting some heads on other examples, as a share of cutting all.",
             "heads_check",
             draw_check,
         ),

@@ -108,8 +108,8 @@ SECTION = Section(
     charts=(
         Chart(
             "sources",
-            "How much higher each layer's probe scores right answers than wrong ones (the line, with its 95% "
-            "interval), split by source. A part below zero favours wrong answers.",
+            "How much higher each layer's probe scores right answers than wrong ones (the line), split by "
+            "source. A part below zero favours wrong answers.",
             "sources",
             draw,
         ),

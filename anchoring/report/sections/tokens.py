@@ -67,7 +67,7 @@ SECTION = Section(
     charts=(
         Chart(
             "tokens",
-            "The mean ΔP of cutting one token, by its role. Bands are 95% intervals.",
+            "The mean ΔP of cutting one token, by its role.",
             "tokens",
             draw,
         ),
