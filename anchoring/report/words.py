@@ -62,6 +62,7 @@ MEASURES = {
     "logit_change": "Change in the probe's logit",
     "response_changed": "Responses that change (%)",
     "answer_changed": "Answers that change (%)",
+    "same_response": "Commonest response under the cut (%)",
     "accuracy_clean": "Accuracy, clean (%)",
     "accuracy_cut": "Accuracy under the cut (%)",
     "rank_correlation": "Rank correlation of the two changes",
