@@ -27,6 +27,9 @@ MEASURES = {
     "popularity": "Popularity (percentile)",
     "patching": "Flips under the patch (%)",
     "delta_p": "ΔP (points)",
+    "share": "Share (%)",
+    "auc": "AUC",
+    "gain": "AUC gain",
     # audit
     "flips_exact": "Flips, exact cut (%)",
     "flips_random": "Flips, random cut (%)",
@@ -130,7 +133,19 @@ _HEADERS = {
     "accuracy_abstain_50": "Accuracy, 50% withheld",
     "ece": "Calibration error",
     "passes": "Extra passes",
+    "tokens": "Tokens computed",
     "train": "Fitted on",
+    "trained_on": "Training sets",
+    "own_probe_auc": "AUC of its own probe",
+    "shared": "Shared questions",
+    "parameters": "Parameters",
+    "seeds": "Seeds",
+    "mean": "Mean",
+    "sd": "SD",
+    "min": "Lowest",
+    "max": "Highest",
+    "band_low": "Intervals from",
+    "band_high": "Intervals to",
     "quantity": "Quantity",
     "scale": "Scale",
     "n_zero": "Zeros",
@@ -152,6 +167,7 @@ _HEADERS_IN = {
     "jobs": {"auc": "Probe AUC"},
     "dropped": {"reason": "Reason", "n": "Rows"},
     "detectors": {"gain": "Gain over the probe"},
+    "transfer": {"gain": "Gain over the lowest log-prob."},
     "sources": _SOURCES_HEADERS,
     "sources_best": _SOURCES_HEADERS,
 }
@@ -206,4 +222,4 @@ def anchor(saved_name: str) -> str:
 
 def detector(name: str) -> str:
     """The label that a detector was registered with."""
-    return next((getattr(one, "label", "") for one in plugins.detectors() if one.name == name), "") or name
+    return next((one.label for one in plugins.detectors() if one.name == name), "") or name

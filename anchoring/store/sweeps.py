@@ -60,6 +60,7 @@ class SweepFolder:
         self.tables = path / "tables"
         self.figures = path / "figures"
         self.report = path / "report.html"
+        self.examples = path / "examples.html"
 
     def job(self, name: str) -> JobFolder:
         return JobFolder(self.jobs / name)

@@ -47,12 +47,13 @@ def test_the_files_and_the_summary(built):
         assert text in outcome.summary
 
 
-def test_the_report_is_self_contained_and_escapes_questions(built):
+def test_the_report_is_self_contained_and_opens_with_a_figure(built):
     html = built[0].report.read_text()
     assert html.count('src="data:image/png;base64,') == html.count("src=") == 4
-    assert "Where is &lt;b&gt;<mark>Zorbville</mark>" in html
-    assert "<b>" not in html
-    assert "dropped: refusal" in html
+    places = [html.index(part) for part in ("What was found", 'alt="delta_p"', "<nav", "<table")]
+    assert places == sorted(places)
+    assert "Right, in the curves" in html
+    assert "kept_right" not in html
     assert "probe.site" in html
 
 
@@ -134,7 +135,7 @@ def test_a_sweep_in_which_every_job_failed_still_gets_a_report(tmp_path):
     assert "Gated &lt;model&gt;." in sweep.report.read_text()
     save_answers(sweep, make_job(), n=8)
     assert "3 of 11 answers" in build(tmp_path).summary
-    assert "Zorbville" in sweep.report.read_text()
+    assert "Zorbville" in sweep.examples.read_text()
     assert pngs(sweep) == []
 
 

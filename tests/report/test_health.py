@@ -80,7 +80,7 @@ def test_a_warning_reaches_the_summary_and_the_page_as_text_also_from_tables(tmp
     page = sweep.report.read_text()
     assert "⚠ 100.0%" in page
     assert "Warning    prompt.system is not used." in summary
-    assert "PopQA: prompt.system is not used." in page
+    assert '<li class="warning">prompt.system is not used.</li>' in page
     assert "<b>=" not in page
     shutil.rmtree(sweep.jobs)
     assert line in repr(anchoring.load_results(sweep.path))

@@ -1,144 +1,135 @@
-"""`report.html`: one page that needs no other file."""
+"""The report's pages: `report.html`, and `examples.html` beside it. Neither needs another file."""
 
 import base64
 import io
-from collections import Counter
-from contextlib import suppress
 from typing import Any
 
-import jinja2
 import pandas as pd
 from PIL import Image
 
-from anchoring.errors import UserError
 from anchoring.report import registry
-from anchoring.report.claims.verdicts import VERDICTS
 from anchoring.report.kept import SectionRecord
-from anchoring.report.page.health import health_table, health_warnings
-from anchoring.report.page.samples import samples
+from anchoring.report.page.claims_grid import SIGNS, claims_grid
+from anchoring.report.page.examples.render import examples_page
+from anchoring.report.page.grids import Grid, readable
+from anchoring.report.page.health import health_grid
+from anchoring.report.page.opening.doubts import doubts
+from anchoring.report.page.opening.findings import findings
+from anchoring.report.page.templates import fill
 from anchoring.report.plots.figures import Picture
 from anchoring.report.section import Section
-from anchoring.report.summary import estimate
 from anchoring.report.tables import facets
-from anchoring.report.tables.catalogue import CLAIMS, IDS, Tables
+from anchoring.report.tables.catalogue import CLAIMS, JOB, Tables
 from anchoring.report.tables.folders import Sources
-from anchoring.report.tables.saved_job import SavedJob
-from anchoring.store.jobs import JobFolder
 
 _PAGE_DPI = 130
+_OPENING_FIGURES = ("delta_p", "sources")
 _OVERVIEW = {
     "jobs": "Answers, and the probe's AUC with each fold at its own best layer.",
     "dropped": "Rows left out: of the source before answering, and of the curves after it.",
 }
+_HEALTH = "The health of the inputs. ⚠ marks a share beyond its limit, and a dash one that was not measured."
+_SEEDS = "The mean and the spread over seeds."
+
+
+def pages(sources: Sources, pictures: list[Picture], missing: list[str]) -> dict[str, bytes]:
+    """Each page by its file's name. `examples.html` needs `jobs/`, so an export has only the report."""
+    examples = examples_page(sources)
+    report = _report(sources, pictures, missing, has_examples=examples is not None)
+    return {"report.html": report.encode()} | ({"examples.html": examples.encode()} if examples else {})
 
 
 def page(sources: Sources, pictures: list[Picture], missing: list[str]) -> str:
-    """The report's HTML. Only the sample questions need `jobs/`, so an export's page has all the rest."""
-    manifest, tables, labelled = sources.manifest, sources.tables, sources.labelled
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("anchoring.report.page", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    claims, notices = labelled.get(CLAIMS), sources.kept.notices(tables)
-    described: dict[str, Section | SectionRecord] = {**registry.sections(), **sources.kept.records}
-    sections = [
-        _section(section, labelled, [p for p in pictures if p.study == study], notices.get(study, ""))
-        for study, section in described.items()
-    ]
-    software = (manifest.get("versions") or {}) | {"git commit": manifest.get("git_commit")}
-    return templates.get_template("report.html.jinja").render(
-        name=manifest["name"],
-        claims=None if claims is None else readable(claims),
-        verdicts=_verdict_table(sources.verdicts),
-        missing=missing,
-        notices=[notice for study, notice in notices.items() if study not in described],
-        not_applicable=tables.lines("not applicable"),
-        overview=[(text, readable(labelled[name])) for name, text in _OVERVIEW.items() if name in tables],
-        health=health_table(tables),
-        warnings=health_warnings(tables),
-        sections=[
-            section for section in sections if any(section[part] for part in ("figures", "tables", "notice"))
-        ],
-        samples=_samples(tables, sources.jobs),
-        settings=_settings(tables),
-        software={key: value for key, value in software.items() if value},
-    )
-
-
-def readable(table: pd.DataFrame) -> dict[str, Any]:
-    """A table as text, with each estimate and its interval in one cell."""
-    estimates = [column for column in table if f"{column}_low" in table and f"{column}_high" in table]
-    hidden = {*IDS, *(f"{column}_{end}" for column in estimates for end in ("low", "high"))}
-    columns = [column for column in table if column not in hidden]
-    rows = [
-        [estimate(row, column) if column in estimates else _cell(row[column]) for column in columns]
-        for row in table.to_dict("records")
-    ]
-    return {"columns": columns, "rows": rows}
+    return _report(sources, pictures, missing, has_examples=False)
 
 
 def shrink(png: bytes, scale: float = 1) -> bytes:
     """The picture in 256 colours, which takes about a third of the space."""
     image = Image.open(io.BytesIO(png)).convert("RGB")
     if scale < 1:
-        image = image.resize((round(image.width * scale), round(image.height * scale)), Image.Resampling.BOX)
+        size = (round(image.width * scale), round(image.height * scale))
+        image = image.resize(size, Image.Resampling.HAMMING)
     buffer = io.BytesIO()
     image.quantize().save(buffer, "png")
     return buffer.getvalue()
 
 
-def _verdict_table(counts: dict[str, Counter[str]]) -> dict[str, Any] | None:
-    """None if each claim has one result, since the claims table then says the same."""
-    if all(own.total() == 1 for own in counts.values()):
-        return None
-    reached = [verdict for verdict in VERDICTS if any(verdict in own for own in counts.values())]
-    rows = [[claim, *(str(own[verdict] or "") for verdict in reached)] for claim, own in counts.items()]
-    return {"columns": ["claim", *reached], "rows": rows}
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, float) and not pd.isna(value):
-        return f"{value:.0f}" if value.is_integer() or abs(value) >= 1000 else f"{value:.3g}"
-    return "" if pd.isna(value) is True else str(value)
-
-
-def _section(
-    section: Section | SectionRecord, tables: dict[str, pd.DataFrame], pictures: list[Picture], notice: str
-) -> dict[str, Any]:
-    figures = [
-        {"name": one.name, "caption": one.caption, "kept_from": one.kept_from, "png": _embedded(one)}
-        for one in pictures
+def _report(sources: Sources, pictures: list[Picture], missing: list[str], *, has_examples: bool) -> str:
+    manifest, tables = sources.manifest, sources.tables
+    claims, notices = sources.labelled.get(CLAIMS), sources.kept.notices(tables)
+    opening = [one for one in pictures if one.name in _OPENING_FIGURES and one.files]
+    rest = [one for one in pictures if one not in opening]
+    described: dict[str, Section | SectionRecord] = {**registry.sections(), **sources.kept.records}
+    sections = [
+        {
+            "id": f"study-{study}",
+            "title": section.title,
+            "text": section.text,
+            "notice": notices.get(study, ""),
+            "figures": [_figure(one) for one in rest if one.study == study],
+            "tables": _grids(sources, dict(section.shown)),
+        }
+        for study, section in described.items()
     ]
-    shown = [(caption, readable(tables[name])) for name, caption in section.shown.items() if name in tables]
-    return {
-        "title": section.title,
-        "text": section.text,
-        "notice": notice,
-        "figures": figures,
-        "tables": shown,
-    }
+    health = [("health", _HEALTH, health_grid(tables))] if "health" in tables else []
+    software = (manifest.get("versions") or {}) | {"git commit": manifest.get("git_commit")}
+    return fill(
+        "report.html.jinja",
+        "report.js",
+        name=manifest["name"],
+        scope=_scope(tables),
+        several=len(tables.jobs) > 1,
+        has_examples=has_examples,
+        missing=missing,
+        findings=findings(tables, claims),
+        doubts=doubts(tables, claims),
+        opening=[_figure(one) for one in opening],
+        claims=None if claims is None else claims_grid(claims, tables),
+        signs=SIGNS,
+        notices=[notice for study, notice in notices.items() if study not in described],
+        not_applicable=tables.lines("not applicable"),
+        overview=_grids(sources, _OVERVIEW) + health,
+        sections=[one for one in sections if one["figures"] or one["tables"] or one["notice"]],
+        settings=_settings(tables),
+        software={key: value for key, value in software.items() if value},
+    )
 
 
-def _embedded(picture: Picture) -> str:
-    if not picture.files:
-        return ""
-    return base64.b64encode(shrink(picture.files["png"], _PAGE_DPI / picture.dpi)).decode()
+def _scope(tables: Tables) -> str:
+    """What was run, such as `10 jobs: A, B on PopQA, NQ`."""
+    settings = [job.settings for job in tables.jobs.values()]
+    models, datasets = (
+        ", ".join(dict.fromkeys(one[key] for one in settings)) for key in ("model", "dataset")
+    )
+    others = [key for key in tables.keys(JOB) if key not in ("model", "dataset")]
+    scope = f"{models} on {datasets}" + (f", by {', '.join(others)}" if others else "")
+    return scope if len(settings) == 1 else f"{len(settings)} jobs: {scope}"
 
 
-def _samples(tables: Tables, jobs: dict[str, JobFolder]) -> list[tuple[str, list[dict[str, Any]]]]:
-    found = []
-    for name, folder in jobs.items():
-        with suppress(UserError):  # a damaged file is already named among what is missing
-            found.append((tables.title(tables.jobs[name]), samples(SavedJob(folder))))
-    return found
+def _grids(sources: Sources, captions: dict[str, str]) -> list[tuple[str, str, Grid]]:
+    """The name, caption and grid of each of these tables that has rows, then of its spread over seeds."""
+    captions = captions | {f"{name}_seeds": captions.get(f"{name}_seeds", _SEEDS) for name in captions}
+    hidden = ("model", "dataset") if len(sources.tables.jobs) == 1 else ()
+    return [
+        (name, caption, readable(sources.labelled[name], name, hidden))
+        for name, caption in captions.items()
+        if name in sources.labelled
+    ]
+
+
+def _figure(picture: Picture) -> dict[str, str]:
+    png = shrink(picture.files["png"], _PAGE_DPI / picture.dpi) if picture.files else b""
+    described = {"name": picture.name, "caption": picture.caption, "kept_from": picture.kept_from}
+    return described | {"png": base64.b64encode(png).decode()}
 
 
 def _settings(tables: Tables) -> dict[str, Any]:
-    """The settings that all jobs share, and a table of those that differ."""
+    """The settings that all jobs share, and a table of those that differ, under their config keys."""
     jobs = [{key: facets.text(value) for key, value in job.settings.items()} for job in tables.jobs.values()]
     frame = pd.DataFrame(jobs)
     same = [key for key in frame if frame[key].nunique(dropna=False) == 1]
-    return {"shared": {key: jobs[0][key] for key in same}, "differing": readable(frame.drop(columns=same))}
+    differing = frame.drop(columns=same).fillna("")
+    return {
+        "shared": {key: jobs[0][key] for key in same},
+        "differing": Grid(list(differing), differing.to_numpy().tolist()),
+    }

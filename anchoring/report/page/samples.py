@@ -1,13 +1,11 @@
-"""A few questions of each kind, with their exact spans, so that a reader can check the method by eye."""
+"""A job's examples as readers get them: in Python, in `examples.html` and in W&B's table."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from anchoring.report.tables.saved_job import SavedJob
-
-PER_KIND = 2
 
 
 def per_example(job: SavedJob, mode: str | None = None) -> pd.DataFrame:
@@ -18,27 +16,12 @@ def per_example(job: SavedJob, mode: str | None = None) -> pd.DataFrame:
     return job.examples.join(job.scored(mode or job.modes[0])[columns]).reset_index()
 
 
-def samples(job: SavedJob) -> list[dict[str, Any]]:
-    """The first few right answers and wrong answers of each pathway, and of each reason for dropping."""
-    examples = per_example(job)
-    examples["kind"] = (
-        examples["dropped"].astype(object).where(examples["dropped"].notna(), examples["pathway"])
-    )
-    examples["kind"] = examples["kind"].fillna("")
-    chosen = (
-        examples.groupby(["kind", "correct"]).head(PER_KIND).sort_values(["kind", "correct"], kind="stable")
-    )
-    return [
-        {
-            "question": marked(row["question"], row["question_chars"]),
-            "response": marked(row["response"], row["answer_chars"]),
-            "gold": "; ".join(list(row["gold"])[:3]),
-            "grade": "right" if row["correct"] else "wrong",
-            "kind": row["kind"] if pd.isna(row["dropped"]) else f"dropped: {row['kind']}",
-            "p": "" if pd.isna(row["p_clean"]) else f"{row['p_clean']:.2f} → {row['p_cut']:.2f}",
-        }
-        for row in chosen.to_dict("records")
-    ]
+def sample(examples: pd.DataFrame, most: int) -> pd.DataFrame:
+    """At most this many rows, in their order. They are drawn at random, the same way each time.
+
+    The first rows would not do: a file can be sorted by anything.
+    """
+    return examples.iloc[np.sort(np.random.default_rng(0).permutation(len(examples))[:most])]
 
 
 def marked(text: str, spans: Iterable[Sequence[int]] | None) -> list[tuple[str, bool]]:

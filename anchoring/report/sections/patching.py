@@ -72,8 +72,8 @@ SECTION = Section(
         Chart("patching", f"How often a patch flips the probe's verdict. {DOTS_CAPTION}", "patching", draw),
     ),
     shown={
-        "patching": "By reference pathway. exact_less_control is the paired difference in flips, on the "
-        "n_equal rows where both patches replace as many tokens.",
+        "patching": "By reference pathway. Exact − control is the paired difference in flips, on the "
+        "equal patches: the rows where both replace as many tokens.",
         "patching_gaps": f"Flips under the exact patch. {gaps.CAPTION}",
     },
     claims=(Claim("Patching flips Q-Anchored verdicts more", _flips_more),),

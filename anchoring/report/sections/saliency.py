@@ -117,8 +117,8 @@ SECTION = Section(
         Chart("saliency", "Saliency as measured, and for each unit of error.", "saliency_density", draw),
     ),
     shown={
-        "saliency": "Hartigan's dip test: a small dip_p means more than one mode. Zeros have no log and "
-        "are counted apart. rho_error is the rank correlation with |p − label|."
+        "saliency": "Hartigan's dip test: a small p means more than one mode. Zeros have no log and "
+        "are counted apart. The correlation is of ranks, with |p − label|."
     },
     claims=(Claim("Saliency has two modes", _two_modes),),
 )

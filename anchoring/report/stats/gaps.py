@@ -12,7 +12,7 @@ ALL, RIGHT, WRONG, WITHIN = "all", "says right", "says wrong", "within"
 
 CAPTION = (
     "Each reference pathway's value, and the gap Q-Anchored − A-Anchored: overall, among examples that "
-    "the probe calls right or wrong on the clean input, and pooled `within` those two."
+    "the probe calls right or wrong on the clean input, and pooled within those two."
 )
 
 

@@ -1,0 +1,27 @@
+"""Filling in the pages' templates. Every value is escaped, so users' text stays text."""
+
+import base64
+import hashlib
+import re
+from typing import Any
+
+import jinja2
+from markupsafe import Markup, escape
+
+
+def fill(template: str, script: str, **values: Any) -> str:
+    """The page, with the file `script` inside it. Its policy lets no other script run and no request out."""
+    loader = jinja2.PackageLoader("anchoring.report.page", ".")
+    templates = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    templates.filters["code"] = _code
+    source = loader.get_source(templates, script)[0]
+    checksum = base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
+    policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{checksum}'"
+    return templates.get_template(template).render(script=Markup(source), policy=policy, **values)
+
+
+def _code(text: str) -> Markup:
+    """Our own sentences put commands and keys between backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))

@@ -1,0 +1,133 @@
+"""The report's first sentences, from tables whose values are chosen here."""
+
+import numpy as np
+import pandas as pd
+
+from anchoring.job import Cell
+from anchoring.report.page.claims_grid import claims_grid
+from anchoring.report.page.opening.doubts import doubts
+from anchoring.report.page.opening.findings import findings
+from anchoring.report.tables.catalogue import Entry, Tables
+
+TWO = "There are two pathways, not one shifted signal"
+CELLS = {cell.name: cell for cell in (Cell(), Cell("random"), Cell(heads="L0H0"), Cell(mode="renormalize"))}
+
+
+def between(name, value, half=2):
+    return {name: value, f"{name}_low": value - half, f"{name}_high": value + half}
+
+
+def job(name, auc=80, kept=100):
+    counts = {"questions": 100, "kept_right": 20, "kept_wrong": kept - 20, "best_layers": "1"}
+    return {"job": name, "result": ""} | counts | between("accuracy", 20) | between("auc", auc)
+
+
+def pathway(name, group, delta, cell="question-all-zero", n=30, n_cut=4):
+    counts = {"job": name, "result": cell, "pathway": group, "n": n, "n_cut": n_cut, "n_exact": 4}
+    return counts | between("share", n) | between("delta_p", delta)
+
+
+def tables_of(names, **frames):
+    """A job's name is its model, then its seed."""
+    entries = []
+    for name in names:
+        settings = {"model": name[0], "dataset": "D", "seed": name[1:]}
+        entries += [Entry(name, "", "job", "done", "", settings), Entry(name, "s", "audit", "done", "", {})]
+        entries += [Entry(name, key, "knockout", "done", "", cell.settings) for key, cell in CELLS.items()]
+    return Tables(entries, {name: pd.DataFrame(rows) for name, rows in frames.items()}, [])
+
+
+def said(tables, claims=None):
+    return [" ".join(one.text for one in part(tables, claims)) for part in (findings, doubts)]
+
+
+def test_a_probe_beats_chance_only_where_its_interval_says_so():
+    found, doubtful = said(tables_of("ABC", jobs=[job("A", 90), job("B", 51.9), job("C", np.nan, kept=70)]))
+    assert "better than chance in 1 of 3 jobs, with AUC 90.0 [88.0, 92.0]" in found
+    assert "not shown to beat chance in 2 of 3 jobs" in doubtful
+    assert "30% of the answers are left out of the curves in 1 of 3 jobs" in doubtful
+    assert "chance" not in said(tables_of("A", jobs=[job("A", 51.9)]))[0]
+
+
+def test_a_job_without_a_result_is_not_counted_among_all():
+    found, _ = said(tables_of("ABC", jobs=[job("A"), job("B")]))
+    assert "better than chance in 2 of the 2 jobs with such a result" in found
+
+
+def test_delta_p_is_of_the_whole_cut_in_one_mode_and_leaves_out_small_groups():
+    rows = [
+        *(pathway("A", "Q-Anchored", -70), pathway("A", "A-Anchored", 5, n=70)),
+        *(pathway("B", "Q-Anchored", np.nan, n=3), pathway("B", "A-Anchored", -1, n=97)),
+        *(
+            pathway("A", "Q-Anchored", -9, cell)
+            for cell in ("question-all-zero-l0h0", "question-all-renormalize")
+        ),
+        pathway("A", "All", -3, "random-all-zero", n_cut=3),
+        pathway("B", "All", -3, "random-all-zero"),
+    ]
+    found, doubtful = said(tables_of("AB", pathways=rows))
+    assert "flips the probe's verdict for 3 to 30% of the examples." in found
+    assert "−70.0 [−72.0, −68.0] for these Q-Anchored examples in 1 of 2 jobs, and −1 to +5 for" in found
+    assert "Fewer than 10 examples are Q-Anchored in 1 of 2 jobs" in doubtful
+    assert "25% fewer tokens than the exact one in 1 of 2 jobs" in doubtful
+    assert "No audit tested" in doubtful
+    assert "sweep `probe.seed`" in doubtful
+
+
+def test_seeds_are_compared_only_with_their_own_job():
+    rows = [pathway(name, "Q-Anchored", delta) for name, delta in (("A0", -79), ("A1", -30), ("B0", -5))]
+    assert "differs by up to 49.0 points" in said(tables_of(["A0", "A1", "B0"], pathways=rows))[1]
+
+
+def test_a_source_or_a_detector_is_named_only_if_its_interval_is_above_zero():
+    ids = {"job": "A", "result": "s"}
+    sources = [
+        ids | {"source": name} | between("share", share, half) | between("gap", share, half)
+        for name, share, half in (("match", 30, 5), ("answer", 70, 71), ("kind", np.nan, 1))
+    ]
+    detectors = [
+        ids | {"detector": name} | between("gain", gain, half)
+        for name, gain, half in (("probe", 0, 0), ("mop", 9, 9), ("pr", 2, 1), ("p_true", np.nan, 1))
+    ]
+    found, _ = said(tables_of("A", sources_best=sources, detectors=detectors))
+    assert "comes from the match of question and answer (30.0% [25.0, 35.0])." in found
+    assert "of 2 tried: Pathway Reweighting (by 2.0 [1.0, 3.0])." in found
+    found, _ = said(tables_of("A", sources_best=sources[1:], detectors=detectors[:2]))
+    assert "No source is shown" in found
+    assert "No detector is shown" in found
+
+
+def test_the_audit_and_each_health_warning_reach_the_doubts():
+    counts = {"A": [(48, 2), (0, 50)], "B": [(25, 25), (25, 25)]}
+    verdicts = [
+        {"job": name, "result": "s", "clean_verdict": verdict, "n_q": q, "n_a": a}
+        for name, own in counts.items()
+        for verdict, (q, a) in zip(("says right", "says wrong"), own, strict=True)
+    ]
+    measured = [("A", "truncated", 30), ("B", "truncated", 60), ("B", "empty", 5), ("A", "empty", 1)]
+    health = [
+        {"job": name, "result": "", "measure": measure, "label": "", "share": share, "warning": share > 2}
+        for name, measure, share in measured
+    ]
+    tables = tables_of("AB", audit_verdicts=verdicts, health=health)
+    _, doubtful = said(tables)
+    assert "restates the probe's verdict in 1 of 2 jobs: 98.0% of the examples" in doubtful
+    assert "30 to 60% of responses are truncated in both jobs" in doubtful
+    assert "B on D: 5.0% of responses are empty" in doubtful
+    assert [line[:13] for line in doubts(tables, None)[0].details] == ["A on D: 30.0%", "B on D: 60.0%"]
+
+
+def test_claims_are_counted_and_placed_by_job():
+    verdicts = {"C": "not run", "B": "not supported", "A": "supported"}
+    rows = [(TWO, verdict, name) for name, verdict in verdicts.items()] + [("Other", "not run", "A")]
+    claims = pd.DataFrame(rows, columns=["claim", "verdict", "job"]).assign(
+        result="s", evidence="", reason=""
+    )
+    tables = tables_of("ABC")
+    found, doubtful = said(tables, claims)
+    assert f"“{TWO}” is supported in 1 of the 2 jobs with such a result." in found
+    assert f"“{TWO}” is not supported in 1 of the 2 jobs with such a result." in doubtful
+    grid = claims_grid(claims, tables)
+    (row,) = grid.rows
+    assert [cell[0]["verdict"] for cell in row.cells] == ["supported", "not supported", "not run"]
+    assert (row.supported, row.judged, grid.not_run) == (1, 2, [("Other", "")])
