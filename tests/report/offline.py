@@ -8,6 +8,8 @@ from pathlib import Path
 import pandas as pd
 from wandb.proto.wandb_internal_pb2 import Record
 
+from anchoring.report.wandb.curves import job_lines
+
 BLOCK, HEADER = 32768, 7
 
 
@@ -35,6 +37,9 @@ class Run:
     def history(self):
         return [values(record.item) for record in self.of("history")]
 
+    def curve(self, key):
+        return {row["layer"]: row[key] for row in self.history if key in row}
+
     def file(self, key):
         return (
             self.folder / "files" / next(row[f"{key}.path"] for row in self.history if f"{key}.path" in row)
@@ -43,6 +48,11 @@ class Run:
     def table(self, key):
         content = json.loads(self.file(key).read_text())
         return pd.DataFrame(content["data"], columns=content["columns"])
+
+
+def curve_keys(tables):
+    """The keys that the first job's curves are logged by."""
+    return [line.key for line in job_lines(tables, next(iter(tables.jobs)))]
 
 
 def values(items):

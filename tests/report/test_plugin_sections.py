@@ -32,7 +32,7 @@ from anchoring.report.section import (
     read_rows,
 )
 from anchoring.report.tables.collect import collect
-from anchoring.report.wandb.publish import line_charts
+from tests.report.offline import curve_keys
 from tests.report.sections import planted
 from tests.report.sections.planted import CLEAN, DEPTH, IDS, N, Q
 from tests.report.synthetic import NO_WANDB, QUICK, make_job, make_sweep, save_cell
@@ -117,7 +117,7 @@ def test_a_section_gives_a_table_a_figure_a_curve_and_a_claim(tmp_path):
     assert found == pytest.approx([Q.sum(), values.mean(), *interval, 100 * (values < 0).mean()], abs=1e-6)
     assert '<img alt="steering"' in sweep.report.read_text()
     assert "Steering &lt;1&gt;" in sweep.report.read_text()
-    assert "steering_delta_p" in {chart.key.partition("/")[0] for chart in line_charts(collect(sweep))}
+    assert "steering_delta_p/Q_Anchored" in curve_keys(collect(sweep))
     assert "Steering makes the probe surer: supported" in outcome.summary
 
 
@@ -134,7 +134,9 @@ def test_versions_of_a_study_are_told_apart(tmp_path):
     outcome = build(sweep := steered(tmp_path, code="cc", n=0))
     assert pd.read_csv(sweep.tables / "steering_total.csv")["steering.code"].tolist() == ["aa", "bb"]
     assert "surer: 2 supported, 1 not applicable" in outcome.summary
-    assert "<tr><td>Steering makes the probe surer</td><td>2</td><td>1</td>" in sweep.report.read_text()
+    assert 'title="Tiny on PopQA, steering.code=cc: not applicable"' in sweep.report.read_text()
+    keys = curve_keys(collect(sweep))
+    assert all(f"steering_delta_p/steering_code_{code}/Q_Anchored" in keys for code in ("aa", "bb"))
     before = files(tmp_path)
     unload()
     assert "it has no rows" in build(sweep).summary

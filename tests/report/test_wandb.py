@@ -1,3 +1,4 @@
+import json
 import os
 
 import pandas as pd
@@ -6,13 +7,15 @@ import wandb
 
 from anchoring.config import WandbConfig
 from anchoring.errors import UserError
+from anchoring.report import registry
 from anchoring.report.build import build_report
-from anchoring.report.plots.figures import Picture
-from anchoring.report.tables.folders import Sources
-from anchoring.report.wandb import publish
+from anchoring.report.tables.collect import collect
+from anchoring.report.wandb.curves import job_lines
+from anchoring.report.wandb.dashboard import dashboard, save
+from anchoring.report.wandb.job_results import JobResults
 from anchoring.report.wandb.tracking import check_login, job_run
 from tests.report.offline import read_runs
-from tests.report.synthetic import QUICK, fail, make_job, make_sweep, register, save_job
+from tests.report.synthetic import QUICK, fail, make_job, make_sweep, noisy, register, save_job
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -42,13 +45,34 @@ def test_each_job_has_its_own_run_with_its_config_progress_and_summary(tmp_path)
     run = runs[good.name]
     assert {(each.info.run_group, each.info.job_type) for each in runs.values()} == {("grid", "job")}
     assert (run.config["seed"], run.config["model"]) == (3, "Tiny")
-    assert [row["progress/generate"] for row in run.history][-1] == 1
-    assert len(run.history) < 100
+    assert run.config["probe_site"] == run.config["probe.site"] == "mlp"
+    progress = [row["progress/generate"] for row in run.history if "stage" in row]
+    assert progress[-1] == 1
+    assert len(progress) < 100
+    assert run.curve("delta_p/question/Q_Anchored") == {3: -75, 4: -75, 5: -75}
+    assert run.curve("share/question/Q_Anchored") == {0: 0, 1: 0, 2: 0, 3: 30, 4: 30, 5: 30}
+    assert run.curve("auc_by_layer") == {0: 50} | dict.fromkeys(range(1, 6), 100)
+    assert run.curve("relative_depth") == {layer: layer / 5 for layer in range(6)}
+    steps = {metric.name: metric.step_metric for metric in run.of("metric")}
+    assert steps["delta_p/random/A_Anchored"] == steps["auc_by_layer"] == "layer"
+    examples = run.table("examples").set_index("id")
+    assert len(examples) == 200
+    shown = examples.loc["q4", ["exact_question", "exact_answer", "pathway", "delta_p"]]
+    assert list(shown) == ["Zorbville", "Quuxland", "Q-Anchored", pytest.approx(-80)]
     assert run.summary["accuracy"] == pytest.approx(100 * 51 / 203)
     assert run.summary["question-all-zero/Q-Anchored/delta_p"] == -75
     assert run.summary["dropped/refusal/wrong"] == 2
     assert [runs[job.name].of("exit")[0].exit_code for job in (good, bad)] == [0, 1]
     assert runs[bad.name].summary["failure"] == "The model is gated."
+
+    # The reducer knows both runs again, and so logs neither job a second time.
+    tables = collect(sweep)
+    for job in (good, bad):
+        logged = JobResults.of(tables, job.name, None).logged_run
+        assert logged(sweep, job.config.wandb) == runs[job.name].info.run_id
+        assert logged(sweep, WandbConfig(mode="online")) is None
+    save_job(sweep, good, values=noisy)
+    assert JobResults.of(collect(sweep), good.name, None).logged_run(sweep, good.config.wandb) is None
 
 
 def test_the_reducers_run_holds_the_numbers_of_the_tables(tmp_path, one_chart, caplog):
@@ -58,7 +82,7 @@ def test_the_reducers_run_holds_the_numbers_of_the_tables(tmp_path, one_chart, c
     assert "W&B could not" not in caplog.text
     assert str(sweep.path / "wandb") in outcome.summary
 
-    (run,) = read_runs(sweep)
+    job, run = sorted(read_runs(sweep), key=lambda run: run.info.job_type)
     assert (run.info.run_group, run.info.job_type) == ("my grid [é]", "reducer")
     assert run.summary["missing"] == outcome.missing == ["Bad on PopQA: Out of memory."]
     assert run.of("exit")[0].exit_code == 1
@@ -66,33 +90,91 @@ def test_the_reducers_run_holds_the_numbers_of_the_tables(tmp_path, one_chart, c
     pd.testing.assert_frame_equal(run.table("tables/curves"), curves, check_dtype=False)
     assert run.file("figures/accuracy").read_bytes() == (sweep.figures / "accuracy.png").read_bytes()
 
-    charts = list(publish.line_charts(Sources.read([sweep.path]).tables))
-    drawn = [("delta_p", "question"), ("delta_p", "random"), ("accuracy", "question")]
-    for chart, (column, anchor) in zip(charts, drawn, strict=True):
-        logged, rows = run.table(f"{chart.key}_table"), curves[curves["anchor"] == anchor]
-        assert list(logged[column]) == pytest.approx(list(rows[column]), nan_ok=True)
-        assert list(logged["series"]) == [f"{pathway} (PopQA)" for pathway in rows["pathway"]]
+    assert (job.info.job_type, job.config["model"], job.summary["questions"]) == ("job", "Tiny / ½", 203)
+    for (anchor, pathway), rows in curves.dropna(subset="delta_p").groupby(["anchor", "pathway"]):
+        expected = dict(zip(rows["layer"], rows["delta_p"], strict=True))
+        assert job.curve(f"delta_p/{anchor}/{pathway[0]}_Anchored") == expected
 
     (artifact,) = [artifact for artifact in run.of("artifact") if artifact.type == "results"]
     paths = {entry.path for entry in artifact.manifest.contents}
-    assert {"sweep.json", "report.html", "tables/curves.csv", "figures/accuracy.png"} <= paths
+    assert {
+        "sweep.json",
+        "report.html",
+        "examples.html",
+        "tables/curves.csv",
+        "figures/accuracy.png",
+    } <= paths
     assert f"jobs/{make_job('Tiny / ½').name}/effects/random-all-zero.parquet" in paths
     assert not [path for path in paths if path.startswith("wandb")]
 
 
+def test_with_examples_turned_off_no_question_is_logged(tmp_path, monkeypatch):
+    monkeypatch.setattr(registry, "charts", list)
+    sweep = make_sweep(tmp_path, n=20)
+    build_report([sweep.path], QUICK, WandbConfig(examples=0))
+    runs = read_runs(sweep)
+    assert sorted(run.info.job_type for run in runs) == ["job", "reducer"]
+    paths = [entry.path for run in runs for one in run.of("artifact") for entry in one.manifest.contents]
+    assert "report.html" in paths
+    assert not [path for path in paths if path.startswith(("jobs", "examples"))]
+    files = [path for run in runs for path in run.folder.rglob("*") if path.is_file()]
+    assert not [path for path in [*files, sweep.report] if b"Zorbville" in path.read_bytes()]
+
+
+def test_a_key_names_what_is_not_the_default_whatever_the_other_jobs_have(tmp_path):
+    late = make_job("Late", "NQ", ["subject"], layers={"name": "late"}, knockout={"mode": "renormalize"})
+    tables = collect(make_sweep(tmp_path, [make_job(anchors=["question"]), late], n=60))
+    keys = {
+        tables.jobs[job].settings["model"]: {x.key for x in job_lines(tables, job) if "delta_p" in x.key}
+        for job in tables.jobs
+    }
+    cuts = [f"{cut}_mode_renormalize" for cut in ("question", "question_layers_late", "subject_layers_late")]
+    assert keys == {
+        "Tiny": {f"delta_p/question/{group}_Anchored" for group in "QA"},
+        "Late": {f"delta_p/{cut}/{group}_Anchored" for cut in cuts for group in "QA"},
+    }
+
+
 @pytest.mark.filterwarnings("ignore:Pydantic V1 style")
-def test_the_dashboard_shows_the_logged_keys_of_this_sweep(built):
-    charts = list(publish.line_charts(Sources.read([built[0].path]).tables))
-    workspace = publish.dashboard("lab", "anchoring", "grid", [Picture("knockout", "delta_p", "")], charts)
-    spec = workspace._to_model().model_dump_json()
-    for text in (
-        "figures/delta_p",
-        '"group"',
-        '"grid"',
-        "wandb/line/v0",
-        *(f"{c.key}_table" for c in charts),
-    ):
-        assert text in spec
+def test_publishing_again_updates_one_view_that_shows_every_job(tmp_path, monkeypatch):
+    """The client's own code runs, against a dictionary in place of the service."""
+    from wandb_workspaces.workspaces import _api
+
+    views = {}
+
+    def service(api, query, variables):
+        if "upsertView" not in query:
+            found = [view for view in views.values() if view["name"] == variables["viewName"]]
+            return {"project": {"allViews": {"edges": [{"node": view} for view in found]}}}
+        key = variables.get("id", f"view-{len(views)}")
+        views[key] = variables | {"id": key}
+        return {"upsertView": {"view": views[key]}}
+
+    monkeypatch.setattr(_api, "execute_graphql", service)
+    monkeypatch.setattr(_api, "app_url", lambda: "https://wandb.invalid")
+    monkeypatch.setattr(wandb, "Api", lambda: None)
+    tables = collect(make_sweep(tmp_path, n=60))
+    lines = job_lines(tables, *tables.jobs)
+
+    def publish(sweep, runs):
+        shown = {"lines": lines, "figures": ["delta_p"], "legend": ["model", "probe.seed"], "examples": True}
+        return save(dashboard("lab", "anchoring", sweep, runs=runs, **shown))
+
+    runs = [f"{index:06}e1" for index in range(49)]  # ids can look like numbers
+    assert publish("a+b", ["earlier"]) == publish("a+b", runs)
+    (view,) = views.values()
+    spec = json.loads(view["spec"])["section"]
+    (only,) = spec["runSets"][0]["filters"]["filters"]
+    assert (only["key"]["name"], only["op"], only["value"]) == ("name", "IN", runs)
+    panels = [panel["config"] for one in spec["panelBankConfig"]["sections"] for panel in one["panels"]]
+    plots = [panel for panel in panels if panel.get("xAxis") == "layer"]
+    assert sorted(key for plot in plots for key in plot["metrics"]) == sorted(line.key for line in lines)
+    assert {plot["limit"] for plot in plots} == {spec["settings"]["maxRuns"]} == {49}
+    assert plots[0]["chartTitle"] == "ΔP, question tokens cut"
+    assert plots[0]["legendTemplate"] == "${config:model} ${config:probe_seed} ${metricName}"
+    assert "figures/delta_p" in view["spec"]
+    publish("another", runs)
+    assert len(views) == 2
 
 
 def test_a_run_that_cannot_start_costs_no_result(tmp_path, one_chart, caplog):

@@ -1,38 +1,21 @@
-"""The reducer's W&B run: figures, interactive charts, tables, the result folder, and a dashboard."""
+"""Publishing a report: a run for each job that lacks one, the reducer's run, and the dashboard."""
 
-import hashlib
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
-from anchoring.config import PlotConfig, WandbConfig
-from anchoring.report import registry
+from anchoring.config import WandbConfig
 from anchoring.report.plots.figures import Picture
-from anchoring.report.plots.panels import panels_of, select
-from anchoring.report.plots.view import View
-from anchoring.report.section import Curve
-from anchoring.report.tables import facets
-from anchoring.report.tables.catalogue import Tables
+from anchoring.report.tables.catalogue import JOB, KNOCKOUT, Tables
 from anchoring.report.tables.folders import Sources
-from anchoring.report.wandb.tracking import group, open_run, tolerated
+from anchoring.report.wandb.dashboard import dashboard, save
+from anchoring.report.wandb.job_results import JobResults, as_table
+from anchoring.report.wandb.tracking import group, job_config, open_run, tolerated
 from anchoring.store.sweeps import SweepFolder
 
 
-@dataclass(frozen=True)
-class LineChart:
-    key: str
-    title: str
-    column: str
-    data: pd.DataFrame
-    """`layer`, `series` and the column."""
-
-
 def publish(out: SweepFolder, sources: Sources, pictures: list[Picture], wandb: WandbConfig) -> str | None:
-    """Log the reducer's run, and return where it is. If one part fails, the others are still logged."""
+    """Returns where the report is. If one part fails, the others are still logged."""
     tables, missing = sources.tables, sources.missing(pictures)
     config = {"jobs": list(tables.jobs), "swept": tables.swept}
     with open_run(out, wandb, failed=bool(missing), name="report", job_type="reducer", config=config) as run:
@@ -40,96 +23,71 @@ def publish(out: SweepFolder, sources: Sources, pictures: list[Picture], wandb: 
             return None
         import wandb as client
 
-        drawn, charts = [picture for picture in pictures if picture.files], []
+        drawn = [picture for picture in pictures if picture.files]
         with tolerated("log what is missing"):
             run.summary.update({"missing": missing, "not_applicable": tables.lines("not applicable")})
         with tolerated("log the figures"):
             files = {picture.name: str(out.figures / f"{picture.name}.png") for picture in drawn}
             run.log({f"figures/{p.name}": client.Image(files[p.name], caption=p.caption) for p in drawn})
-        with tolerated("log the charts"):
-            charts = list(line_charts(tables))
-            run.log(
-                {
-                    c.key: client.plot.line(_table(c.data), "layer", c.column, "series", c.title)
-                    for c in charts
-                }
-            )
         with tolerated("log the tables"):
-            run.log({f"tables/{name}": _table(table) for name, table in sources.labelled.items()})
+            run.log({f"tables/{name}": as_table(table) for name, table in sources.labelled.items()})
         with tolerated("log the result folder"):
-            run.log_artifact(_artifact(out))
+            run.log_artifact(_artifact(out, wandb))
+        jobs = []
+        for name in tables.jobs:
+            with tolerated(f"log the job {name}"):
+                jobs.append(job := JobResults.of(tables, name, sources.jobs.get(name)))
+                if job.summary and not job.logged_run(out, wandb):
+                    _log_job(out, tables, job, wandb)
         if wandb.mode == "offline":
             return f"offline, in {out.path / 'wandb'}"
         place = run.url
         with tolerated("save the dashboard"):
-            place += f" and {dashboard(run.entity, run.project, group(out), drawn, charts).save().url}"
+            place += f" and {save(sweep_view(run, out, tables, jobs, drawn, wandb))}"
         return place
 
 
-def line_charts(tables: Tables) -> Iterator[LineChart]:
-    """One for each curve, model and combination of settings, whatever `plot.*` says."""
-    view = View(tables, PlotConfig())
-    for curve in (curve for section in registry.sections().values() for curve in section.curves):
-        for title, rows in _panels(view, curve):
-            key = f"{curve.table}_{curve.column}/{_name(title)}"
-            series = rows[curve.by] + " (" + rows["dataset"] + ")" if curve.by in rows else rows["dataset"]
-            data = rows[["layer", curve.column]].assign(series=series)
-            yield LineChart(key, f"{curve.column}: {title}", curve.column, data)
-
-
-def dashboard(entity: str, project: str, sweep: str, pictures: list[Picture], charts: list[LineChart]) -> Any:
-    """A saved view of one sweep's runs. Building it needs no service."""
-    import wandb_workspaces.reports.v2 as panels
-    import wandb_workspaces.workspaces as workspaces
-
-    sections: dict[str, list[Any]] = {
-        "Figures": [panels.MediaBrowser(title=p.name, media_keys=[f"figures/{p.name}"]) for p in pictures]
-    }
-    for chart in charts:
-        fields = {"x": "layer", "y": chart.column, "stroke": "series"}
-        panel = panels.CustomChart.from_table(f"{chart.key}_table", fields, {"title": chart.title})
-        panel.chart_name = "wandb/line/v0"
-        sections.setdefault(f"{chart.column} by layer", []).append(panel)
-    sections["Jobs"] = [panels.BarPlot(title=metric, metrics=[metric]) for metric in ("accuracy", "auc")]
-    return workspaces.Workspace(
-        entity=entity,
-        project=project,
-        name=sweep,
-        sections=[workspaces.Section(name=name, panels=own, is_open=True) for name, own in sections.items()],
-        runset_settings=workspaces.RunsetSettings(
-            filters=workspaces.And(workspaces.Metric("Group") == sweep)
-        ),
+def sweep_view(
+    run: Any,
+    out: SweepFolder,
+    tables: Tables,
+    jobs: list[JobResults],
+    drawn: list[Picture],
+    wandb: WandbConfig,
+) -> Any:
+    """The dashboard of the reducer's `run` and of each job's current one."""
+    return dashboard(
+        run.entity,
+        run.project,
+        group(out),
+        runs=[*filter(None, (job.logged_run(out, wandb) for job in jobs)), run.id],
+        lines=[line for job in jobs for line in job.lines],
+        figures=[picture.name for picture in drawn],
+        legend=tables.keys(),
+        examples=bool(wandb.examples) and any(job.folder for job in jobs),
     )
 
 
-def _panels(view: View, curve: Curve) -> Iterator[tuple[str, pd.DataFrame]]:
-    if not view.has(curve.table):
-        return
-    frame = select(view.get(curve.table), dict(curve.where))
-    for panel in panels_of(view, frame, view.facets(curve.table)):
-        settings = facets.describe({key: value for key, value in panel.items() if key != "model"})
-        yield f"{panel['model']} {settings}".strip(), select(frame, panel)
+def _log_job(out: SweepFolder, tables: Tables, job: JobResults, wandb: WandbConfig) -> None:
+    """For a job that ran without W&B, in another mode or project, or before runs had curves."""
+    own = [entry for entry in tables.entries.values() if entry.job == job.name]
+    cells = [entry.result for entry in own if entry.kind == KNOCKOUT]
+    studies = [entry.result for entry in own if entry.kind not in (JOB, KNOCKOUT)]
+    config = job_config(tables.jobs[job.name].settings, cells, studies)
+    failure = next((entry.reason for entry in own if entry.state == "missing"), None)
+    with open_run(out, wandb, failed=bool(failure), name=job.name, job_type="job", config=config) as run:
+        if run is not None:
+            job.log(run, out, wandb)
+            run.summary.update({"failure": failure} if failure else {})
 
 
-def _name(text: str) -> str:
-    """A name that W&B accepts for an artifact. The hash keeps different texts' names apart."""
-    return f"{re.sub(r'[^A-Za-z0-9_]+', '_', text)[:56]}_{hashlib.sha256(text.encode()).hexdigest()[:6]}"
-
-
-def _table(frame: pd.DataFrame) -> Any:
-    import wandb as client
-
-    rows = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
-    return client.Table(columns=list(frame), data=rows, allow_mixed_types=True)
-
-
-def _artifact(out: SweepFolder) -> Any:
+def _artifact(out: SweepFolder, wandb: WandbConfig) -> Any:
     import wandb as client
 
     artifact = client.Artifact(
         re.sub(r"[^A-Za-z0-9_.-]+", "-", group(out))[:100] + "-results", type="results"
     )
-    for path in _files(out):
+    for path in _files(out, with_examples=bool(wandb.examples)):
         # Results are large and never rewritten, so they need no staged copy.
         result = path.is_relative_to(out.jobs) and path.suffix in (".parquet", ".safetensors")
         policy: Any = "immutable" if result else "mutable"
@@ -137,6 +95,8 @@ def _artifact(out: SweepFolder) -> Any:
     return artifact
 
 
-def _files(out: SweepFolder) -> list[Path]:
-    inside = (path for folder in (out.tables, out.figures, out.jobs) for path in sorted(folder.rglob("*")))
-    return [out.manifest, out.report, *(path for path in inside if path.is_file() and path.name[0] != ".")]
+def _files(out: SweepFolder, *, with_examples: bool) -> list[Path]:
+    folders = [out.tables, out.figures, *([out.jobs] if with_examples else [])]
+    paths = [out.manifest, out.report, *([out.examples] if with_examples else [])]
+    paths += [path for folder in folders for path in sorted(folder.rglob("*"))]
+    return [path for path in paths if path.is_file() and path.name[0] != "."]

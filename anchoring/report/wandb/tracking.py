@@ -53,8 +53,9 @@ def check_login(wandb: WandbConfig) -> bool:
 @contextmanager
 def job_run(sweep: SweepFolder, job: Job) -> Iterator[Callable[[str, int, int], None]]:
     """A job's run. Yields `progress(stage, done, total)`, and ends by logging the job's saved results."""
-    config = job.settings | {"cells": [c.name for c in job.cells], "studies": [s.name for s in job.studies]}
-    with open_run(sweep, job.config.wandb, name=job.name, job_type="job", config=config) as run:
+    wandb = job.config.wandb
+    config = job_config(job.settings, [cell.name for cell in job.cells], [one.name for one in job.studies])
+    with open_run(sweep, wandb, name=job.name, job_type="job", config=config) as run:
         if run is None:
             yield lambda stage, done, total: None
             return
@@ -65,8 +66,19 @@ def job_run(sweep: SweepFolder, job: Job) -> Iterator[Callable[[str, int, int], 
                 run.summary["failure"] = str(error) or type(error).__name__
             raise
         finally:
-            with tolerated("log the job's summary"):
-                run.summary.update(_summary(sweep, job))
+            with tolerated("log the job's results"):
+                # Imported here because they load pandas and matplotlib, which a disabled run does not need.
+                from anchoring.report.tables.collect import tabulate
+                from anchoring.report.wandb.job_results import JobResults
+
+                tables = tabulate(sweep, {job.name: {"settings": job.settings}}, [])
+                JobResults.of(tables, job.name, sweep.job(job.name)).log(run, sweep, wandb)
+
+
+def job_config(settings: dict[str, Any], cells: list[str], studies: list[str]) -> dict[str, Any]:
+    """Each dotted key is there with underscores too, since W&B's filters can fail on a key with a dot."""
+    undotted = {key.replace(".", "_"): value for key, value in settings.items()}
+    return settings | undotted | {"cells": cells, "studies": studies}
 
 
 @contextmanager
@@ -135,20 +147,3 @@ class _Progress:
         with tolerated("log progress"):
             self.run.log({"stage": stage, f"progress/{stage}": done / total if total else 0.0})
             self.broken = False
-
-
-def _summary(sweep: SweepFolder, job: Job) -> dict[str, Any]:
-    """The job's rows of `jobs.csv`, `dropped.csv` and `pathways.csv`, and its timings."""
-    # Imported here because it loads pandas and matplotlib, which a disabled run does not need.
-    from anchoring.report.tables.collect import tabulate
-
-    tables = tabulate(sweep, {job.name: {"settings": job.settings}}, [])
-    summary: dict[str, Any] = {}
-    prefixes = {"jobs": "", "dropped": "dropped/{reason}/", "pathways": "{result}/{pathway}/"}
-    for name in prefixes.keys() & tables.frames.keys():
-        frame = tables.frames[name]
-        for row in frame.to_dict("records"):
-            numbers = (column for column in frame.select_dtypes("number") if row[column] == row[column])
-            summary |= {prefixes[name].format(**row) + column: row[column] for column in numbers}
-    seconds = sweep.job(job.name).read_timings()
-    return summary | {f"seconds/{stage}": value for stage, value in seconds.items()}

@@ -9,7 +9,7 @@ from anchoring.report import registry
 from anchoring.report.build import build_report
 from anchoring.report.results import load_results
 from anchoring.report.tables.collect import collect
-from anchoring.report.wandb.publish import line_charts
+from tests.report.offline import curve_keys
 from tests.report.sections import planted
 from tests.report.sections.planted import CLEAN, cells, claim, one, plant, set_examples, tables_of
 from tests.report.synthetic import NO_WANDB, QUICK, make_job, make_sweep
@@ -42,7 +42,7 @@ def test_every_study_is_drawn_from_its_tables_alone(tmp_path, monkeypatch):
         assert f"{study}.csv" in written
         assert list(sweep.figures.glob(f"{study}*.png"))
         assert html.index("not one shifted signal") < html.index(f"<h2>{section.title}</h2>")
-    charted = {chart.key.partition("/")[0] for chart in line_charts(collect(sweep))}
+    charted = {key.partition("/")[0] for key in curve_keys(collect(sweep))}
     assert {"answer_only_delta_p", "boundary_abstained", "audit_null_random_delta_p"} <= charted
 
 
