@@ -13,7 +13,7 @@ from anchoring.report.plots.view import View
 from anchoring.report.sections import sources
 from anchoring.report.stats import bootstrap
 from anchoring.report.tables.collect import collect
-from anchoring.report.wandb.publish import line_charts
+from tests.report.offline import curve_keys
 from tests.report.sections.planted import (
     CLEAN,
     CORRECT,
@@ -156,8 +156,8 @@ def test_each_study_has_its_figures_and_interactive_charts(sweep, monkeypatch):
     monkeypatch.setattr(registry, "charts", lambda: charts)
     assert build_report([sweep.path], QUICK, NO_WANDB).missing == []
     assert {path.stem for path in sweep.figures.glob("*.png")} == {c.name for c in charts} - {"sources_size"}
-    series = {c.key.partition("/")[0]: c.data["series"].nunique() for c in line_charts(collect(sweep))}
-    assert (series["sources_gap"], series["tokens_delta_p"]) == (4, 2)
+    metrics = [key.partition("/")[0] for key in curve_keys(collect(sweep))]
+    assert (metrics.count("sources_gap"), metrics.count("tokens_delta_p")) == (4, 2)
 
 
 def view_of_models(path, sizes):
