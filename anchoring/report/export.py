@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from anchoring.config import PlotConfig, parse
+from anchoring.config.views import saved_plot
 from anchoring.errors import UserError
 from anchoring.report.build import report_files, write_report
 from anchoring.report.page.render import shrink
@@ -35,7 +36,7 @@ def export(folders: Path | Sequence[Path], destination: Path, *, add: bool = Fal
     sources = Sources.read([*paths, out.path] if add and out.manifest.is_file() else paths)
     if sources.damage:
         raise UserError(f"Nothing was exported. {' '.join(sources.damage)}")
-    plot = parse(PlotConfig, sources.sweeps[0].read().get("plot") or {})
+    plot = parse(PlotConfig, saved_plot(sources.sweeps[0].read()))
     plot = replace(plot, folder=None, dpi=min(plot.dpi, _DPI))
     frames = dict(sources.tables.frames)
     if "health" in frames:  # its label is one of the responses
@@ -49,7 +50,7 @@ def export(folders: Path | Sequence[Path], destination: Path, *, add: bool = Fal
         for picture in figures.draw_all(View.of(tables, plot), sources.kept.pictures)
     ]
     manifest = json_bytes(sources.manifest | {"plot": asdict(plot), "copy": "export"})
-    files = {out.manifest.name: manifest} | report_files(sources, pictures, tables.lines("missing"))
+    files = {out.manifest.name: manifest} | report_files(sources, pictures, tables.lines("missing"), plot)
     write_report(out, sources, files, "export to a new folder")
 
 
@@ -62,9 +63,7 @@ def _check(out: SweepFolder, sources: list[Path]) -> None:
     if not earlier:
         raise UserError(f"{out.path} is in use: export to a new or empty folder, or over an earlier export.")
     if out.path.resolve() in [source.expanduser().resolve() for source in sources]:
-        raise UserError(
-            f"{out.path} is in use as a source: to add to it, name it once and use --add."
-        )
+        raise UserError(f"{out.path} is in use as a source: to add to it, name it once and use --add.")
 
 
 def _public(entry: Entry) -> Entry:
