@@ -139,8 +139,7 @@ SECTION = Section(
         Chart(
             "detectors_cost",
             "Each detector's AUC against what it costs to answer a question and score the answer. The line "
-            "joins the detectors that no cheaper one beats. Those of equal cost are set side by side, and "
-            "bars are 95% intervals.",
+            "joins the detectors that no cheaper one beats. Those of equal cost are set side by side.",
             "detectors",
             draw_cost,
         ),

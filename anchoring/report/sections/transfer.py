@@ -97,7 +97,7 @@ def _number(auc: float) -> str:
 
 
 def draw_layers(view: View) -> Figure:
-    lines = LayerPlot(view, "transfer_layers")
+    lines = LayerPlot(view, "transfer_layers", further=["train"])
     pooled = lines.frame[lines.frame["train"] == OTHERS]
     return lines.figure([lines.row("auc", "AUC, fitted on all others", pooled)])
 
@@ -121,8 +121,7 @@ SECTION = Section(
         ),
         Chart(
             "transfer_layers",
-            "The AUC of each saved layer's probe on a data set, when it is fitted on all the others. Bands "
-            "are 95% intervals over the scored examples.",
+            "The AUC of each saved layer's probe on a data set, when it is fitted on all the others.",
             "transfer_layers",
             draw_layers,
         ),
