@@ -23,7 +23,10 @@ T = TypeVar("T")
 
 UNRESOLVED = "unresolved-"
 """Starts the stand-in for a commit that could not be had, so that its jobs can still be listed."""
-_CHECKED_PLOT_KEYS = ("font", "palette", "models", "datasets", "anchors", "where")
+_CHECKED_PLOT_KEYS = (
+    *("font", "palette", "model_palette", "models", "datasets", "anchors", "where"),
+    *("figures", "apply_to", "equal_cuts"),
+)
 
 
 @dataclass
