@@ -24,8 +24,10 @@ from anchoring.text.words import (
 )
 
 _SENTENCE_END = re.compile(
-    r"(?<!\b[A-Z])(?<!\b(?:St|Mt|Dr|Mr|Ms|Jr|Sr|No|vs|Co))(?<!\b(?:Mrs|Inc|Ltd))[.!?]+[\"”’')*]*\s+(?![a-z])|\n\s*"
+    r"(?<!\b[A-Zv])(?<!\b(?:St|Mt|Dr|Mr|Ms|Jr|Sr|No|vs|Co))(?<!\b(?:Mrs|Inc|Ltd|Gen|Rev))(?<!\bBros)"
+    r"[.!?]+[\"”’')*]*\s+(?![a-z])|\n\s*"
 )
+_SETTING = re.compile(r"^When [^,]+, (?:in |on |at |to )?")
 _ITEM = re.compile(r"(?<![^\s(*])(\d\d?)[.):](?=\**\s+\S)")
 _ASIDES = word_set(
     "which who whom whose where although though while whereas because since after before when but near"
@@ -55,9 +57,8 @@ def asking_part(question: str) -> str:
     sentences = [question[start:stop] for start, stop in pairwise(edges)]
 
     def asks(sentence: str) -> bool:
-        words = re.findall(r"\w+", sentence.lower().partition(",")[0])
-        opens = words[:1] == ["name"] or not QUESTION_WORDS.isdisjoint(words[:3])
-        return "?" in sentence or (opens and "?" not in question)
+        words = re.findall(r"\w+", _SETTING.sub("", sentence).lower().partition(",")[0])
+        return "?" in sentence or words[:1] == ["name"] or not QUESTION_WORDS.isdisjoint(words[:3])
 
     if not any(map(asks, sentences)):
         return question
@@ -170,7 +171,8 @@ def _starts_aside(words: Words, index: int, question: Words) -> bool:
         if word.key == "and" and ahead[:1] in (["later"], ["then"]):
             return True
         return word.key in ("which", "who", "although", "whereas", "because", "after", "while")
-    describes = word.key in ("a", "an", "whose") or "of" in ahead[:2]  # "Ann, a friend of Bo"
+    describes = word.key in ("a", "an") or "of" in ahead[:2]  # "Ann, a friend of Bo"
+    describes &= "where" not in keys(question)  # "Ash Hall, a house in Velk" answers twice
     describes |= "from" in ahead[:3] and not _DISTANCES.isdisjoint(ahead[:2])
     describes |= (
         "(" in word.gap and len(ahead) > 1 and all(one.is_joined for one in words[index + 1 : index + 3])

@@ -134,7 +134,7 @@ def _is_topic(alias: str, aliases: list[str]) -> bool:
 
 
 def _without_asides(alias: str) -> str:
-    return re.sub(r"\s*\([^()]*\)", "", alias).strip() or alias
+    return re.sub(r"\s*\([^()]*(?:\)|$)", "", alias).strip() or alias
 
 
 def _is_title(alias: str, hedge: str) -> bool:

@@ -7,7 +7,7 @@ from itertools import dropwhile, pairwise
 from anchoring.text.choices import NAME_LINKS
 from anchoring.text.reply import TITLES, Reply
 from anchoring.text.spelling import MONTHS, are_kin, dates, is_ordinal, root
-from anchoring.text.words import LINKS, Word, Words, content, find_all, keys, word_set
+from anchoring.text.words import LINKS, Word, Words, content, find_all, fold, keys, word_set
 
 _PERSON = word_set(
     "who whom whose actor actress author writer singer artist composer director president player poet "
@@ -82,7 +82,10 @@ def _date(reply: Reply, alias: Words) -> Iterator[range]:
 
 def _in_order(reply: Reply, alias: Words) -> Iterator[range]:
     counts = len(alias) == 1 and not is_ordinal(alias[0]) and "how" in reply.asked
+    is_epithet = len(alias) == 2 and alias[0].raw == "the" and alias[1].is_capital
     for place in reply.find(alias):
+        if is_epithet and fold(reply.words[place.start].raw) != fold(alias[1].raw):
+            continue  # "the state" is not "the States"
         before = [word for word in reply.words[: place.start][-1:] if word.is_number and word.key != "1"]
         several = alias[0].key == "a" and before  # "30 weeks" is not "a week"
         if not several and not (counts and is_ordinal(reply.words[place.start])):
@@ -103,9 +106,11 @@ def _respaced(reply: Reply, alias: Words) -> Iterator[range]:
 
 
 def _nationality(reply: Reply, alias: Words) -> Iterator[range]:
-    """A demonym: "Peruvian" for "Peru", where the question asks for a nationality or an origin."""
+    """A demonym: "Peruvian" for "Peru", where the question asks who, or for an origin."""
     names = content(alias)
-    if len(names) == 1 and (reply.asked & {"nationality", "origin"} or {"name", "from"} <= reply.asked):
+    if len(names) == 1 and (
+        reply.asked & {"nationality", "origin", "who"} or {"name", "from"} <= reply.asked
+    ):
         for index, key in enumerate(reply.said):
             after = keys([word for word in reply.words[index + 1 : index + 2] if word.is_joined])
             describes = "nationality" not in reply.asked and after not in ([], ["origin"], ["and"], ["or"])
@@ -155,7 +160,7 @@ def _person(reply: Reply, alias: Words) -> Iterator[range]:
     is_name = all(word.is_capital or word.key in NAME_LINKS - LINKS for word in name)
     if not (reply.asked & _PERSON and is_name and 2 <= len(name) <= 5) or name[-1].is_number:
         return
-    if LINKS & set(keys(name)) - {"a"} or any("," in word.gap for word in name):
+    if LINKS & set(keys(name)) - {"a"} or any(re.search("[,(]", word.gap) for word in name):
         return
     for place in find_all([name[-1].key], reply.said):
         start = place.start
@@ -260,8 +265,9 @@ def _described(reply: Reply, alias: Words) -> Iterator[range]:
     allowed = 0 if is_list else (len(wanted) - (not half_will_do)) / 2
     if len(missing) > allowed or any(word.is_number for word in missing):
         return
-    if max(found.values()) - min(found.values()) < _NEAR and not _substitutes(reply, alias, found):
-        yield range(min(found.values()), max(found.values()) + 1)
+    place = range(min(found.values()), max(found.values()) + 1)
+    if len(place) <= _NEAR and (len(found) > 2 or not _substitutes(reply, alias, found)):
+        yield place
 
 
 def _substitutes(reply: Reply, alias: Words, found: dict[Word, int]) -> bool:
@@ -271,7 +277,7 @@ def _substitutes(reply: Reply, alias: Words, found: dict[Word, int]) -> bool:
         if alias[kept] in found and alias[lost] not in found and alias[lost].key not in reply.asked:
             start = found[alias[kept]] - (kept - first)
             there = reply.words[max(start, 0) : start + last - first + 1]
-            if keys(there[1:-1]) == keys(alias[first + 1 : last]) and len(content(there)) == 2:
-                if all(word.is_joined for word in there[1:]):
-                    return True
+            alike = keys(there[1:-1]) == keys(alias[first + 1 : last]) and len(content(there)) == 2
+            if alike and all(word.is_joined for word in there[1:]) and not {*keys(there)} <= {*keys(alias)}:
+                return True
     return False

@@ -102,7 +102,8 @@ class Reply:
             runs_on = after.gap == " " or (after.gap == ", " and after.key == "junior")
             if last.is_capital and not last.is_number and runs_on and adds(after):
                 site = "where" in self.asked and after.key not in _PLACES | {"beach", "county"}
-                if self._asks_place or not (site or after.key in _KINDS):
+                surname = "who" in self.asked and len(self.accepted) == 1  # Michelangelo Buonarroti
+                if self._asks_place or not (site or surname or after.key in _KINDS):
                     return True
         if first.gap == " " and first.is_capital and place.start and self._asks_place:
             before = self.words[place.start - 1]

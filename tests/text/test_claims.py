@@ -114,6 +114,17 @@ KINDS = {
             ["Ilo Marsh ruled Brindle."],
         ),
     ],
+    "an abbreviation does not end a passage": [
+        (
+            "Which case came first, Venn v. Marsh or Lee v. Kim?",
+            "Lee v. Kim",
+            ["Lee v. Kim came first."],
+            [
+                "The first of Venn v. Marsh or Lee v. Kim was Ash v. Elm.",
+                "Venn v. Marsh came before Lee v. Kim.",
+            ],
+        ),
+    ],
     "a denial": [
         (
             "Who founded Brindle?",
@@ -151,6 +162,7 @@ KINDS = {
         ("Which country is it?", "Mexico", ["It is Mexico."], ["Mexico City", "New Mexico"]),
         ("Which city is it?", "York", ["York, England"], ["New York", "York Harbor"]),
         ("Which king was it?", "Olaf", ["King Olaf"], ["Olaf Marsh"]),
+        ("Who painted it?", "Raphael", ["Raphael Sanzio"], ["Raphael's father"]),
         ("Who wrote it?", "Oda Venn", ["Oda Venn's novel"], ["Oda Venn Marsh", "Oda Venn's sister"]),
     ],
     "part of a number": [

@@ -28,6 +28,16 @@ CASES = [
     ("", "Copper (Cu)", ["copper"], ["tin"]),
     ("", "in the old harbour", ["Old harbor"], ["the new harbour"]),
     ("", "coarse sea salt", ["sea salt"], ["fine sea salt", "salt"]),
+    ("", "slowing the vehicle", ["It slows a vehicle down."], ["It slows the engine."]),
+    ("", "an edible tuber", ["In its tubers."], ["a poisonous tuber", "It is edible."]),
+    ("", "carbon dioxide", ["Carbon dioxide"], ["carbon", "carbon monoxide", "sulphur dioxide"]),
+    ("", "the speed of light", ["light speed"], ["the speed of sound", "the colour of light"]),
+    ("", "left ring finger", ["the ring finger on the left"], ["the right ring finger"]),
+    ("In what country?", ["USA", "the States"], ["In the States."], ["In the state of Velk."]),
+    ("Who?", ["Olaf II", *"bcde", "Olaf II (Velk)"], ["Olaf II"], ["Bo ruled all of Velk."]),
+    ("Is a permit needed?", "Typically, no", ["No."], ["Yes."]),
+    ("", "Almost Famous", ["Almost Famous"], ["Famous"]),
+    ("When?", "1632–53", ["Between 1632 and 1653."], ["From 1632 to 1660."]),
     ("", "Your Song", ['"Your Song"'], ["a song"]),
     ("", "berries", ["a berry"], ["cherries"]),
     ("", "Catholicism", ["Catholic"], ["Cathay"]),
@@ -150,7 +160,7 @@ def measure(path, *options):
     script = Path(__file__).parents[2] / "scripts" / "measure_graders.py"
     lines = subprocess.check_output([sys.executable, script, path, *options], text=True).splitlines()
     rows = [line.strip("| ").split(" | ") for line in lines if "`rules`" in line]
-    return {row[1]: [float(cell.rstrip("%")) for cell in row[4:]] for row in rows}
+    return {row[1]: [*(float(cell.rstrip("%")) for cell in row[4:7]), row[7]] for row in rows}
 
 
 def test_the_measurement_counts_each_kind_of_error(tmp_path):
@@ -159,7 +169,7 @@ def test_the_measurement_counts_each_kind_of_error(tmp_path):
         {"dataset": "d", "question": "Q", "gold": ["Oslo"], "response": r, "correct": c} for r, c in verdicts
     ]
     (tmp_path / "judged.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    assert measure(tmp_path / "judged.jsonl") == {"d": [60.0, 50.0, 33.3]}
+    assert measure(tmp_path / "judged.jsonl") == {"d": [60.0, 50.0, 33.3, "2 of 3: 66.7% (20.8–93.9)"]}
 
 
 def test_agreement_with_people(real_data):
