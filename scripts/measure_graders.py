@@ -33,9 +33,7 @@ def read_labelled(path: Path) -> list[dict]:
             row = json.loads(line)
             gold = row.get("gold", row.get("answer"))
             if not (gold and isinstance(row.get("correct"), bool) and {"question", "response"} <= row.keys()):
-                raise SystemExit(
-                    f"{path}, line {number}: give question, gold, response and a boolean correct."
-                )
+                raise SystemExit(f"{path}, line {number}: give question, gold, response and correct.")
             gold = [gold] if isinstance(gold, str) else gold
             rows.append({"half": half(row["question"])} | row | {"gold": gold})
     return rows
