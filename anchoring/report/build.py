@@ -10,7 +10,7 @@ from anchoring.errors import UserError
 from anchoring.report import kept, registry
 from anchoring.report.claims.verdicts import describe_verdicts
 from anchoring.report.latex.contents import latex_files
-from anchoring.report.page.render import page
+from anchoring.report.page.render import pages
 from anchoring.report.plots import figures
 from anchoring.report.plots.figures import Picture
 from anchoring.report.plots.view import View
@@ -61,7 +61,7 @@ def report_files(
     files |= latex_files(View.of(sources.tables, plot or PlotConfig()), sources.labelled.get(CLAIMS))
     files |= {f"figures/{one.name}.{suffix}": data for one in pictures for suffix, data in one.files.items()}
     files |= kept.record_file(sources.manifest["name"], sources.tables, sources.kept, pictures)
-    return files | {"report.html": page(sources, pictures, missing).encode()}
+    return files | pages(sources, pictures, missing)
 
 
 def write_report(out: SweepFolder, sources: Sources, files: dict[str, bytes], remedy: str) -> None:

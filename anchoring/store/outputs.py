@@ -121,8 +121,9 @@ def _earlier(folder: Path, files: Collection[str], tables: Collection[str], rebu
         if _is_plain(folder / name) and _looks_ours(folder, name, data := (folder / name).read_bytes()):
             found[name] = [_checksum(name, data)]
     # Beside an earlier report, the rest may be damaged files of that report: they are set aside.
-    # A LaTeX file is not presumed to be one, since users wrote their own before there was a record.
-    presumed = [name for name in files if rebuildable and found and not name.endswith(".tex")]
+    # LaTeX files and examples.html are not presumed to be, since no release without a record wrote them.
+    newer = (".tex", "examples.html")
+    presumed = [name for name in files if rebuildable and found and not name.endswith(newer)]
     return {name: [] for name in presumed} | found
 
 
@@ -131,8 +132,8 @@ def _looks_ours(folder: Path, name: str, data: bytes) -> bool:
         return re.match(rb"model,dataset,[^\n]*(job,result|band_low,band_high)\r?\n", data) is not None
     if name.endswith(".tex"):
         return data.startswith(b"% Written by anchoring.")
-    if name == "report.html":
-        return b": anchoring report</title>" in data
+    if name in ("report.html", "examples.html"):
+        return f": anchoring {name.removesuffix('.html')}</title>".encode() in data
     if name == "sweep.json":
         return re.search(rb'"copy": "(plot|export)"', data) is not None
     if name == "tables/plugins.json":

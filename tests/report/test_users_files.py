@@ -114,6 +114,19 @@ def test_a_latex_table_in_a_folder_without_a_record_is_the_users(sweep):
     assert mine.read_text() == "mine"
 
 
+def test_a_page_of_the_users_is_not_taken_for_one_of_an_earlier_release(tmp_path):
+    put(tmp_path / "sweep.json", "{}")
+    pages = {f"{name}.html": f": anchoring {name}</title>".encode() for name in ("report", "examples")}
+    for _ in range(2):
+        replace(tmp_path, pages, rebuildable=True)
+        (tmp_path / RECORD).unlink()
+        pages["examples.html"] += b"more"
+    put(tmp_path / "examples.html")
+    with pytest.raises(UserError, match=r"examples\.html"):
+        replace(tmp_path, pages, rebuildable=True)
+    assert (tmp_path / "examples.html").read_text() == "mine"
+
+
 def test_an_interrupted_write_can_be_repeated(tmp_path, monkeypatch):
     def until_b(path, data):
         if path.name == "b":
