@@ -135,6 +135,7 @@ _HEADERS = {
     "passes": "Extra passes",
     "tokens": "Tokens computed",
     "train": "Fitted on",
+    "n_train": "Examples fitted on",
     "trained_on": "Training sets",
     "own_probe_auc": "AUC of its own probe",
     "shared": "Shared questions",
