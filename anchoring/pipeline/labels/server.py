@@ -32,9 +32,14 @@ _REMEDIES = {
 def replies(workspace: LlmWorkspace, label: str, task: Task, requests: Sequence[str]) -> list[str]:
     """The server's reply to each request, without any reasoning that comes before it."""
     config, key = workspace.config.llm, _read_key()
-    # Without a key of its own the client would send OPENAI_API_KEY, to whatever server this is.
+    # Left to itself, the client sends an OpenAI account's key and ids from the environment to any server.
+    no_account: dict[str, Any] = dict.fromkeys(("OpenAI-Organization", "OpenAI-Project"), openai.Omit())
     with openai.OpenAI(
-        base_url=config.url, api_key=key or "none", max_retries=RETRIES, timeout=TIMEOUT
+        base_url=config.url,
+        api_key=key or "none",
+        default_headers=no_account,
+        max_retries=RETRIES,
+        timeout=TIMEOUT,
     ) as client:
         shards = {}
         for request in requests:
