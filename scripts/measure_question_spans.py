@@ -10,6 +10,7 @@ import argparse
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from measure_assistant import add_llm_options, open_llm
 from measure_graders import half
@@ -53,6 +54,12 @@ def against_people(rows: list[dict], found: list[QuestionSpans]) -> list[float]:
     return [agreed / picked, agreed / marked, cut / marked, missed / len(rows)]
 
 
+def token_offsets(tokenizer: Any, texts: Sequence[str]) -> list[list[Span]]:
+    """Each question's tokens as they are after a space, as in the prompt."""
+    encodings = tokenizer([f" {text}" for text in texts], add_special_tokens=False).encodings
+    return [[(start - 1, stop - 1) for start, stop in one.offsets] for one in encodings]
+
+
 def size_of_cut(tokens: list[list[Span]], found: list[QuestionSpans]) -> list[float]:
     """The share of tokens cut, and of rows with enough other tokens for a control of the same size."""
     counts = [
@@ -77,23 +84,28 @@ def main() -> None:
     methods: dict[str, Method] = {"`content_words`": content_words, "`rules`": rules}
     if llm := open_llm(arguments, spans="llm"):
         methods["`llm`"] = lambda texts: find_question_spans(llm, [Question("", t) for t in texts], llm)[0]
+    model = ModelConfig()
+    tokenizer = Checkpoint(model, resolve_commit(model), resolve_device("cpu"), "float32").tokenizer
     with (arguments.data / "marked_questions.jsonl").open(encoding="utf-8") as file:
         rows = [row for row in map(json.loads, file) if half(row["question"]) == arguments.half]
     rows = rows[: arguments.rows]
-    print_row(f"{len(rows)} marked", "Precision", "Recall", "Marked words cut", "None cut")
-    print("|---|---|---|---|---|")
+    texts = [row["question"] for row in rows]
+    tokens = token_offsets(tokenizer, texts)
+    columns = "Precision", "Recall", "Marked words cut", "None cut", "Tokens cut", "Control cuts as many"
+    print_row(f"{len(rows)} marked", *columns)
+    print("|---" * 7 + "|")
+    by_people = [QuestionSpans(row["phrases"], (), row["phrases"]) for row in rows]
+    print_row("The marks themselves", *[""] * 4, *size_of_cut(tokens, by_people))
     for name, method in methods.items():
-        print_row(name, *against_people(rows, method([row["question"] for row in rows])))
+        found = method(texts)
+        print_row(name, *against_people(rows, found), *size_of_cut(tokens, found))
 
-    model = ModelConfig()
-    tokenizer = Checkpoint(model, resolve_commit(model), resolve_device("cpu"), "float32").tokenizer
     print("\n| Data set | `spans=` | Tokens cut | Control cuts as many |\n|---|---|---|---|")
     for dataset in arguments.datasets:
         source = DatasetConfig(name="file", path=str(arguments.data / f"{dataset}.jsonl"), limit=None)
         texts = [one.text for one in load_questions(source, None).questions]
         texts = [text for text in texts if half(text) == arguments.half][: arguments.rows]
-        encodings = tokenizer([f" {text}" for text in texts], add_special_tokens=False).encodings
-        tokens = [[(start - 1, stop - 1) for start, stop in one.offsets] for one in encodings]
+        tokens = token_offsets(tokenizer, texts)
         for name, method in methods.items():
             print_row(f"{dataset} ({len(texts)})", name, *size_of_cut(tokens, method(texts)))
 

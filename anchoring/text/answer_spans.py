@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Literal
 
 from anchoring.text.claims import asking_part, claimed
-from anchoring.text.entities import FILLER, WANTS_NUMBER, key_phrase
+from anchoring.text.entities import FILLER, key_phrase
 from anchoring.text.refusals import without_small_talk
 from anchoring.text.spelling import terms
-from anchoring.text.words import Span, Word, Words, content, keys, span_of, split, without_echo
+from anchoring.text.words import Span, Words, content, keys, span_of, split, without_echo
 
 PROPOSALS = 20
 """How many of the reader's spans are considered."""
@@ -35,22 +35,13 @@ def choose_proposal(question: str, response: str, proposals: Sequence[Span]) -> 
     words = without_echo(terms(text), asked)
     asserted = {words[index] for index in claimed(text, words, asked)}
     old = set(keys(asked))
-
-    def new(phrase: Words) -> list[Word]:
-        return [word for word in content(phrase) if word.key not in old and word.raw.lower() not in FILLER]
-
-    usable = []
     for start, stop in proposals:
         covered = [index for index, word in enumerate(words) if word.start < stop and start < word.stop]
         phrase = _one_phrase(words, covered) if covered else []
-        if new(phrase) and asserted.issuperset(phrase):
-            usable.append(phrase)
-    # A name or a number, where one is asked for, goes before "several people" or "a long time".
-    if WANTS_NUMBER.search(question):
-        usable.sort(key=lambda phrase: not any(word.is_number or word.is_capital for word in new(phrase)))
-    elif old & {"who", "whom"}:
-        usable.sort(key=lambda phrase: not any(word.is_capital for word in new(phrase)))
-    return span_of(usable[0]) if usable else None
+        is_new = any(word.key not in old and word.raw.lower() not in FILLER for word in content(phrase))
+        if is_new and asserted.issuperset(phrase):
+            return span_of(phrase)
+    return None
 
 
 def _one_phrase(words: Words, covered: list[int]) -> Words:
@@ -58,7 +49,7 @@ def _one_phrase(words: Words, covered: list[int]) -> Words:
     start, stop = covered[0], covered[-1] + 1
     for index in range(start + 1, stop):
         word = words[index]
-        ends_sentence = word.gap == ". " and len(words[index - 1].key) > 3
+        ends_sentence = word.gap == ". " and len(words[index - 1].raw.rpartition(".")[2]) > 3  # not "J.M.W. Turner"
         remarks = "," in word.gap and not (word.is_capital or word.is_number or word.key == "and")
         if ends_sentence or remarks or re.search(r"[(;\n]", word.gap):
             return words[start:index]
