@@ -13,6 +13,7 @@ import transformers
 from torch import Tensor
 from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 
+from anchoring import progress
 from anchoring.config import ModelConfig
 from anchoring.errors import UserError
 from anchoring.lm import cpu
@@ -53,7 +54,9 @@ class Reader:
             return []
         windows = self._windows(questions, texts)
         found: list[list[Candidate]] = [[] for _ in texts]
-        for batch in _batches([len(ids) for ids in windows["input_ids"]]):
+        batches = list(_batches([len(ids) for ids in windows["input_ids"]]))
+        for done, batch in enumerate(batches):
+            progress.report(done / len(batches))
             for index, starts, ends in zip(batch, *self._logits(windows, batch), strict=True):
                 owner = windows["overflow_to_sample_mapping"][index]
                 found[owner] += _best(windows.encodings[index], starts, ends, count)

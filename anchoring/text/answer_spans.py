@@ -49,7 +49,9 @@ def _one_phrase(words: Words, covered: list[int]) -> Words:
     start, stop = covered[0], covered[-1] + 1
     for index in range(start + 1, stop):
         word = words[index]
-        ends_sentence = word.gap == ". " and len(words[index - 1].raw.rpartition(".")[2]) > 3  # not "J.M.W. Turner"
+        ends_sentence = (
+            word.gap == ". " and len(words[index - 1].raw.rpartition(".")[2]) > 3
+        )  # not "J.M.W. Turner"
         remarks = "," in word.gap and not (word.is_capital or word.is_number or word.key == "and")
         if ends_sentence or remarks or re.search(r"[(;\n]", word.gap):
             return words[start:index]

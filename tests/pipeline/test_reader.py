@@ -11,6 +11,7 @@ from anchoring.lm.reader import Reader
 from anchoring.lm.weights.hub import resolve_commit
 from anchoring.pipeline.labels.responses import find_answer_spans, grade_examples
 from anchoring.pipeline.workspace import Workspace
+from anchoring.text.answer_spans import choose_proposal
 from tests.tiny_reader import save_tiny_reader
 
 WHERE = Question("1", "In what country is Brindle?", ("Norland",))
@@ -95,3 +96,19 @@ def test_the_default_reader(tmp_path):
         ),
         (Question("3", "What does a velk eat?"), "A hungry velk usually eats moss, which grows in Orm."),
     ) == (["Norland", "Ann Lee", "moss"], {"answer": 0})
+
+
+@pytest.mark.parametrize(
+    ("response", "proposed", "expected"),
+    [
+        ("It was J.M.W. Venn.", "J.M.W. Venn", "J.M.W. Venn"),
+        ("It was Oda Venn. She came early.", "Oda Venn. She", "Oda Venn"),
+        ("It was Oda Venn, a weaver.", "Oda Venn, a weaver", "Oda Venn"),
+        ("It was Oda Venn.", "Od", "Oda Venn"),
+        ("Brindle was founded by Oda Venn.", "Brindle", None),
+    ],
+)
+def test_a_proposal_becomes_one_whole_phrase_that_the_question_lacks(response, proposed, expected):
+    start = response.index(proposed)
+    span = choose_proposal("Who founded Brindle?", response, [(start, start + len(proposed))])
+    assert (span and response[slice(*span)]) == expected
