@@ -25,7 +25,9 @@ from anchoring.text.spans import Span
 
 
 def answer_ends(row: dict) -> set[int]:
-    aliases = [one.strip() for one in row["gold"] if one.strip() and one.lower() not in row["question"].lower()]
+    aliases = [
+        one.strip() for one in row["gold"] if one.strip() and one.lower() not in row["question"].lower()
+    ]
     patterns = (rf"(?<!\w){re.escape(alias)}(?!\w)" for alias in aliases)
     return {found.end() for one in patterns for found in re.finditer(one, row["response"], re.IGNORECASE)}
 
@@ -35,13 +37,17 @@ def reader_spans(reader: Reader, rows: list[dict]) -> list[Span | None]:
     pairs = [(row["question"], row["response"]) for row in rows]
     found = reader.read([row["question"] for row in rows], [row["response"] for row in rows], PROPOSALS)
     return [
-        closed_answer(*pair) or choose_proposal(*pair, [(one.start, one.stop) for one in own]) or key_phrase(*pair)
+        closed_answer(*pair)
+        or choose_proposal(*pair, [(one.start, one.stop) for one in own])
+        or key_phrase(*pair)
         for pair, own in zip(pairs, found, strict=True)
     ]
 
 
 def share(spans: list[Span | None], rows: list[dict]) -> str:
-    hits = sum(span is not None and span[1] in answer_ends(row) for span, row in zip(spans, rows, strict=True))
+    hits = sum(
+        span is not None and span[1] in answer_ends(row) for span, row in zip(spans, rows, strict=True)
+    )
     return f"{100 * hits / len(rows):.1f}%"
 
 
@@ -61,7 +67,9 @@ def main() -> None:
     }
 
     print(f"| Span | {' | '.join(samples)} | CPU time for an answer |\n|---|{'---|' * len(samples)}---|")
-    by_rule = [share([key_phrase(r["question"], r["response"]) for r in own], own) for own in samples.values()]
+    by_rule = [
+        share([key_phrase(r["question"], r["response"]) for r in own], own) for own in samples.values()
+    ]
     print(f"| `entity` | {' | '.join(by_rule)} | |")
     for id in arguments.reader:
         model = ReaderConfig(id=id).model
