@@ -148,6 +148,7 @@ class Job:
             **flatten({key: dataset[key] for key in _DATASET_SETTINGS if key in dataset}, "dataset."),
             "model.dtype": config.model.dtype,
             "model.chat": config.model.chat,
+            **config.model.settings,
             "model.commit": self.model_commit,
             "dataset.fingerprint": self.data_fingerprint,
             "method_version": METHOD_VERSION,

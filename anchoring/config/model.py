@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from anchoring.config.base import section
+from anchoring.config.base import named_if_set, section
 
 DType = Literal["auto", "float32", "bfloat16", "float16"]
 
@@ -14,13 +14,13 @@ DType = Literal["auto", "float32", "bfloat16", "float16"]
 @section
 class ModelConfig:
     id: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    """A hub id or a folder."""
+    """A hub id or a folder, of a model or of a PEFT adapter that names its base."""
     revision: str | None = None
     """A branch, tag or commit; the hub's main branch when null."""
     dtype: DType = "auto"
     """`auto` is bfloat16 on a GPU that has it, and float32 elsewhere."""
     label: str | None = None
-    """The name in tables and figures; the last part of the id when null."""
+    """The name in tables and figures; when null, the id's last part with the adapter's and the bits."""
     chat: bool | None = None
     """Whether this is an instruct model; when null, whether its tokenizer has a chat template."""
     offload: bool = False
@@ -33,10 +33,38 @@ class ModelConfig:
     """The time limit of a SLURM job; when null, the estimate of its time with a margin."""
     shapes: dict[str, dict[str, Any]] = field(default_factory=dict)
     """A preset's architecture under its label, for planning and benchmarks without a download."""
+    adapter: str | None = named_if_set(None)
+    """The hub id or folder of a PEFT adapter to apply to the model."""
+    adapter_revision: str | None = named_if_set(None)
+    """As `revision`, for the adapter."""
+    quantization: Literal["8bit", "4bit"] | None = named_if_set(None)
+    """Round the layers' matrices to this many bits as they load, with bitsandbytes."""
+
+    def __post_init__(self) -> None:
+        if self.adapter == "":
+            raise ValueError("model.adapter is empty: name a hub id or a folder, or set it to null.")
+        if self.adapter_revision and not self.adapter:
+            raise ValueError(
+                "model.adapter_revision needs model.adapter: for an adapter in model.id, set model.revision."
+            )
+        if self.quantization and self.offload:
+            raise ValueError(
+                "Quantised weights cannot be offloaded: leave out model.quantization or model.offload."
+            )
 
     @property
     def name(self) -> str:
-        return self.label or self._basename
+        adapter = f"+{self.settings['model.adapter']}" if self.adapter else ""
+        return (
+            self.label or f"{self._basename}{adapter}{f'-{self.quantization}' if self.quantization else ''}"
+        )
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """The adapter's name and the quantisation, where they are set. The commit stands for the files."""
+        adapter = PurePath(self.adapter).name if self.adapter else None
+        values = {"model.adapter": adapter, "model.quantization": self.quantization}
+        return {key: value for key, value in values.items() if value is not None}
 
     @property
     def shape(self) -> dict[str, Any] | None:

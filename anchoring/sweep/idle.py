@@ -92,7 +92,10 @@ def _work(point: Config) -> Hashable:
     """What a point would compute, whatever it is called. Each source's address stands in for its commit."""
     dataset, helpers = point.dataset, {key: f"{one.id}@{one.revision}" for key, one in point.helpers.items()}
     rows = dataset.path or f"{dataset.hub or dataset.name}@{dataset.revision} {point.data_dir}"
-    job = Job((point,), f"{point.model.id}@{point.model.revision}", rows, helpers)
+    model = point.model
+    job = Job(
+        (point,), f"{model.id}@{model.revision} {model.adapter}@{model.adapter_revision}", rows, helpers
+    )
     settings = {key: value for key, value in job.settings.items() if key not in _LABELS}
     # Kept apart from the cells that other studies need, which may happen to include the chosen one.
     chosen = replace(job, points=(replace(point, studies=tuple({"knockout"} & set(point.studies))),)).cells

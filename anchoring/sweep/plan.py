@@ -13,6 +13,7 @@ from anchoring.data.sources import fingerprint, load_questions
 from anchoring.errors import UserError
 from anchoring.job import Job, digest
 from anchoring.lm.weights import hub
+from anchoring.lm.weights.formats import require_loadable
 from anchoring.lm.weights.memory import depth_and_width, weight_bytes
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.compose.grid import Grid
@@ -76,17 +77,14 @@ def make_plan(grid: Grid, *, fetch: bool = True) -> Plan:
     check_idle_settings(grid)
     sweep = SweepFolder(grid.points[0].folder)
     pins = sweep.read().get("pins", {}) if sweep.exists else {}
-    sources = {source.key: source for point in grid.points for source in _sources(point)}
+    sources = {source.key: source for point in grid.points for source in _sources(point, pins)}
     if any(source.remote and key not in pins for key, source in sources.items()):
         import_module("huggingface_hub.file_download")  # threads that race to import it can fail
-    commits = pins | _attempt({key: source.resolve for key, source in sources.items() if key not in pins})
+    commits = _attempt({key: source.resolve for key, source in sources.items()})
     tasks = _group(grid.points, commits)
     for task in tasks:
         task.done = not task.problems and sweep.job(task.job.name).is_complete(task.job)
     plan = Plan(grid, tasks, pins)
-    for key, source in sources.items():
-        if source.remote and isinstance(commit := commits[key], str):
-            plan.pins[key] = commit
     _check_plot_options(plan)
     _check_models(plan.pending, commits)
     _check_rows(plan.pending, commits, fetch)
@@ -98,23 +96,30 @@ class _Source:
     key: str
     remote: bool
     resolve: Callable[[], str]
+    """Gives its commit. What comes from the hub is looked up in the sweep's pins first, and added to them."""
 
 
-def _sources(point: Config) -> list[_Source]:
+def _sources(point: Config, pins: dict[str, str]) -> list[_Source]:
     """A point's model, its data and its helpers, in the order of `Job`'s fields."""
-    return [_model_source(point.model), _data_source(point), *map(_model_source, point.helpers.values())]
+    helpers = (_model_source(model, pins) for model in point.helpers.values())
+    return [_model_source(point.model, pins), _data_source(point, pins), *helpers]
 
 
-def _model_source(model: ModelConfig) -> _Source:
-    key = f"model {model.id}@{model.revision or ''}"
-    return _Source(key, hub.is_remote(model), lambda: hub.resolve_commit(model))
+def _model_source(model: ModelConfig, pins: dict[str, str]) -> _Source:
+    remote = hub.is_remote(model) or bool(model.adapter and hub.is_remote(ModelConfig(id=model.adapter)))
+    return _Source(_model_key(model), remote, lambda: hub.resolve_commit(model, pins))
 
 
-def _data_source(point: Config) -> _Source:
+def _model_key(model: ModelConfig) -> str:
+    adapter = f" with {model.adapter}@{model.adapter_revision or ''}" if model.adapter else ""
+    return f"model {model.id}@{model.revision or ''}{adapter}"
+
+
+def _data_source(point: Config, pins: dict[str, str]) -> _Source:
     dataset, split = point.dataset, point.dataset.hub
     if split and not dataset.path and not point.data_dir:
         key = f"dataset {split.id}:{split.config or ''}:{split.split or ''}@{dataset.revision or ''}"
-        return _Source(key, True, lambda: fingerprint(dataset, None))
+        return _Source(key, True, lambda: pins.get(key) or pins.setdefault(key, fingerprint(dataset, None)))
     return _Source(repr((dataset, point.data_dir)), False, lambda: fingerprint(dataset, point.data_dir))
 
 
@@ -136,7 +141,7 @@ def _attempt(calls: Mapping[Any, Callable[[], T]], threads: int = 16) -> dict[An
 def _group(points: list[Config], commits: dict[str, Any]) -> list[Task]:
     tasks: dict[str, Task] = {}
     for point in points:
-        found = [(source.key, commits[source.key]) for source in _sources(point)]
+        found = [(source.key, commits[source.key]) for source in _sources(point, {})]
         pinned = [commit if isinstance(commit, str) else UNRESOLVED + digest(key) for key, commit in found]
         job = Job((point,), pinned[0], pinned[1], dict(zip(point.helpers, pinned[2:], strict=True)))
         name = job.name
@@ -150,8 +155,8 @@ def _complaints(results: Iterable[Any]) -> list[str]:
 
 
 def _check_models(tasks: list[Task], commits: dict[str, Any]) -> None:
-    used = {_model_source(model).key: model for task in tasks for model, _ in models(task.job)}
-    if any(hub.is_remote(model) for model in used.values()):
+    used = {_model_key(model): model for task in tasks for model, _ in models(task.job)}
+    if any(_model_source(model, {}).remote for model in used.values()):
         import_module("huggingface_hub.file_download")
     configs = _attempt(
         {
@@ -161,10 +166,13 @@ def _check_models(tasks: list[Task], commits: dict[str, Any]) -> None:
         }
     )
     for task in tasks:
-        for model, _ in models(task.job):
-            found = configs.get(_model_source(model).key)
+        for model, commit in models(task.job):
+            found = configs.get(_model_key(model))
             task.shapes.append(_known(found if isinstance(found, dict) else model.shape))
             task.problems += _complaints([found])
+            if isinstance(found, dict):
+                check = partial(require_loadable, model, found, adapter=hub.has_adapter(model, commit))
+                task.problems += _complaints(_attempt({"format": check}).values())
         if shape := task.shapes[0]:
             depth, heads = depth_and_width(shape)[0], _query_heads(shape)
             ranges = {cell.name: partial(cell.check, depth, heads) for cell in task.job.cells}
@@ -206,7 +214,7 @@ def _check_rows(tasks: list[Task], commits: dict[str, Any], fetch: bool) -> None
         return len(sample.questions)
 
     def readable(config: Config) -> bool:
-        source = _data_source(config)
+        source = _data_source(config, {})
         return isinstance(commits[source.key], str) and (fetch or not source.remote)
 
     calls = {key(task.job.config): partial(count, task.job) for task in tasks if readable(task.job.config)}

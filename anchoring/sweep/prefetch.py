@@ -14,7 +14,10 @@ def prefetch(plan: Plan) -> int:
         if commit.startswith(UNRESOLVED):
             continue
         try:
-            print(f"{id}: {hub.download(model, commit)}", flush=True)
+            print(
+                f"{id}{f' with {model.adapter}' if model.adapter else ''}: {hub.download(model, commit)}",
+                flush=True,
+            )
         except UserError as error:
             problems.append(str(error))
     for problem in dict.fromkeys(problems):

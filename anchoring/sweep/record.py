@@ -20,6 +20,7 @@ from anchoring.sweep.worker import write_status
 
 _ROOT = Path(__file__).parents[2]
 _PACKAGES = ("anchoring", "torch", "transformers", "accelerate", "datasets", "numpy", "scikit-learn", "scipy")
+_OPTIONAL_PACKAGES = ("peft", "bitsandbytes")
 
 
 def register(plan: Plan, taken: Collection[str] = ()) -> None:
@@ -111,7 +112,7 @@ def result_names(job: Job) -> list[str]:
 def versions() -> dict[str, str]:
     """Python's version, and that of each package that can change a result."""
     found = {"python": sys.version.split()[0]}
-    for package in _PACKAGES:
+    for package in (*_PACKAGES, *_OPTIONAL_PACKAGES):
         with suppress(metadata.PackageNotFoundError):
             found[package] = metadata.version(package)
     return found

@@ -13,7 +13,8 @@ from huggingface_hub import constants
 
 from anchoring.config import ModelConfig
 from anchoring.errors import UserError
-from anchoring.lm.weights import hub, model_files
+from anchoring.lm.weights import hub
+from anchoring.lm.weights.hub import model_files
 
 COMMIT = "a" * 40
 CONFIG = json.dumps({"num_hidden_layers": 4, "hidden_size": 8, "vocab_size": 10}).encode()

@@ -20,7 +20,8 @@ from anchoring.lm import cpu, driver
 from anchoring.lm.architecture import context_length
 from anchoring.lm.decoder import Decoder
 from anchoring.lm.verification import verified_decoder
-from anchoring.lm.weights import gpus, hub, loans
+from anchoring.lm.weights import adapters, formats, gpus, hub, loans, quantization
+from anchoring.lm.weights.hub import model_files
 from anchoring.lm.weights.loaded import LoadedModel, end_tokens
 from anchoring.lm.weights.memory import GIB, Footprint, Workload
 from anchoring.lm.weights.planner import DoesNotFit, Placement, place
@@ -50,6 +51,7 @@ def resolve_dtype(dtype: str, device: torch.device) -> str:
 
 def adopt(model: Any, batch_tokens: int | None = None) -> Decoder:
     """Tune a loaded transformers model for its device, and check that the knockout reaches it."""
+    quantization.round_only_weights(model)
     devices = {weight.device.type for weight in model.parameters()}
     if devices == {"cpu"}:
         cpu.reuse_freed_memory()
@@ -79,17 +81,29 @@ class Checkpoint:
     """Set when the weights load onto GPUs, unless they are offloaded."""
 
     @property
-    def identity(self) -> tuple[str, str]:
-        """What stands for the model in a cache key."""
-        return self.commit, self.dtype
+    def identity(self) -> tuple[str, ...]:
+        """What stands for the model in a cache key. The commit covers its adapter."""
+        return self.commit, self.dtype, *filter(None, [self.model.quantization])
 
     @cached_property
     def folder(self) -> Path:
         return hub.download(self.model, self.commit)
 
     @cached_property
+    def adapter_folder(self) -> Path | None:
+        return hub.adapter_folder(self.model, self.commit, self.folder)
+
+    @cached_property
+    def tokenizer_folder(self) -> Path:
+        """The adapter's if that has a tokenizer, which may have gained tokens or a chat template."""
+        own = self.adapter_folder
+        return own if own and model_files.has_tokenizer(own) else self.folder
+
+    @cached_property
     def config(self) -> PreTrainedConfig:
-        return self._borrowed.model.config if self._borrowed else self._load(AutoConfig)
+        if self._borrowed:
+            return self._borrowed.model.config
+        return self._load(AutoConfig, self.folder)
 
     @property
     def depth(self) -> int:
@@ -110,7 +124,10 @@ class Checkpoint:
 
     @cached_property
     def tokenizer(self) -> Any:
-        tokenizer = self._borrowed.tokenizer if self._borrowed else self._load(AutoTokenizer)
+        if self._borrowed:
+            tokenizer = self._borrowed.tokenizer
+        else:  # an adapter's folder has no config, from which transformers learns the tokenizer's class
+            tokenizer = self._load(AutoTokenizer, self.tokenizer_folder, config=self.config)
         if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
             raise UserError(f"{self.model.id} has no tokenizer that gives offsets: add its tokenizer.json.")
         return tokenizer
@@ -120,8 +137,9 @@ class Checkpoint:
         """The tokens that end a response. The checkpoint's other generation settings are ignored."""
         if self._borrowed:
             return self._borrowed.end_tokens
-        has_own = (self.folder / "generation_config.json").exists()
-        settings = self._load(GenerationConfig) if has_own else self.config.get_text_config()
+        folders = filter(None, (self.adapter_folder, self.folder))
+        own = next((folder for folder in folders if (folder / "generation_config.json").exists()), None)
+        settings = self._load(GenerationConfig, own) if own else self.config.get_text_config()
         return end_tokens(settings, self.tokenizer)
 
     @cached_property
@@ -129,20 +147,7 @@ class Checkpoint:
         with self.loading():
             if self._borrowed:
                 return adopt(self._borrowed.model, self.batch_tokens)
-            model, report = self._load(
-                AutoModelForCausalLM,
-                dtype=self.dtype,
-                output_loading_info=True,
-                # On a GPU transformers would otherwise fetch unpinned kernels from the hub, chosen for
-                # inference only, and run them in place of the model's own layers.
-                use_kernels=False,
-                **self._plan_loading(),
-            )
-            if missing := sorted(report["missing_keys"]):  # transformers would fill them at random
-                raise UserError(
-                    f"{self.model.id} lacks {len(missing)} weights, such as {missing[0]}: "
-                    "use a whole checkpoint of a causal language model."
-                )
+            model = self._load_weights()
             if self.placement is None:
                 return adopt(model, self.batch_tokens)
             decoder = adopt(model, self.placement.batch_tokens)
@@ -177,9 +182,38 @@ class Checkpoint:
     def _workload(self) -> Workload:
         return Workload.of(self.prompt, self.batch_tokens, gradients=self.gradients)
 
+    def _load_weights(self) -> Any:
+        formats.require_loadable(self.model, self.config.to_dict(), adapter=bool(self.adapter_folder))
+        with self._explained():
+            rounding = quantization.loading_options(self.model, self.config, self.dtype)
+        with adapters.without_adapter(self.folder) as folder:
+            model, report = self._load(
+                AutoModelForCausalLM,
+                folder,
+                dtype=self.dtype,
+                output_loading_info=True,
+                # On a GPU transformers would otherwise fetch unpinned kernels from the hub, chosen for
+                # inference only, and run them in place of the model's own layers.
+                use_kernels=False,
+                **rounding,
+                **self._plan_loading(),
+            )
+        if missing := sorted(report["missing_keys"]):  # transformers would fill them at random
+            raise UserError(
+                f"{self.model.id} lacks {len(missing)} weights, such as {missing[0]}: "
+                "use a whole checkpoint of a causal language model."
+            )
+        if self.adapter_folder is None:
+            return model
+        return adapters.apply(model, self.adapter_folder, self.model.adapter or self.model.id)
+
+    @property
+    def _quantized(self) -> bool:
+        return formats.format_in_memory(self.config.to_dict(), self.model.quantization) is not None
+
     def _skeleton(self) -> Skeleton:
         with self._explained():
-            return Skeleton(self.config, getattr(torch, self.dtype))
+            return Skeleton(self.config, getattr(torch, self.dtype), self.model.quantization)
 
     def _place(self, model: Footprint, free: list[int]) -> Placement:
         name = f"{self.model.name} in {self.dtype}"
@@ -188,13 +222,13 @@ class Checkpoint:
     def _plan_loading(self) -> dict[str, Any]:
         """Set `placement`, and return the options that make `from_pretrained` follow it."""
         self.placement = None
-        if self.device.type == "cpu":
-            return {}
+        if self.device.type == "cpu":  # left to itself, transformers puts quantised weights on any GPU
+            return {"device_map": {"": "cpu"}} if self._quantized else {}
         skeleton, free = self._skeleton(), gpus.free_bytes()
         try:
             self.placement = self._place(skeleton.footprint, free)
         except DoesNotFit as misfit:
-            if not self.model.offload:
+            if not self.model.offload or self._quantized:
                 raise
             logger.warning("%s, so some weights are offloaded, which is slow.", misfit.reason)
             reserve = skeleton.footprint.working_bytes(len(skeleton.layers) // len(free), self._workload)
@@ -212,10 +246,10 @@ class Checkpoint:
         self._offloaded = TemporaryDirectory(prefix="offload-", dir=self.scratch)  # lives as long as self
         return {"device_map": device_map, "offload_folder": self._offloaded.name}
 
-    def _load(self, kind: Any, **options: Any) -> Any:
+    def _load(self, kind: Any, folder: Path, **options: Any) -> Any:
         if kind is not GenerationConfig:
             options["trust_remote_code"] = False
-        folder, had_bars = self.folder, transformers.logging.is_progress_bar_enabled()
+        had_bars = transformers.logging.is_progress_bar_enabled()
         transformers.logging.disable_progress_bar()  # it would be drawn inside the stage's own bar
         try:
             with self._explained():

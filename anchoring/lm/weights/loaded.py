@@ -1,6 +1,7 @@
 """A model that the user has already loaded: checking it, borrowing it, and giving it back as it was."""
 
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -13,18 +14,23 @@ from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerB
 
 from anchoring.config import ModelConfig, parse
 from anchoring.errors import UserError
-from anchoring.lm.weights import identity, loans
+from anchoring.lm.weights import identity, loans, quantization
+from anchoring.lm.weights.hub import adapter_files
 
 
 @dataclass(frozen=True, eq=False)
 class LoadedModel:
-    """A user's transformers model, on any device map, with its tokenizer."""
+    """A user's transformers model, on any device map, with its tokenizer.
+
+    For a `PeftModel`, `model` becomes the transformers model inside it, whose layers hold the adapter.
+    """
 
     model: Any
     tokenizer: Any
 
     def __post_init__(self) -> None:
         require_model(self.model)
+        object.__setattr__(self, "model", _unwrapped(self.model))
         if not isinstance(self.tokenizer, PreTrainedTokenizerBase) or not self.tokenizer.is_fast:
             raise UserError(
                 f"A loaded model needs tokenizer=, a fast transformers tokenizer, and got "
@@ -66,11 +72,12 @@ class LoadedModel:
 
 def require_model(model: Any) -> None:
     """Refuse anything but a causal language model in a precision that the package supports."""
+    model = _unwrapped(model)
     if not isinstance(model, PreTrainedModel):
         raise UserError(
             f"model= must be a loaded transformers model, and got {type(model).__name__}: pass what "
-            "AutoModelForCausalLM.from_pretrained returns. If it is wrapped, pass the model inside, "
-            "such as a PEFT model's merge_and_unload()."
+            "AutoModelForCausalLM.from_pretrained returns, or a PeftModel. If it is wrapped in anything "
+            "else, pass the model inside."
         )
     if model.config.is_encoder_decoder or model.get_output_embeddings() is None:
         raise UserError(
@@ -86,10 +93,24 @@ def end_tokens(settings: Any, tokenizer: Any) -> frozenset[int]:
     return frozenset([*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id]) - {None}
 
 
+def _unwrapped(model: Any) -> Any:
+    peft = sys.modules.get("peft")  # whoever has a PeftModel has imported it
+    if peft is None or not isinstance(model, peft.PeftModel):
+        return model
+    for name in model.active_adapters:
+        adapter_files.require_supported(model.peft_config[name].to_dict(), repr(name))
+    return model.get_base_model()
+
+
 def _restore_model_later(model: PreTrainedModel, undo: ExitStack) -> None:
     for module in model.modules():
         flags = {name: weight.requires_grad for name, weight in module.named_parameters(recurse=False)}
         undo.callback(_restore_module, module, type(module), module.training, flags)
+        for name in quantization.FORWARDS:
+            if name in vars(module):
+                undo.callback(setattr, module, name, vars(module)[name])
+            else:
+                undo.callback(vars(module).pop, name, None)
         # Fine-tuning leaves a hook that would make every pass keep its activations for a gradient.
         for key, hook in list(module._forward_hooks.items()):
             if getattr(hook, "__name__", "") == identity.INPUT_GRADIENT_HOOK:

@@ -3,10 +3,11 @@
 A shape is a model's `config.json`, or a preset's `shape`. `auto` counts as two bytes a number, as on a GPU.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from anchoring.config import PromptConfig
+from anchoring.lm.weights.formats import format_in_memory
 
 GIB = 2**30
 GRADIENT_COST = 8
@@ -75,11 +76,16 @@ class Footprint:
     key_width: int
     inner_width: int
     vocabulary: int
+    quantized_bytes: float | None = None
+    """Of a weight in a quantised matrix; None if there are none."""
 
     @classmethod
-    def of(cls, shape: dict[str, Any], dtype: str) -> "Footprint":
-        """Counts the matrices and norms of a Llama-style decoder; an estimate for other architectures."""
-        shape = shape.get("text_config") or shape
+    def of(cls, shape: dict[str, Any], dtype: str, quantization: str | None = None) -> "Footprint":
+        """Counts the matrices and norms of a Llama-style decoder; an estimate for other architectures.
+
+        `quantization` is `model.quantization`. A checkpoint that is already quantised says so in its shape.
+        """
+        stored, shape = format_in_memory(shape, quantization), shape.get("text_config") or shape
         depth, width = depth_and_width(shape)
         heads = shape.get("num_attention_heads") or shape.get("n_head") or 1
         size = shape.get("head_dim") or width // heads
@@ -88,7 +94,7 @@ class Footprint:
         experts = shape.get("num_local_experts") or shape.get("num_experts") or 1
         mlp = 3 * experts * (shape.get("moe_intermediate_size") or inner)
         embeddings = shape["vocab_size"] * width
-        return cls(
+        plain = cls(
             depth=depth,
             layer_weights=width * (2 * queries + 2 * keys + mlp + 4),  # 4 for norms
             input_weights=embeddings + 2 * width,
@@ -100,7 +106,17 @@ class Footprint:
             key_width=keys,
             inner_width=inner,
             vocabulary=shape["vocab_size"],
+            quantized_bytes=stored.weight_bytes(width) if stored else None,
         )
+        # bitsandbytes leaves experts as they are, since transformers holds them in no linear layer.
+        return plain.with_matrices(width * (2 * queries + 2 * keys + (mlp if experts == 1 else 0)))
+
+    def with_matrices(self, weights: int) -> "Footprint":
+        """This footprint, given that quantisation reaches so many of a layer's weights."""
+        if self.quantized_bytes is None:
+            return self
+        size = weights * self.quantized_bytes + (self.layer_weights - weights) * self.number_bytes
+        return replace(self, layer_weight_bytes=size / self.layer_weights)
 
     @property
     def total_bytes(self) -> int:
@@ -115,7 +131,7 @@ class Footprint:
         """The room to keep free on a GPU with this many layers."""
         generating = self.generating_bytes(layers, work, work.generation_tokens)
         kept_tokens = max(work.batch_tokens // GRADIENT_COST, work.longest) if work.gradients else 0
-        return max(generating, _SLACK + kept_tokens * layers * self._token_bytes)
+        return max(generating, self._fixed_bytes + kept_tokens * layers * self._token_bytes)
 
     def generating_bytes(self, layers: int, work: Workload, tokens: int) -> int:
         """The room for a pass, the keys and values of `tokens` tokens, and the logits of their rows."""
@@ -123,7 +139,13 @@ class Footprint:
         gathered = self.number_bytes + 4  # one layer's, copied and then in float32
         logits = tokens // work.row_tokens * self.vocabulary * (self.number_bytes + 8)
         one_pass = max(work.batch_tokens, work.longest) * self._token_bytes
-        return _SLACK + one_pass + tokens * 2 * self.key_width * (stored + gathered) + logits
+        return self._fixed_bytes + one_pass + tokens * 2 * self.key_width * (stored + gathered) + logits
+
+    @property
+    def _fixed_bytes(self) -> int:
+        """The slack, and for quantised weights the largest matrix, unpacked and then converted."""
+        largest = self.width * max(self.inner_width, self.query_width)
+        return _SLACK + (2 * largest * self.number_bytes if self.quantized_bytes else 0)
 
     @property
     def _token_bytes(self) -> int:
@@ -137,8 +159,8 @@ def depth_and_width(shape: dict[str, Any]) -> tuple[int, int]:
     return shape.get("num_hidden_layers") or shape["n_layer"], shape.get("hidden_size") or shape["n_embd"]
 
 
-def weight_bytes(shape: dict[str, Any], dtype: str) -> int:
-    return Footprint.of(shape, dtype).total_bytes
+def weight_bytes(shape: dict[str, Any], dtype: str, quantization: str | None = None) -> int:
+    return Footprint.of(shape, dtype, quantization).total_bytes
 
 
 def working_bytes(

@@ -122,7 +122,10 @@ def _refusal(model: Footprint, work: Workload, free: Sequence[int], name: str) -
     counts = range(len(free) + 1, _MOST_GPUS + 1)
     enough = next((n for n in counts if max(_split(model, work, [max(free)] * n)[1]) <= max(free)), None)
     more = f"It fits {enough} such GPUs: set model.gpus={enough}, use" if enough else "Use"
-    return DoesNotFit(reason, f"{more} larger GPUs, or set model.offload=true.")
+    if model.quantized_bytes:
+        fewer = ", or set model.quantization=4bit" if model.quantized_bytes > 1 else ""
+        return DoesNotFit(reason, f"{more} larger GPUs{fewer}.")
+    return DoesNotFit(reason, f"{more} larger GPUs, or set model.quantization=8bit or model.offload=true.")
 
 
 def _gpus(count: int) -> str:

@@ -9,10 +9,13 @@ import torch
 from accelerate import infer_auto_device_map, init_empty_weights
 from torch import nn
 from transformers import AutoModelForCausalLM, PreTrainedConfig
+from transformers.pytorch_utils import Conv1D
+from transformers.quantizers.quantizers_utils import should_convert_module
 
 from anchoring.errors import UserError
 from anchoring.lm.architecture import find_layers
 from anchoring.lm.weights import gpus
+from anchoring.lm.weights.formats import saved_format
 from anchoring.lm.weights.memory import GIB, Footprint
 from anchoring.lm.weights.planner import share_layers
 
@@ -20,14 +23,17 @@ from anchoring.lm.weights.planner import share_layers
 class Skeleton:
     """A model's modules without their weights."""
 
-    def __init__(self, config: PreTrainedConfig, dtype: torch.dtype) -> None:
+    def __init__(self, config: PreTrainedConfig, dtype: torch.dtype, quantization: str | None = None) -> None:
         with init_empty_weights():
             self.model = AutoModelForCausalLM.from_config(deepcopy(config), dtype=dtype)
         self.model.tie_weights()
         self.layers = find_layers(self.model)
         head = self.model.get_output_embeddings()
         self.own_head = None if head.weight is self.model.get_input_embeddings().weight else head
-        self.footprint = self._count(Footprint.of(config.to_dict(), str(dtype).removeprefix("torch.")))
+        shape = config.to_dict()
+        estimate = Footprint.of(shape, str(dtype).removeprefix("torch."), quantization)
+        skipped = saved.settings.get("llm_int8_skip_modules") if (saved := saved_format(shape)) else None
+        self.footprint = self._count(estimate).with_matrices(self._matrix_weights(skipped))
 
     def device_map(self, layers: Sequence[int]) -> dict[str, Any]:
         """Each module's GPU, when they hold these numbers of consecutive layers."""
@@ -45,6 +51,18 @@ class Skeleton:
         memory["cpu"] = gpus.free_host_bytes() // 2
         unsplit = sorted({type(layer).__name__ for layer in self.layers})
         return dict(infer_auto_device_map(self.model, max_memory=memory, no_split_module_classes=unsplit))
+
+    def _matrix_weights(self, skipped: list[str] | None) -> int:
+        """The weights that quantisation reaches in the average layer."""
+        inside = {module for layer in self.layers for module in layer.modules()}
+        matrices = [
+            module.weight.numel()
+            for name, module in self.model.named_modules()
+            if module in inside
+            and type(module) in (nn.Linear, Conv1D)
+            and should_convert_module(name, skipped)
+        ]
+        return sum(matrices) // len(self.layers)
 
     def _count(self, estimate: Footprint) -> Footprint:
         """The estimate, with this architecture's real numbers of weights."""

@@ -67,13 +67,12 @@ class ModelSource:
 
     def _use_files(self, id: str) -> None:
         saved, commit = self._checkpoint.model, self._checkpoint.commit
-        given = saved if id == saved.id else replace(saved, id=id, revision=None)
-        # The hub's main branch may move on, so the saved hub id always loads at the saved commit.
-        if given.id != saved.id or not hub.is_remote(saved):
-            found = hub.resolve_commit(given)
-            self.is_same = None if loans.is_loaded(saved) else found == commit
-            self._checkpoint = replace(self._checkpoint, model=given, commit=found)
-        self.name = id
+        given = hub.moved(saved, commit, id)
+        # The hub's main branch may move on, so a saved hub id always loads at the saved commit.
+        found = hub.resolve_commit(given, hub.pins_of(saved, commit))
+        self.is_same = None if loans.is_loaded(saved) else found == commit
+        self._checkpoint = replace(self._checkpoint, model=given, commit=found)
+        self.name = f"{given.id} with the adapter {given.adapter}" if given.adapter else id
 
     def _use_loaded(self, model: Any, tokenizer: Any) -> None:
         require_model(model)

@@ -3,7 +3,8 @@
 import itertools
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -127,6 +128,7 @@ def _implied(values: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]
         implied["name"] = settings["experiment"]
     if settings.get("model.id", values["model"]["id"]) != values["model"]["id"]:
         implied |= {"model.label": RESET, "model.revision": RESET, "model.chat": RESET}
+        implied |= {"model.adapter": RESET, "model.adapter_revision": RESET}
     return implied
 
 
@@ -141,12 +143,18 @@ def _absolute_paths(values: dict[str, Any], config: Config) -> dict[str, Any]:
     """A job may start in another folder, or under another home."""
     if not config.name.strip(".") or "/" in config.name:
         raise UserError(f"name={config.name} is not a folder's name: put the folders above it in output_dir.")
+    model = config.model
+    with suppress(UserError):  # the plan reports it, for this model's jobs alone
+        model = hub.spelled_out(model)
+    if model != config.model:
+        values = values | {"model": asdict(model)}
     paths = {
         "output_dir": config.output_dir,
         "cache_dir": config.cache_dir,
         "data_dir": config.data_dir,
         "dataset.path": config.dataset.path,
-        "model.id": _folder(config.model),
+        "model.id": _folder(model),
+        "model.adapter": _folder(ModelConfig(id=model.adapter)) if model.adapter else None,
         "llm.id": None if config.llm.url else _folder(config.llm.model),
     }
     for key, path in paths.items():

@@ -47,9 +47,9 @@ def cache_size(task: Task) -> int | None:
 def downloads(task: Task) -> dict[tuple[str, str], int]:
     """The bytes of each of the job's models that is not on disk yet, by id and commit."""
     return {
-        (model.id, commit): weight_bytes(shape, shape.get("dtype") or shape.get("torch_dtype") or "bfloat16")
+        missing: weight_bytes(shape, shape.get("dtype") or shape.get("torch_dtype") or "bfloat16")
         for (model, commit), shape in zip(models(task.job), task.shapes, strict=True)
-        if shape and hub.is_remote(model) and not hub.on_disk(model, commit)
+        if shape and (missing := hub.missing_weights(model, commit))
     }
 
 

@@ -70,13 +70,13 @@ def seconds(task: Task) -> float | None:
     hardware = Hardware.of(config)
     for model, shape in decoders(task):
         dtype = hardware.dtype(model)
-        footprint, speed = Footprint.of(shape, dtype), _Speed.of(config, hardware, dtype)
+        footprint, speed = Footprint.of(shape, dtype, model.quantization), _Speed.of(config, hardware, dtype)
         if model is config.model:
             loads = 1 + config.uses_llm  # it makes way for the helper
             work = list(_work(task.job, task.examples, paired=dtype != "float32"))
         else:
             loads, work = 1, [(_HELPER_FOR_SPANS if config.spans == "llm" else _HELPER, task.examples)]
-        total += loads * footprint.total_bytes / _LOADED_BYTES_PER_SECOND
+        total += loads * Footprint.of(shape, dtype).total_bytes / _LOADED_BYTES_PER_SECOND
         total += sum(_seconds(cost, examples, config, footprint, speed) for cost, examples in work)
     return total
 
@@ -116,7 +116,9 @@ def _within_limit(examples: int, settings: object) -> int:
 def _seconds(cost: Cost, examples: int, config: Config, model: Footprint, speed: _Speed) -> float:
     per_token = 2 * model.depth * model.layer_weights / speed.flops
     # However few its tokens, a pass starts every layer and reads every weight.
-    per_pass = model.depth * _LAYER_SECONDS + model.total_bytes / speed.bytes_per_second
+    # Quantised ones are also written unpacked, and read again.
+    unpacked = 2 * model.depth * model.layer_weights * model.number_bytes if model.quantized_bytes else 0
+    per_pass = model.depth * _LAYER_SECONDS + (model.total_bytes + unpacked) / speed.bytes_per_second
     answer = _ANSWER_SHARE * config.prompt.max_new_tokens
     tokens = examples * (_QUESTION_TOKENS + answer)
     batches = max(ceil(examples / config.shard_size), ceil(tokens / speed.batch_tokens))

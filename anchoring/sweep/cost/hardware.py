@@ -64,7 +64,7 @@ def placement(task: Task, model: ModelConfig, shape: dict[str, Any]) -> Placemen
         return None
     dtype, gradients = hardware.dtype(model), model is config.model and task.job.needs.gradients
     return place(
-        Footprint.of(shape, dtype),
+        Footprint.of(shape, dtype, model.quantization),
         Workload.of(config.prompt, config.batch_tokens, gradients=gradients),
         [hardware.card.free_bytes] * hardware.gpus,
         gpus=max(model.gpus, 1),

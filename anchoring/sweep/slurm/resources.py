@@ -58,10 +58,10 @@ def _misfit(task: Task, model: ModelConfig, shape: dict[str, Any]) -> str | None
             return f"With launcher.gpu_memory_gb={config.launcher.gpu_memory_gb:g}, {misfit}"
         return None
     dtype = planned_dtype(model, gpu=False)
-    weights = weight_bytes(shape, dtype) / GIB
+    weights = weight_bytes(shape, dtype, model.quantization) / GIB
     if weights <= config.model.mem_gb:
         return None
     return (
-        f"{model.name} has {weights:.1f} GiB of {dtype} weights, which do not fit "
+        f"{model.name} has {weights:.1f} GiB of {model.quantization or dtype} weights, which do not fit "
         f"model.mem_gb={config.model.mem_gb} on a CPU: raise that, or use GPUs."
     )

@@ -4,8 +4,10 @@ import hashlib
 import json
 import logging
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +23,26 @@ WEIGHTS = (
     "pytorch_model.bin.index.json",
 )
 """In transformers' order of preference."""
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+"""In peft's order of preference."""
 _SIDE_SUFFIXES = (".json", ".model", ".txt", ".jinja", ".tiktoken")
 _TOKENIZERS = ("tokenizer.json", "tekken.json", "vocab.*", "*.model", "*.tiktoken")
 _LARGE = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What a folder or a repository is taken to hold: a whole model, or an adapter."""
+
+    noun: str
+    config: str
+    """The file that marks it."""
+    remedy: str
+    """For a folder or repository that lacks one of its files."""
+    is_side_file: Callable[[str], bool]
+    weight_names: Callable[[Path, list[str]], list[str]]
+    lacks: Callable[[Path], str | None]
 
 
 def is_side_file(name: str) -> bool:
@@ -35,7 +54,7 @@ def is_side_file(name: str) -> bool:
 
 
 def read_config(folder: Path) -> dict[str, Any]:
-    return _read_object(folder / "config.json")
+    return read_object(folder / "config.json")
 
 
 def weight_names(folder: Path, available: list[str]) -> list[str]:
@@ -46,7 +65,7 @@ def weight_names(folder: Path, available: list[str]) -> list[str]:
         return []
     if not entry.endswith(".json"):
         return [entry]
-    return sorted(set(_read_object(folder / entry).get("weight_map", {}).values()))
+    return sorted(set(read_object(folder / entry).get("weight_map", {}).values()))
 
 
 def lacks(folder: Path) -> str | None:
@@ -56,15 +75,49 @@ def lacks(folder: Path) -> str | None:
     for name in weight_names(folder, _names(folder)) or [WEIGHTS[0]]:
         if not (folder / name).is_file():
             return name
-    if not any(file.is_file() for pattern in _TOKENIZERS for file in folder.glob(pattern)):
-        return _TOKENIZERS[0]
-    return None
+    return None if has_tokenizer(folder) else _TOKENIZERS[0]
 
 
-def fingerprint(folder: Path) -> str:
+def has_tokenizer(folder: Path) -> bool:
+    return any(file.is_file() for pattern in _TOKENIZERS for file in folder.glob(pattern))
+
+
+def _is_adapter_side_file(name: str) -> bool:
+    return is_side_file(name) and not name.startswith("adapter_model.")
+
+
+def _adapter_weight_names(folder: Path, available: list[str]) -> list[str]:
+    return [name for name in ADAPTER_WEIGHTS if name in available][:1]
+
+
+def _adapter_lacks(folder: Path) -> str | None:
+    if not (folder / ADAPTER_CONFIG).is_file():
+        return ADAPTER_CONFIG
+    return None if _adapter_weight_names(folder, _names(folder)) else ADAPTER_WEIGHTS[0]
+
+
+MODEL = Kind(
+    "model",
+    "config.json",
+    "a model and its tokenizer, as transformers' save_pretrained writes them",
+    is_side_file,
+    weight_names,
+    lacks,
+)
+ADAPTER = Kind(
+    "adapter",
+    ADAPTER_CONFIG,
+    "an adapter, as peft's save_pretrained writes it",
+    _is_adapter_side_file,
+    _adapter_weight_names,
+    _adapter_lacks,
+)
+
+
+def fingerprint(folder: Path, kind: Kind = MODEL) -> str:
     """A hash of the bytes of every file that transformers would load, so a copy has the same one."""
     available = _names(folder)
-    names = sorted({*filter(is_side_file, available), *weight_names(folder, available)})
+    names = sorted({*filter(kind.is_side_file, available), *kind.weight_names(folder, available)})
     try:
         with ThreadPoolExecutor(8) as pool:
             hashes = list(pool.map(_hash, (folder / name for name in names)))
@@ -102,7 +155,7 @@ def _sha256(file: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def _read_object(path: Path) -> dict[str, Any]:
+def read_object(path: Path) -> dict[str, Any]:
     try:
         value = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
