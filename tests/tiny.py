@@ -13,6 +13,7 @@ from anchoring.config import ModelConfig, PromptConfig
 from anchoring.lm.generation import generate
 from anchoring.lm.prompts import Prompter
 from anchoring.lm.weights.checkpoint import Checkpoint
+from anchoring.lm.weights.hub import resolve_commit
 
 VOCABULARY = 600
 PLACES = [
@@ -73,7 +74,7 @@ def save_tiny(folder, kind="llama", **overrides):
     return Path(folder)
 
 
-def write_questions(path, model_folder, n=120):
+def write_questions(path, model_folder, n=120, **settings):
     """Under `prompt=short`, every other question has the model's own response as its gold answer."""
     places = random.Random(0).sample(PLACES, n)
     rows = [
@@ -85,8 +86,8 @@ def write_questions(path, model_folder, n=120):
         }
         for i, (place, prop) in enumerate(zip(places, PROPERTIES * n, strict=False))
     ]
-    checkpoint = Checkpoint(ModelConfig(id=str(model_folder)), "", torch.device("cpu"), "float32")
-    checkpoint.folder = Path(model_folder)
+    model = ModelConfig(id=str(model_folder), **settings)
+    checkpoint = Checkpoint(model, resolve_commit(model), torch.device("cpu"), "float32")
     prompter = Prompter(checkpoint.tokenizer, PromptConfig())
     prompts = [prompt.ids for prompt in prompter.encode([row["question"] for row in rows])]
     completions = generate(

@@ -7,6 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import torch
+
 from anchoring.errors import UserError
 from anchoring.lm.weights.hub import adapter_files, model_files
 
@@ -45,11 +47,13 @@ def apply(model: Any, folder: Path, name: str) -> Any:
         )
         merged = settings["peft_type"] == "LORA" and _can_merge(model)
         model = adapted.merge_and_unload() if merged else adapted.get_base_model()
-    except (ValueError, RuntimeError, TypeError, KeyError) as error:
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:  # peft's, torch's or safetensors'
         reason = " ".join(str(error).split())[:300]
         raise UserError(
-            f"The adapter {name} does not fit this model ({reason}): set model.id to the model that it was "
-            f"trained on, which it gives as {settings.get('base_model_name_or_path')}."
+            f"Cannot apply the adapter {name} ({reason}): check that its files are whole, and that model.id "
+            f"is the model that it was trained on, which it gives as {settings.get('base_model_name_or_path')}."
         ) from error
     log.info("The adapter %s is %s the weights.", name, "merged into" if merged else "applied beside")
     return model

@@ -1,0 +1,135 @@
+import json
+import shutil
+
+import pytest
+import torch
+from accelerate.hooks import AlignDevicesHook, add_hook_to_module
+from bitsandbytes import functional
+from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig
+
+from anchoring import UserError, plugins
+from anchoring.lm import cpu
+from anchoring.lm.weights.cards import card
+from anchoring.lm.weights.checkpoint import adopt
+from anchoring.lm.weights.loaded import LoadedModel
+from anchoring.lm.weights.memory import Footprint, Workload
+from anchoring.lm.weights.planner import DoesNotFit, place
+from anchoring.lm.weights.sharding import Skeleton
+from tests.lab import EVERY_STUDY
+from tests.library.test_borrowing import state
+from tests.lm.test_loading import preset
+from tests.lm.test_planner import FREE
+from tests.lm.weights.test_adapters import problems
+from tests.lm.weights.variants import ROWS, clean_and_cut, logits
+from tests.tiny import save_tiny, tiny_model, tiny_tokenizer, write_questions
+
+CLOSE = {"atol": 1e-4, "rtol": 1e-4}
+
+
+def rounded_model(bits):
+    """The plain tiny model, with each matrix of its layers rounded by bitsandbytes and unpacked again."""
+    model = tiny_model()
+    for layer in model.model.layers.modules():
+        if isinstance(layer, torch.nn.Linear):
+            if bits == "8bit":
+                packed = functional.int8_vectorwise_quant(layer.weight.data.half())[:2]
+                layer.weight.data = functional.int8_vectorwise_dequant(*packed)
+            else:
+                packed = functional.quantize_4bit(
+                    layer.weight.data, quant_type="nf4", compress_statistics=True
+                )
+                layer.weight.data = functional.dequantize_4bit(*packed)
+    return model
+
+
+def gradient(decoder):
+    embedded = []
+    hook = decoder.model.get_input_embeddings().register_forward_hook(
+        lambda _, __, output: embedded.append(output.requires_grad_())
+    )
+    with hook:
+        return torch.autograd.grad(decoder.activations(ROWS, "mlp").square().mean(), embedded)[0]
+
+
+@pytest.mark.parametrize("bits", ["8bit", "4bit"])
+def test_a_quantised_model_equals_a_plain_one_with_the_rounded_weights(lab, checkpoint, bits, monkeypatch):
+    monkeypatch.setattr(cpu, "prefers_onednn", lambda: hasattr(torch.ops.mkldnn, "_linear_pointwise"))
+    own, plain = checkpoint(lab.root / "model", quantization=bits), checkpoint(lab.root / "model")
+    expected, actual = adopt(rounded_model(bits)), clean_and_cut(own.decoder)
+    torch.testing.assert_close(actual, clean_and_cut(expected), **CLOSE)
+    torch.testing.assert_close(gradient(own.decoder), gradient(expected), **CLOSE)
+    torch.testing.assert_close(actual[:, 2:3], clean_and_cut(own.decoder, ROWS[2:3]), **CLOSE)
+    assert (actual - clean_and_cut(plain.decoder)).abs().max() > 0.01
+    assert own.identity != plain.identity
+
+
+def in_8_bits(lab):
+    config = BitsAndBytesConfig(load_in_8bit=True, llm_int8_threshold=2.0)
+    return AutoModelForCausalLM.from_pretrained(
+        lab.root / "model", quantization_config=config, device_map="cpu"
+    )
+
+
+def test_a_loaded_8_bit_model_stops_depending_on_its_batch_and_is_given_back(lab):
+    model, tokenizer = in_8_bits(lab), tiny_tokenizer()
+    add_hook_to_module(model.model.layers[0].mlp.up_proj, AlignDevicesHook("cpu"))  # as on several GPUs
+    among_others = model(torch.tensor([ROWS[-1].ids, tuple(range(100, 111))])).logits[:1]
+    assert (among_others - logits(model)).abs().max() > 0.01, "LLM.int8 no longer depends on the batch"
+    before, loaded = (state(model, tokenizer), logits(model).tolist()), LoadedModel(model, tokenizer)
+    with loaded.borrowed(loaded.fingerprint()):
+        actual = clean_and_cut(adopt(model))
+    torch.testing.assert_close(actual, clean_and_cut(adopt(rounded_model("8bit"))), **CLOSE)
+    assert (state(model, tokenizer), logits(model).tolist()) == before
+
+
+@pytest.mark.parametrize(("bits", "other"), [("8bit", "4bit"), ("4bit", "8bit")])
+def test_a_checkpoint_that_is_already_quantised(lab, checkpoint, tmp_path, bits, other):
+    own = checkpoint(lab.root / "model", quantization=bits)
+    own.decoder.model.save_pretrained(tmp_path)
+    own.tokenizer.save_pretrained(tmp_path)
+    saved = checkpoint(tmp_path)
+    assert torch.equal(clean_and_cut(saved.decoder), clean_and_cut(own.decoder))
+    assert saved._skeleton().footprint == own._skeleton().footprint
+    assert "already quantised" in problems(lab, f"model.id={tmp_path}", f"model.quantization={other}")
+
+
+def test_a_format_that_transformers_would_skip_is_refused(lab, checkpoint, tmp_path):
+    file = shutil.copytree(lab.root / "model", tmp_path / "model") / "config.json"
+    file.write_text(
+        json.dumps(json.loads(file.read_text()) | {"quantization_config": {"quant_method": "new"}})
+    )
+    with pytest.raises(UserError, match="quantised with new, which transformers cannot read"):
+        _ = checkpoint(file.parent).decoder
+
+
+@pytest.mark.parametrize("bits", ["8bit", "4bit"])
+def test_the_plan_counts_what_bitsandbytes_stores(checkpoint, tmp_path, bits):
+    shape = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64, "num_hidden_layers": 1}
+    own = checkpoint(save_tiny(tmp_path, **shape), quantization=bits)
+    stored = sum(tensor.nbytes for tensor in own._load_weights().state_dict().values())
+    for planned in (own._skeleton().footprint, Footprint.of(own.config.to_dict(), "float32", bits)):
+        assert planned.total_bytes == pytest.approx(stored, rel=0.01)
+
+
+def test_the_70b_fits_one_card():
+    shape, work = preset("llama3_70b").shape, Workload.of(FREE, None, gradients=True)
+    for bits, gb in (("8bit", 80), ("4bit", 48)):
+        on_node = Skeleton(AutoConfig.for_model(**shape), torch.bfloat16, bits).footprint
+        before = Footprint.of(shape, "bfloat16", bits)
+        assert on_node.total_bytes <= before.total_bytes
+        assert place(before, work, [card(gb).free_bytes]).layers == (80,)
+    with pytest.raises(DoesNotFit, match=r"model\.quantization=8bit"):
+        place(Footprint.of(shape, "bfloat16"), work, [card(80).free_bytes])
+
+
+def test_every_study_runs_on_quantised_weights(lab, tmp_path):
+    rounded_model("4bit").save_pretrained(tmp_path / "rounded")
+    tiny_tokenizer().save_pretrained(tmp_path / "rounded")
+    questions = write_questions(tmp_path / "own.jsonl", tmp_path / "rounded", n=60)
+    same = (*EVERY_STUDY, f"dataset.path={questions}", "probe.c=0.01", "shard_size=200", "name=quantised")
+    ran = lab.run(*same, "model.quantization=4bit")
+    assert ran.job.name.startswith("model-4bit-")
+    assert ran.examples.correct.sum() >= 25
+    for study in plugins.studies():
+        if study.builtin and not study.per_cell:
+            assert not ran.study(study.name).note.get("not_applicable")
