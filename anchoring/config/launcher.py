@@ -48,3 +48,5 @@ class LauncherConfig:
     wait: bool = False
     """Follow the sweep to its end, instead of returning once it is queued."""
     reducer: ReducerConfig = field(default_factory=ReducerConfig)
+    pack: bool = False
+    """Run the jobs of one model one after the other in one SLURM task, which loads the model once."""

@@ -9,6 +9,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from anchoring.config.base import named_if_set, section
 
 DType = Literal["auto", "float32", "bfloat16", "float16"]
+Quantization = Literal["8bit", "4bit"]
 
 
 @section
@@ -37,7 +38,7 @@ class ModelConfig:
     """The hub id or folder of a PEFT adapter to apply to the model."""
     adapter_revision: str | None = named_if_set(None)
     """As `revision`, for the adapter."""
-    quantization: Literal["8bit", "4bit"] | None = named_if_set(None)
+    quantization: Quantization | None = named_if_set(None)
     """Round the layers' matrices to this many bits as they load, with bitsandbytes."""
 
     def __post_init__(self) -> None:

@@ -12,7 +12,7 @@ from anchoring.doctor.node import check_node
 
 def doctor(points: Sequence[Config]) -> int:
     """Check for the grid point with the most GPUs, in each dtype of the grid. Returns the exit code."""
-    config = max(points, key=lambda point: point.model.gpus)
+    config = max(points, key=lambda point: (point.model.gpus, bool(point.model.quantization)))
     levels: Counter[str] = Counter()
     for finding in _findings(config, [point.model.dtype for point in points]):
         print(finding, flush=True)

@@ -11,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from anchoring.config import Device
+from anchoring.config.model import Quantization
 from anchoring.doctor.findings import Finding, attempt
 from anchoring.lm import cpu, driver
 from anchoring.lm.trial import Trial
@@ -20,12 +21,15 @@ from anchoring.probes.crossfit import fit_probe
 
 TOLERANCE = {"float32": 1e-3, "float16": 0.02, "bfloat16": 0.1}
 """The relative error allowed for rounding. On a CPU it reaches 0.003 in float16 and 0.03 in bfloat16."""
+_WEIGHT_TOLERANCE = {"8bit": 0.02, "4bit": 0.15}
 _PROBE_TOLERANCE = 0.02
 """Probes are fitted in float32 whatever the model's dtype, and their solver stops this early."""
 _REMEDY = "Try model.dtype=float32, another node or another build of torch, and trust no result from here."
 
 
-def check_hardware(device: Device, dtypes: Sequence[str]) -> Iterator[Finding]:
+def check_hardware(
+    device: Device, dtypes: Sequence[str], bits: Quantization | None = None
+) -> Iterator[Finding]:
     gpu = None if device == "cpu" else gpus.first()
     if device == "cpu":
         yield Finding("ok", "GPU", "not used, since device=cpu")
@@ -36,7 +40,8 @@ def check_hardware(device: Device, dtypes: Sequence[str]) -> Iterator[Finding]:
     place = gpu or torch.device("cpu")
     with cpu.allotted_cpus():
         for dtype in dict.fromkeys(resolve_dtype(dtype, place) for dtype in dtypes):
-            yield from attempt("tiny model", partial(_check_trial, place, dtype), _REMEDY)
+            for own in dict.fromkeys((None, bits)):
+                yield from attempt("tiny model", partial(_check_trial, place, dtype, own), _REMEDY)
 
 
 def check_gpus(*, required: bool) -> Iterator[Finding]:
@@ -71,10 +76,13 @@ def _check_driver(build: str) -> Finding:
     return Finding("ok", "driver", f"{listed[0].driver if listed else 'version unknown'}, and {build}")
 
 
-def _check_trial(device: torch.device, dtype: str) -> Iterator[Finding]:
+def _check_trial(device: torch.device, dtype: str, bits: Quantization | None) -> Iterator[Finding]:
     with TemporaryDirectory() as folder:
-        trial = Trial(Path(folder), device, dtype)
-        yield Finding("ok", "tiny model", f"in {dtype} on {', '.join(sorted(map(str, trial.devices)))}")
+        trial = Trial(Path(folder), device, dtype, bits)
+        kind = f"{dtype} with {bits} weights" if bits else dtype
+        yield Finding("ok", "tiny model", f"in {kind} on {', '.join(sorted(map(str, trial.devices)))}")
+        if bits:
+            yield from _compare("weights", lambda: trial.weight_error, _WEIGHT_TOLERANCE[bits])
         for subject, measure, limit in (
             ("generation", trial.generation_error, TOLERANCE[dtype]),
             ("knockout", trial.knockout_error, TOLERANCE[dtype]),

@@ -27,4 +27,4 @@ def check_logins(config: Config) -> Iterator[Finding]:
 def _check_hardware(config: Config, dtypes: Sequence[str]) -> Iterator[Finding]:
     from anchoring.doctor.hardware import check_hardware  # a torch that cannot be imported is a finding too
 
-    return check_hardware(config.device, dtypes)
+    return check_hardware(config.device, dtypes, config.model.quantization)

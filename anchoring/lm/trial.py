@@ -15,10 +15,11 @@ from torch.overrides import TorchFunctionMode
 from transformers import LlamaConfig, LlamaForCausalLM
 
 from anchoring.config import ModelConfig
+from anchoring.config.model import Quantization
 from anchoring.lm.edits import Knockout, Reweight
 from anchoring.lm.generation import generate, token_logprobs
 from anchoring.lm.layout import Row
-from anchoring.lm.weights import gpus
+from anchoring.lm.weights import gpus, quantization
 from anchoring.lm.weights.checkpoint import Checkpoint
 
 _VOCABULARY = 128
@@ -47,15 +48,19 @@ class _ScaledEdges(TorchFunctionMode):
 class Trial:
     """Saves the model in the empty `folder`, and loads it with at least one layer on every visible GPU."""
 
-    def __init__(self, folder: Path, device: torch.device, dtype: str) -> None:
+    def __init__(
+        self, folder: Path, device: torch.device, dtype: str, bits: Quantization | None = None
+    ) -> None:
         count = 0 if device.type == "cpu" else len(gpus.free_bytes())
         self.depth = max(count, 4)
         self.reference = _saved_model(folder, self.depth, dtype)
-        checkpoint = Checkpoint(ModelConfig(id=str(folder), gpus=count), "", device, dtype)
+        checkpoint = Checkpoint(ModelConfig(id=str(folder), gpus=count, quantization=bits), "", device, dtype)
         checkpoint.folder = folder  # it has no tokenizer, which a folder's check would ask for
         self.decoder = checkpoint.decoder
         self.devices = {weight.device for weight in self.decoder.model.parameters()}
         self.rows = _rows(8)
+        self.weight_error = self._round_reference() if bits else 0.0
+        """How far the quantised weights, which the reference then takes on, are from the saved ones."""
 
     def generation_error(self) -> float:
         """Greedy decoding: the log-probability of each token, which must also be the reference's highest."""
@@ -87,6 +92,15 @@ class Trial:
     def activations(self, examples: int) -> Tensor:
         """Examples × width: the last layer's activations, on the model's first device, to fit a probe on."""
         return self.decoder.read(_rows(examples), "mlp")[0, :, -1].to(self.decoder.device)
+
+    def _round_reference(self) -> float:
+        errors = []
+        for name, layer in self.reference.model.layers.named_modules(prefix="model.layers"):
+            if isinstance(layer, torch.nn.Linear):
+                rounded = quantization.unpacked(self.decoder.model.get_submodule(name), torch.float32).cpu()
+                errors.append(_error(rounded, layer.weight))
+                layer.weight.copy_(rounded)
+        return max(errors)
 
     def _logprobs(self, row: Row, continuation: Sequence[int], scale: Tensor) -> Tensor:
         with _ScaledEdges(row.keys, scale):

@@ -5,11 +5,12 @@ import shlex
 from collections.abc import Callable
 
 from anchoring.job import Job
+from anchoring.lm.weights import kept
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.across import run_across
 from anchoring.sweep.checks import shared_problems
 from anchoring.sweep.console import complain
-from anchoring.sweep.plan import Plan
+from anchoring.sweep.plan import Plan, by_weights
 from anchoring.sweep.processes import heartbeat, other_process, this_process
 from anchoring.sweep.record import register
 from anchoring.sweep.reduce import reduce
@@ -34,7 +35,7 @@ def run_locally(plan: Plan, on_problem: Callable[[str], None] = complain) -> int
         log.warning("Some jobs will not run. %s", problem)
 
     pending, taken = _claim(plan)
-    failures = _run_each(sweep, pending)
+    failures = _run_each(sweep, by_weights(pending))
     try:
         failures += run_across(sweep)
         if any(sweep.job(name).effects() for name in sweep.read()["jobs"]):
@@ -78,7 +79,7 @@ def _run_each(sweep: SweepFolder, jobs: list[Job]) -> list[str]:
     """Returns a line for each job that failed."""
     failures, waiting = [], [sweep.job(job.name) for job in jobs]
     try:
-        with heartbeat(list(waiting)):
+        with heartbeat(list(waiting)), kept.keeping():
             for number, job in enumerate(jobs, 1):
                 log.info("Job %d of %d: %s", number, len(jobs), job.name)
                 folder = waiting.pop(0)

@@ -73,6 +73,20 @@ def models(job: Job) -> list[tuple[ModelConfig, str]]:
     return [(job.config.model, job.model_commit), *helpers]
 
 
+def weights_of(job: Job) -> Hashable:
+    """Equal for jobs that can share one load of their model."""
+    model = job.config.model
+    return job.model_commit, model.dtype, model.quantization, job.config.device
+
+
+def by_weights(jobs: Iterable[Job]) -> list[Job]:
+    """The jobs in their order, but with those of one model together."""
+    groups: dict[Hashable, list[Job]] = {}
+    for job in jobs:
+        groups.setdefault(weights_of(job), []).append(job)
+    return [job for group in groups.values() for job in group]
+
+
 def make_plan(grid: Grid, *, fetch: bool = True) -> Plan:
     check_idle_settings(grid)
     sweep = SweepFolder(grid.points[0].folder)

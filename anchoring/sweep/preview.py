@@ -1,6 +1,7 @@
 """`--dry-run`: what a launch would do and cost. It leaves the results folder alone and queues nothing."""
 
 from math import ceil
+from typing import NamedTuple
 
 from anchoring.lm.weights.planner import DoesNotFit
 from anchoring.sweep.checks import shared_problems
@@ -16,6 +17,7 @@ from anchoring.sweep.slurm.submit import (
     already_queued,
     describe_array,
     plan_arrays,
+    plan_packs,
     problems_before_queueing,
 )
 from anchoring.sweep.status import ask_slurm
@@ -28,7 +30,8 @@ def preview(plan: Plan) -> int:
     slurm = plan.config.launcher.name == "slurm"
     entries = (ask_slurm(plan.sweep) if slurm and plan.sweep.exists else None) or {}
     queued = already_queued(plan, entries)
-    rows = [_row(plan, task, queued) for task in plan.tasks]
+    shares = _shares(plan)
+    rows = [_row(plan, task, queued, shares.get(task.job.name)) for task in plan.tasks]
     gpus = any(Hardware.of(task.job.config).gpus for task in plan.tasks)
     header = [
         *("model", "dataset", "prompt", "job", "cells", "studies", "questions"),
@@ -44,17 +47,35 @@ def preview(plan: Plan) -> int:
         if slurm:
             arrays = plan_arrays(plan, entries)
             for array in arrays:
-                print(f"Array of {count(len(array.jobs), 'job')}: {describe_array(array)}")
+                print(f"Array of {array.size}: {describe_array(array)}")
             print(f"Reducer, after them: {' '.join(as_flags(reducer_options(plan.config.launcher)))}")
             print(_asked_for(arrays))
-        print(_time(plan), _disk(plan), sep="\n")
+        print(_time(plan, shares), _disk(plan), sep="\n")
     problems = problems_before_queueing(plan) if slurm else plan.problems + shared_problems(plan)
     for problem in problems:
         complain(problem)
     return 1 if problems else 0
 
 
-def _row(plan: Plan, task: Task, queued: dict[str, str]) -> dict[str, str]:
+class _Share(NamedTuple):
+    """A job's part of the process that runs it."""
+
+    seconds: float | None
+    limit: int
+    """The minutes that the whole process asks of SLURM."""
+
+
+def _shares(plan: Plan) -> dict[str, _Share]:
+    processes = plan_packs(plan.pending) if plan.config.launcher.name == "slurm" else [plan.pending]
+    shares = {}
+    for tasks in filter(None, processes):
+        limit = time_limit(*tasks)
+        for task, seconds in zip(tasks, estimate.in_turn(tasks), strict=True):
+            shares[task.job.name] = _Share(seconds, limit)
+    return shares
+
+
+def _row(plan: Plan, task: Task, queued: dict[str, str], share: _Share | None) -> dict[str, str]:
     job, config = task.job, task.job.config
     folder = plan.sweep.job(job.name)
     cells = [folder.effect(cell.name).done for cell in job.cells]
@@ -67,15 +88,15 @@ def _row(plan: Plan, task: Task, queued: dict[str, str]) -> dict[str, str]:
         "cells": f"{sum(cells)}/{len(cells)}",
         "studies": f"{sum(studies)}/{len(studies)}",
     }
-    if task.done:
+    if share is None:
         return row | {"state": "done"}
     at_most = "≤" if task.examples == config.dataset.limit else ""  # a hub data set's rows are not read
     row |= {
         "questions": f"{at_most}{task.examples}" if task.examples else "?",
         "cache": gib(cache_size(task)),
-        "estimate": _duration(estimate.seconds(task)),
+        "estimate": _duration(share.seconds),
         "host memory": f"{config.model.mem_gb} GB",
-        "time limit": f"{time_limit(task)} min",
+        "time limit": f"{share.limit} min{', shared' if config.launcher.pack else ''}",
         "state": "fails a check" if task.problems else "queued" if job.name in queued else "to do",
     }
     return row | _gpu_cells(task)
@@ -95,15 +116,17 @@ def _gpu_cells(task: Task) -> dict[str, str]:
 
 
 def _asked_for(arrays: list[Array]) -> str:
-    minutes = sum(job.config.model.gpus * int(one.options["time"] or 0) for one in arrays for job in one.jobs)
+    minutes = sum(
+        pack[0].config.model.gpus * int(one.options["time"] or 0) for one in arrays for pack in one.packs
+    )
     return (
         f"Asked for: {minutes / 60:g} GPU-hours. A time limit is model.timeout_min, or if that is null "
         f"at least {MARGIN} × the estimate; a job that reaches it is queued again and resumes."
     )
 
 
-def _time(plan: Plan) -> str:
-    estimates = [(estimate.seconds(task), task.job.config) for task in plan.pending]
+def _time(plan: Plan, shares: dict[str, _Share]) -> str:
+    estimates = [(shares[task.job.name].seconds, task.job.config) for task in plan.pending]
     known = [(seconds, config) for seconds, config in estimates if seconds is not None]
     if not known:
         return "Time: unknown, without the models' shapes and the number of questions (dataset.limit)."

@@ -125,7 +125,10 @@ def _slurm_state(
         return JobState(name, "running", _progress(status))
     entry = entries.get(id)
     failed = status["state"] == "failed" and status.get("slurm_id", id) == id
+    behind_others = status["state"] == "queued" and status.get("slurm_id") == id
     if entry and entry.active and not (failed and entry.state in ("RUNNING", "COMPLETING")):
+        if entry.state == "RUNNING" and behind_others:
+            return JobState(name, "queued", f"SLURM job {id} (after other jobs of its model)")
         if entry.state == "RUNNING":
             return JobState(name, "running", "start")
         return JobState(name, "queued", f"SLURM job {id}" + (f" ({entry.reason})" if entry.reason else ""))
@@ -135,6 +138,8 @@ def _slurm_state(
     reason = _ENDINGS.get(ending, f"SLURM job {id} ended without its results ({ending}): {_RESUME}.")
     if ending not in _ENDINGS:
         reason = setup_failure(sweep.path / "slurm", id) or reason
+    if behind_others and ending not in ("CANCELLED", "TIMEOUT"):
+        reason = f"SLURM job {id} ended during another job of its model ({ending}): {_RESUME}."
     path = slurm_log(sweep, id)
     return JobState(name, "failed", status["reason"] if failed else reason, path if path.exists() else None)
 

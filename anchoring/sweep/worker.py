@@ -1,6 +1,5 @@
 """Running one job in this process, with its log and its status file."""
 
-import gc
 import logging
 import socket
 import sys
@@ -12,6 +11,7 @@ from typing import Any
 
 from anchoring.errors import UserError
 from anchoring.job import Job
+from anchoring.lm.weights import kept
 from anchoring.store.io import write_json
 from anchoring.store.jobs import JobFolder
 from anchoring.store.sweeps import SweepFolder
@@ -50,11 +50,12 @@ def execute(job: Job, sweep: SweepFolder, *, slurm_id: str | None = None) -> str
             reason = " ".join(f"{type(error).__name__}: {error}".split())[:500]
             # As text, since a record that holds the traceback keeps the model alive.
             log.error("%s", traceback.format_exc(), extra={"console": False})
+            kept.drop()  # it may be in any state
     if reason:
         write_status(folder, "failed", reason=reason, **owner)
     else:
         write_status(folder, "done")
-    _free_memory()
+    kept.free_memory()
     return reason
 
 
@@ -93,12 +94,3 @@ class _JobLog(logging.FileHandler):
     def handleError(self, record: logging.LogRecord) -> None:
         if not isinstance(sys.exc_info()[1], OSError):  # the job reports a full disk itself, in one line
             super().handleError(record)
-
-
-def _free_memory() -> None:
-    """Free the job's model for the next job. Hooks put it in reference cycles, which need the collector."""
-    gc.collect()
-    torch = sys.modules.get("torch")
-    if torch and torch.cuda.is_initialized():
-        with suppress(RuntimeError):  # a CUDA fault in the job fails every later call
-            torch.cuda.empty_cache()

@@ -42,6 +42,31 @@ def test_a_dry_run_tells_the_cost_of_models_that_cannot_be_reached(cli, tmp_path
     assert not (tmp_path / "outputs").exists()
 
 
+def test_packed_jobs_share_a_task_a_load_and_a_time_limit(cli, monkeypatch):
+    disks(monkeypatch, lambda path: 2**40)
+    out = cli(*LLAMA, "launcher.pack=true").out
+    assert "Array of 4 jobs in 1 task: Llama-3-70B" in out
+    arrays = re.findall(r"jobs in (\d+) task.*gpu:(\d).*--time=(\d+)", out)
+    assert sum(int(tasks) for tasks, _, _ in arrays) == 4
+    assert f"Asked for: {sum(int(n) * int(gpus) * int(time) for n, gpus, time in arrays) / 60:g} GPU" in out
+    first, *later = estimate.in_turn([task()] * 4)
+    assert first == estimate.seconds(task())
+    assert later == [pytest.approx(first - 20 - 131.4 * 2**30 / 200e6, abs=1)] * 3
+    assert 60 * time_limit(*[task()] * 4) >= MARGIN * (first + sum(later))
+    assert time_limit(*[task("model.timeout_min=7")] * 4) == 7
+
+
+def test_the_dry_run_puts_the_quantised_70b_on_one_card(cli, monkeypatch):
+    disks(monkeypatch, lambda path: 2**40)
+    one = ["~local", "model=llama3_70b", "model.gpus=1", "launcher=slurm", "--dry-run"]
+    assert "does not fit 1 GPU" in cli(*one).err
+    result = cli(*one, "model.quantization=8bit")
+    assert "does not fit" not in result.err
+    assert re.search(r"Llama-3-70B-8bit .* 1 +7\d\.\d GiB", result.out)
+    assert re.search(r"131\.\d GiB of weights to download", result.out)
+    assert estimate.seconds(task("model.quantization=8bit")) > estimate.seconds(task())
+
+
 def test_weights_and_cache_on_one_disk_must_fit_together(cli, monkeypatch):
     disks(monkeypatch, lambda path: 160 * 2**30)
     assert re.search(

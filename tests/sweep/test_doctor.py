@@ -52,6 +52,13 @@ def test_a_sound_machine_passes_and_nothing_is_left_behind(cli):
     assert not Path("outputs").exists()
 
 
+def test_quantised_weights_are_checked_if_the_sweep_has_them(cli):
+    result = cli("doctor", "~local", "device=cpu", "wandb.mode=disabled", "model.quantization=4bit")
+    assert result.code == 0, result.out
+    assert "in float32 with 4bit weights on cpu" in result.out
+    assert "ok    weights " in result.out
+
+
 def test_wrong_numbers_and_a_bad_folder_each_fail_and_stop_no_other_check(cli, monkeypatch):
     Path("taken").touch()
     monkeypatch.setattr(Knockout, "weights", lambda self, layer, weights, block: weights)

@@ -15,6 +15,9 @@ from anchoring.config import ModelConfig
 from anchoring.errors import UserError
 from anchoring.lm.weights import hub
 from anchoring.lm.weights.hub import model_files
+from anchoring.sweep.compose.grid import expand
+from anchoring.sweep.plan import make_plan
+from anchoring.sweep.record import register
 
 COMMIT = "a" * 40
 CONFIG = json.dumps({"num_hidden_layers": 4, "hidden_size": 8, "vocab_size": 10}).encode()
@@ -173,6 +176,44 @@ def test_a_sweep_keeps_its_commit_when_the_hub_moves_on(server, cli, tiny, base,
     assert "1 done, 0 to do" in cli(*base, "model.id=org/tiny", "--dry-run").out
     assert server.requests == []
     assert hub.resolve_commit(ModelConfig(id="org/tiny")) == "b" * 40
+
+
+def adapter(base):
+    settings = {"peft_type": "LORA", "base_model_name_or_path": base}
+    return {"adapter_config.json": json.dumps(settings).encode(), "adapter_model.safetensors": b"lora"}
+
+
+@pytest.mark.parametrize(
+    "keys", [["model.id=org/lora"], ["model.id=org/old", "model.adapter=org/lora"], ["model.id=./lora"]]
+)
+def test_an_adapter_and_its_base_are_prefetched_and_pinned(server, cli, monkeypatch, keys):
+    monkeypatch.setitem(REPOS, "org/lora", adapter("org/old") | {"adapter_model.bin": b"spare"})
+    write(Path("lora"), adapter("org/old"))
+    (grid,) = expand(["~local", *keys])
+    plan, model = make_plan(grid), grid.points[0].model
+    commit = plan.tasks[0].job.model_commit
+    assert commit.startswith(f"{COMMIT}+")
+    assert (hub.on_disk(model, commit), hub.missing_weights(model, commit)) == (None, ("org/old", COMMIT))
+    assert cli("prefetch", "~local", *keys).code == 0
+    register(plan)
+
+    server.main = "b" * 40
+    assert make_plan(grid).tasks[0].job.model_commit == commit
+    assert hub.resolve_commit(model, hub.pins_of(model, commit)) == commit
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert hub.resolve_commit(model) == commit
+    base = hub.on_disk(model, commit)
+    assert (base / "pytorch_model.bin").read_bytes() == b"old"
+    assert {path.name for path in hub.adapter_folder(model, commit, base).iterdir()} == set(adapter(""))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    assert hub.resolve_commit(model).startswith(server.main)
+
+
+def test_a_hub_adapter_whose_base_was_a_folder_asks_for_the_base(server, monkeypatch):
+    monkeypatch.setitem(REPOS, "org/lora", adapter("/home/someone/llama"))
+    with pytest.raises(UserError, match=r"set model\.id to the base model, and model\.adapter=org/lora"):
+        fetch("org/lora")
+    assert fetch("org/old", adapter="org/lora").name == COMMIT
 
 
 def test_a_fingerprint_survives_a_copy_and_ignores_what_is_not_loaded(tmp_path):

@@ -117,6 +117,21 @@ def test_a_bug_in_a_job_is_logged_and_its_model_is_freed(base, cli, monkeypatch)
     assert all("Traceback" in log.read_text() for log in Path("outputs").rglob("log.txt"))
 
 
+def test_a_model_loads_once_for_all_its_jobs_even_if_one_fails(
+    base, cli, questions, unanswerable, monkeypatch
+):
+    from anchoring.lm.weights.checkpoint import Checkpoint
+
+    loads, load = [], Checkpoint._load_weights
+    monkeypatch.setattr(Checkpoint, "_load_weights", lambda *own: loads.append(own[0].dtype) or load(*own))
+    monkeypatch.setattr("anchoring.sweep.local.reduce", lambda *_: None)
+    grid = [f"dataset.path={unanswerable},{questions}", "model.dtype=float32,bfloat16", "probe.c=0.1"]
+    cli(*base, "-m", *grid, "dataset.limit=64", "probe.folds=2")
+    assert loads == ["float32", "bfloat16"]
+    logs = [log.read_text() for log in Path("outputs").rglob("log.txt")]
+    assert (len(logs), sum("is still loaded" in log for log in logs)) == (4, 2)
+
+
 def test_ctrl_c_then_the_same_command_gives_the_same_tables(original, base, cli, monkeypatch):
     write_status, seen = worker.write_status, []
 

@@ -180,6 +180,41 @@ def test_disturbed_jobs_end_with_the_tables_of_a_local_run(base, slurm, cli, tmp
     assert "nothing is queued" in cli(*slurm, *grid).out
 
 
+def test_packed_jobs_share_a_load_and_outlive_a_failure_and_a_time_limit(
+    slurm, cli, tmp_path, questions, unanswerable
+):
+    hooks = tmp_path / "hooks"
+    hooks.mkdir()
+    stall = STALL.replace('os.environ["SLURM_ARRAY_TASK_ID"]', '"stalled"')
+    (hooks / "sitecustomize.py").write_text(stall.replace('"/.cache/"', '"/.cache/places/"'))
+    other = shutil.copy(questions, tmp_path / "others.jsonl")
+    presets = Path("conf/dataset")
+    presets.mkdir(parents=True)
+    for name, path in (("hard", unanswerable), ("places", questions), ("others", other)):
+        (presets / f"{name}.yaml").write_text(f"name: {name}\npath: {path}")
+    command = [one for one in slurm if not one.startswith("dataset")]
+    command += ["-cd", "conf", "-m", "dataset=hard,places,others", "cache_dir=.cache/${dataset.name}"]
+    command += ["launcher.pack=true", "probe.c=0.1", "model.timeout_min=10", NO_REDUCER]
+    command += [f"launcher.setup=['export PYTHONPATH={hooks}:$PYTHONPATH']"]
+    assert "Queued 3 jobs in 1 task" in cli(*command).out
+    jobs = SWEEP.read()["slurm"]["jobs"]
+    (id,) = set(jobs.values())
+    until((hooks / "stalled").exists)
+    status = cli("status", SWEEP.path).out
+    assert "1 running, 1 queued, 1 failed" in status
+    assert "after other jobs of its model" in status
+    assert cli(*command, "--dry-run").out.count("  queued") == 2
+
+    run("scancel", "--signal=USR2", id)
+    until(lambda: show(id)["JobState"] == "FAILED")
+    assert show(id)["Restarts"] == "1"
+    assert "2 done, 1 failed" in cli("status", SWEEP.path).out
+    logs = {name.split("-")[-2]: SWEEP.job(name).log.read_text() for name in jobs}
+    # After the restart, the job that had not begun went first and loaded the model.
+    assert [logs[name].count("is still loaded") for name in ("others", "places")] == [0, 2]
+    assert "Queued 1 job in 1 task" in cli(*command, HOLD).out
+
+
 def test_a_job_that_finds_no_gpu_fails(slurm, cli):
     cli(*slurm, "device=auto", "launcher.setup=['export CUDA_VISIBLE_DEVICES=']", NO_REDUCER)
     until(lambda: len(active_ids(snapshot(SWEEP))) == 1)

@@ -53,7 +53,7 @@ def apply(model: Any, folder: Path, name: str) -> Any:
         reason = " ".join(str(error).split())[:300]
         raise UserError(
             f"Cannot apply the adapter {name} ({reason}): check that its files are whole, and that model.id "
-            f"is the model that it was trained on, which it gives as {settings.get('base_model_name_or_path')}."
+            f"is the model that it was trained on (it names {settings.get('base_model_name_or_path')})."
         ) from error
     log.info("The adapter %s is %s the weights.", name, "merged into" if merged else "applied beside")
     return model

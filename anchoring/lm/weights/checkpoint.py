@@ -1,6 +1,5 @@
 """A model at one commit. Its tokenizer and its weights each load when first needed."""
 
-import gc
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -20,7 +19,7 @@ from anchoring.lm import cpu, driver
 from anchoring.lm.architecture import context_length
 from anchoring.lm.decoder import Decoder
 from anchoring.lm.verification import verified_decoder
-from anchoring.lm.weights import adapters, formats, gpus, hub, loans, quantization
+from anchoring.lm.weights import adapters, formats, gpus, hub, kept, loans, quantization
 from anchoring.lm.weights.hub import model_files
 from anchoring.lm.weights.loaded import LoadedModel, end_tokens
 from anchoring.lm.weights.memory import GIB, Footprint, Workload
@@ -61,6 +60,26 @@ def adopt(model: Any, batch_tokens: int | None = None) -> Decoder:
 
 
 @dataclass
+class _InMemory:
+    """A model that has been loaded from its files, and what its place on the GPUs was planned from."""
+
+    model: Any
+    workload: Workload
+    free: list[int]
+    """The free bytes of each GPU before it loaded; empty on a CPU."""
+    placement: Placement | None
+    offloaded: TemporaryDirectory[str] | None
+    state: list[tuple[int, ...]] = field(default_factory=list)
+    """`_state` of the model when its last job began."""
+
+
+def _state(model: Any) -> list[tuple[int, ...]]:
+    """Changes if a study from outside edits a weight or leaves a hook, which no other job must inherit."""
+    weights = [(id(weight), weight._version) for weight in model.parameters() if not weight.is_meta]
+    return weights + [(id(part), *part._forward_pre_hooks, *part._forward_hooks) for part in model.modules()]
+
+
+@dataclass
 class Checkpoint:
     """A model from the hub or a folder, or the borrowed one that `model.id` names (see `loans`)."""
 
@@ -79,6 +98,7 @@ class Checkpoint:
     """Its lengths decide how much room the GPUs keep for generating."""
     placement: Placement | None = field(default=None, init=False)
     """Set when the weights load onto GPUs, unless they are offloaded."""
+    _offloaded: TemporaryDirectory[str] | None = field(default=None, init=False, repr=False)
 
     @property
     def identity(self) -> tuple[str, ...]:
@@ -147,11 +167,18 @@ class Checkpoint:
         with self.loading():
             if self._borrowed:
                 return adopt(self._borrowed.model, self.batch_tokens)
-            model = self._load_weights()
-            if self.placement is None:
-                return adopt(model, self.batch_tokens)
-            decoder = adopt(model, self.placement.batch_tokens)
-            decoder.generation_tokens = self.placement.generation_tokens
+            key = (self.identity, self.device, self.model.gpus, self.model.offload)
+            if not (loaded := self._reused(kept.find(key))):
+                kept.drop()
+                loaded = self._load_anew()
+            self._offloaded = loaded.offloaded  # the folder must last as long as the model
+            decoder = adopt(
+                loaded.model, self.placement.batch_tokens if self.placement else self.batch_tokens
+            )
+            if self.placement:
+                decoder.generation_tokens = self.placement.generation_tokens
+            loaded.state = _state(loaded.model)
+            kept.keep(key, loaded)
             return decoder
 
     def require_room(self) -> None:
@@ -170,9 +197,9 @@ class Checkpoint:
             )
 
     def unload(self) -> None:
+        """Let go of the weights. Inside `kept.keeping()` they stay in memory until others are needed."""
         if self.__dict__.pop("decoder", None):
-            gc.collect()
-            torch.cuda.empty_cache()
+            kept.free_memory()
 
     @property
     def _borrowed(self) -> LoadedModel | None:
@@ -182,7 +209,27 @@ class Checkpoint:
     def _workload(self) -> Workload:
         return Workload.of(self.prompt, self.batch_tokens, gradients=self.gradients)
 
-    def _load_weights(self) -> Any:
+    def _reused(self, earlier: _InMemory | None) -> _InMemory | None:
+        """An earlier job's model, if it is unchanged and lies where a new load would put it."""
+        if earlier is None or _state(earlier.model) != earlier.state:
+            return None
+        self.placement = earlier.placement
+        if earlier.free and earlier.workload != self._workload:
+            try:
+                self.placement = self._place(self._skeleton().footprint, earlier.free)
+            except DoesNotFit:
+                return None
+            if earlier.placement is None or earlier.placement.layers != self.placement.layers:
+                return None
+        logger.info("%s is still loaded%s.", self.model.name, f": {self.placement}" if self.placement else "")
+        return earlier
+
+    def _load_anew(self) -> _InMemory:
+        free = [] if self.device.type == "cpu" else gpus.free_bytes()
+        model = self._load_weights(free)
+        return _InMemory(model, self._workload, free, self.placement, self._offloaded)
+
+    def _load_weights(self, free: list[int]) -> Any:
         formats.require_loadable(self.model, self.config.to_dict(), adapter=bool(self.adapter_folder))
         with self._explained():
             rounding = quantization.loading_options(self.model, self.config, self.dtype)
@@ -196,7 +243,7 @@ class Checkpoint:
                 # inference only, and run them in place of the model's own layers.
                 use_kernels=False,
                 **rounding,
-                **self._plan_loading(),
+                **self._plan_loading(free),
             )
         if missing := sorted(report["missing_keys"]):  # transformers would fill them at random
             raise UserError(
@@ -219,12 +266,12 @@ class Checkpoint:
         name = f"{self.model.name} in {self.dtype}"
         return place(model, self._workload, free, gpus=max(self.model.gpus, 1), name=name)
 
-    def _plan_loading(self) -> dict[str, Any]:
+    def _plan_loading(self, free: list[int]) -> dict[str, Any]:
         """Set `placement`, and return the options that make `from_pretrained` follow it."""
-        self.placement = None
+        self.placement, self._offloaded = None, None
         if self.device.type == "cpu":  # left to itself, transformers puts quantised weights on any GPU
             return {"device_map": {"": "cpu"}} if self._quantized else {}
-        skeleton, free = self._skeleton(), gpus.free_bytes()
+        skeleton = self._skeleton()
         try:
             self.placement = self._place(skeleton.footprint, free)
         except DoesNotFit as misfit:
@@ -243,7 +290,7 @@ class Checkpoint:
             }
         if "disk" not in device_map.values():
             return {"device_map": device_map}
-        self._offloaded = TemporaryDirectory(prefix="offload-", dir=self.scratch)  # lives as long as self
+        self._offloaded = TemporaryDirectory(prefix="offload-", dir=self.scratch)
         return {"device_map": device_map, "offload_folder": self._offloaded.name}
 
     def _load(self, kind: Any, folder: Path, **options: Any) -> Any:

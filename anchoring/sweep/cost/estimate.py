@@ -4,7 +4,7 @@ The work is counted in passes, generated answers and fits of the probes, from ea
 rates were measured (docs/performance.md); the GPUs' are shares of their makers' figures, and were not.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil
 
@@ -14,7 +14,7 @@ from anchoring.job import Job
 from anchoring.lm.weights.memory import Footprint, default_batch_tokens
 from anchoring.plugins import Cost
 from anchoring.sweep.cost.hardware import Hardware, decoders
-from anchoring.sweep.plan import Task
+from anchoring.sweep.plan import Task, weights_of
 
 _QUESTION_TOKENS = 16
 """Those that a typical question shares with no other."""
@@ -62,17 +62,26 @@ class _Speed:
         return cls(flops, bandwidth, _GPU_PROBE_SECONDS, tokens)
 
 
-def seconds(task: Task) -> float | None:
-    """The whole job from an empty cache, downloads aside. None if its size or its model's is unknown."""
+def in_turn(tasks: Sequence[Task]) -> list[float | None]:
+    """The `seconds` of each job, when one process runs them all and keeps each model for its later jobs."""
+    keys = [weights_of(task.job) for task in tasks]
+    return [seconds(task, loaded=keys[at] in keys[:at]) for at, task in enumerate(tasks)]
+
+
+def seconds(task: Task, *, loaded: bool = False) -> float | None:
+    """The whole job from an empty cache, downloads aside. None if its size or its model's is unknown.
+
+    `loaded` says that an earlier job has started the process and left the model in memory.
+    """
     if not task.examples or not task.shapes or not task.shapes[0]:
         return None
-    config, total = task.job.config, float(_START_SECONDS)
+    config, total = task.job.config, 0.0 if loaded else float(_START_SECONDS)
     hardware = Hardware.of(config)
     for model, shape in decoders(task):
         dtype = hardware.dtype(model)
         footprint, speed = Footprint.of(shape, dtype, model.quantization), _Speed.of(config, hardware, dtype)
         if model is config.model:
-            loads = 1 + config.uses_llm  # it makes way for the helper
+            loads = (not loaded) + config.uses_llm  # it makes way for the helper
             work = list(_work(task.job, task.examples, paired=dtype != "float32"))
         else:
             loads, work = 1, [(_HELPER_FOR_SPANS if config.spans == "llm" else _HELPER, task.examples)]

@@ -15,9 +15,11 @@ from submitit.core.utils import UncompletedJobError
 from anchoring.config import Config, parse
 from anchoring.errors import UserError
 from anchoring.job import Job
+from anchoring.lm.weights import kept
 from anchoring.plugins import import_plugins, search_path
 from anchoring.plugins.registry import activate
 from anchoring.store.io import write_json
+from anchoring.store.jobs import JobFolder
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.across import run_across
 from anchoring.sweep.console import complain, logging_to_console
@@ -89,7 +91,7 @@ def _versions(modules: list[str]) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class RemoteJob(_Resumable):
+class RemoteJob:
     frozen: str
     name: str
     plugins: _Plugins
@@ -100,23 +102,50 @@ class RemoteJob(_Resumable):
             job = replace(job, points=tuple(replace(point, device="cuda") for point in job.points))
         return cls(json.dumps(asdict(job)), job.name, _Plugins.of(job.points))
 
+    def thaw(self) -> Job:
+        return parse(Job, json.loads(self.frozen))
+
+    def run(self, sweep: SweepFolder, id: str) -> str | None:
+        """Returns why it failed, or None."""
+        try:
+            self.plugins.load()
+            self.plugins.require_unchanged()
+        except UserError as error:
+            write_status(sweep.job(self.name), "failed", reason=str(error), slurm_id=id)
+            return str(error)
+        return execute(self.thaw(), sweep, slurm_id=id)
+
+
+@dataclass(frozen=True)
+class RemoteTask(_Resumable):
+    """Jobs of one model, which take turns. One that fails stops no other."""
+
+    jobs: list[RemoteJob]
+
     def __call__(self) -> NoReturn:
-        job = parse(Job, json.loads(self.frozen))
-        sweep, id = SweepFolder(job.config.folder), submitit.JobEnvironment().job_id
-        _exit_on_warning_signal(
-            lambda: write_status(sweep.job(self.name), "failed", reason=OUT_OF_TIME, slurm_id=id)
-        )
-        with logging_to_console():
-            try:
-                self.plugins.load()
-                self.plugins.require_unchanged()
-            except UserError as error:
-                write_status(sweep.job(self.name), "failed", reason=str(error), slurm_id=id)
-                sys.exit(f"error: {error}")
-            reason = execute(job, sweep, slurm_id=id)
-        if reason:
-            complain(reason)
-        sys.exit(1 if reason else 0)
+        sweep, id = SweepFolder(self.jobs[0].thaw().config.folder), submitit.JobEnvironment().job_id
+        # A job that took the whole task down, or all of its time, then cannot do so to the others again.
+        left = sorted(self.jobs, key=lambda job: _last_tried(sweep.job(job.name)))
+
+        def out_of_time() -> None:
+            for job in left:
+                write_status(sweep.job(job.name), "failed", reason=OUT_OF_TIME, slurm_id=id)
+
+        _exit_on_warning_signal(out_of_time)
+        for job in left[1:]:
+            write_status(sweep.job(job.name), "queued", slurm_id=id)
+        failed = False
+        with logging_to_console(), kept.keeping():
+            while left:
+                if reason := left[0].run(sweep, id):
+                    complain(f"{left[0].name}: {reason}")
+                    failed = True
+                left.pop(0)
+        sys.exit(1 if failed else 0)
+
+
+def _last_tried(folder: JobFolder) -> float:
+    return folder.log.stat().st_mtime if folder.log.exists() else 0
 
 
 @dataclass(frozen=True)

@@ -20,14 +20,18 @@ _UNKNOWN_MINUTES = 120
 _DOWNLOADED_BYTES_PER_SECOND = 50e6
 
 
-def time_limit(task: Task) -> int:
-    """The minutes that the job asks for: `model.timeout_min`, or else its estimate with a margin."""
-    if given := task.job.config.model.timeout_min:
-        return given
-    seconds = estimate.seconds(task)
-    if seconds is None or task.job.config.model.offload:  # the estimate knows nothing of offloading
-        return max(_UNKNOWN_MINUTES, _rounded(MARGIN * (seconds or 0)))
-    return _rounded(MARGIN * seconds + sum(downloads(task).values()) / _DOWNLOADED_BYTES_PER_SECOND)
+def time_limit(*tasks: Task) -> int:
+    """The minutes for one SLURM task with these jobs: `model.timeout_min`, or the estimate with a margin."""
+    model = tasks[0].job.config.model
+    if model.timeout_min:
+        return model.timeout_min
+    estimates = estimate.in_turn(tasks)
+    seconds = MARGIN * sum(filter(None, estimates))
+    # The estimate knows nothing of offloading.
+    if unknown := len(tasks) if model.offload else estimates.count(None):
+        return max(_rounded(60 * _UNKNOWN_MINUTES * unknown), _rounded(seconds))
+    sizes = {key: size for task in tasks for key, size in downloads(task).items()}
+    return _rounded(seconds + sum(sizes.values()) / _DOWNLOADED_BYTES_PER_SECOND)
 
 
 def _rounded(seconds: float) -> int:

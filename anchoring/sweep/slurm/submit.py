@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +16,7 @@ from anchoring.sweep.across import has_work_across
 from anchoring.sweep.checks import shared_problems
 from anchoring.sweep.console import complain, count
 from anchoring.sweep.local import run_locally
-from anchoring.sweep.plan import Plan, models
+from anchoring.sweep.plan import Plan, Task, models, weights_of
 from anchoring.sweep.processes import other_process
 from anchoring.sweep.record import register, result_names
 from anchoring.sweep.slurm.control import follow
@@ -33,9 +34,19 @@ _MAX_ARRAY = 1000  # SLURM's default MaxArraySize is 1001
 class Array:
     options: SbatchOptions
     launcher: LauncherConfig
-    jobs: list[Job] = field(default_factory=list)
+    packs: list[list[Job]] = field(default_factory=list)
+    """The jobs of each task: one, or with `launcher.pack` all of a model's."""
     after: list[str] = field(default_factory=list)
     """Active runs of these same jobs, which were asked for less."""
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [job for pack in self.packs for job in pack]
+
+    @property
+    def size(self) -> str:
+        tasks = f" in {count(len(self.packs), 'task')}" if self.launcher.pack else ""
+        return count(len(self.jobs), "job") + tasks
 
     @property
     def kind(self) -> tuple[SbatchOptions, LauncherConfig, bool]:
@@ -63,6 +74,9 @@ def already_queued(plan: Plan, entries: dict[str, Entry]) -> dict[str, str]:
     queued = {}
     for job in (task.job for task in plan.pending):
         entry = entries.get(id := record["jobs"].get(job.name, ""))
+        status = read_status(plan.sweep.job(job.name))
+        if entry and entry.state == "RUNNING" and (status["state"], status.get("slurm_id")) == ("failed", id):
+            continue  # its task has gone on to other jobs
         # One that is completing may be on its way out.
         if entry and entry.active and entry.state != "COMPLETING":  # noqa: SIM102
             if set(result_names(job)) <= set(record["asked"].get(job.name, [])):
@@ -77,22 +91,34 @@ def running_elsewhere(plan: Plan) -> dict[str, str]:
     return {name: process for name, process in processes.items() if process}
 
 
+def plan_packs(tasks: list[Task], waiting: Collection[str] = ()) -> list[list[Task]]:
+    """The jobs of each SLURM task. Those `waiting` for an earlier run of theirs share one with no others."""
+    packs: dict[Hashable, list[Task]] = {}
+    for task in tasks:
+        job, model, launcher = task.job, task.job.config.model, task.job.config.launcher
+        resources = model.gpus, model.mem_gb, model.timeout_min, model.offload, repr(launcher)
+        key = (weights_of(job), resources, job.name in waiting) if launcher.pack else job.name
+        packs.setdefault(key, []).append(task)
+    return list(packs.values())
+
+
 def plan_arrays(plan: Plan, entries: dict[str, Entry]) -> list[Array]:
     """Jobs that differ only in their estimated time share an array, which asks for the longest."""
     ids, taken = _record(plan)["jobs"], already_queued(plan, entries) | running_elsewhere(plan)
     arrays: list[Array] = []
-    for task in (task for task in plan.pending if task.job.name not in taken):
-        job, minutes = task.job, time_limit(task)
+    active = {name: id for name, id in ids.items() if id in active_ids(entries)}
+    for pack in plan_packs([task for task in plan.pending if task.job.name not in taken], active):
+        job, minutes = pack[0].job, time_limit(*pack)
         options, launcher = job_options(job.config, minutes), job.config.launcher
-        after = [ids[job.name]] if ids.get(job.name) in active_ids(entries) else []
+        after = [active[task.job.name] for task in pack if task.job.name in active]
         kind = (options | {"time": job.config.model.timeout_min}, launcher, bool(after))
         same = (a for a in arrays if a.kind == kind)
-        array = next((a for a in same if len(a.jobs) < _MAX_ARRAY), None)
+        array = next((a for a in same if len(a.packs) < _MAX_ARRAY), None)
         if array is None:
             arrays.append(array := Array(options, launcher))
         array.options["time"] = max(minutes, int(array.options["time"] or 0))
-        array.jobs.append(job)
-        array.after += after
+        array.packs.append([task.job for task in pack])
+        array.after = list(dict.fromkeys(array.after + after))
     return arrays
 
 
@@ -110,7 +136,8 @@ def submit(plan: Plan) -> int:
     with sweep.launching():
         entries, elsewhere = snapshot(sweep), running_elsewhere(plan)
         if queued := already_queued(plan, entries):
-            print(f"{count(len(queued), 'job')} already in the queue: {', '.join(queued.values())}")
+            ids = ", ".join(dict.fromkeys(queued.values()))
+            print(f"{count(len(queued), 'job')} already in the queue: {ids}")
         for name, process in elsewhere.items():
             complain(f"{name} is not queued, because {process} has it: wait for that, or stop it first.")
         if elsewhere and len(elsewhere) == len(plan.pending):
@@ -130,7 +157,7 @@ def _record(plan: Plan) -> dict[str, Any]:
 
 def _queue(plan: Plan, arrays: list[Array], entries: dict[str, Entry]) -> None:
     """Queue all of it or, after a refusal or Ctrl-C, none."""
-    from anchoring.sweep.slurm.remote import RemoteJob, RemoteReducer
+    from anchoring.sweep.slurm.remote import RemoteJob, RemoteReducer, RemoteTask
 
     sweep, launcher, old_reducer = plan.sweep, plan.config.launcher, _record(plan)["reducer"]
     record: dict[str, Any] = {"jobs": {}, "asked": {}}
@@ -141,12 +168,13 @@ def _queue(plan: Plan, arrays: list[Array], entries: dict[str, Entry]) -> None:
         for array in arrays:
             for job in array.jobs if not array.after else []:
                 write_status(sweep.job(job.name), "queued")
-            calls = [RemoteJob.freeze(job) for job in array.jobs]
+            calls = [RemoteTask([RemoteJob.freeze(job) for job in pack]) for pack in array.packs]
             ids = sbatch(sweep, array.launcher, array.options, calls, array.after, offline=offline)
             new += ids
-            for job, id in zip(array.jobs, ids, strict=True):
-                record["jobs"][job.name], record["asked"][job.name] = id, result_names(job)
-            lines.append(f"Queued {count(len(ids), 'job')} as {arrays_of(ids)[0]}: {describe_array(array)}")
+            for pack, id in zip(array.packs, ids, strict=True):
+                for job in pack:
+                    record["jobs"][job.name], record["asked"][job.name] = id, result_names(job)
+            lines.append(f"Queued {array.size} as {arrays_of(ids)[0]}: {describe_array(array)}")
         reducer = [RemoteReducer.freeze(plan.grid.points)]
         new += sbatch(sweep, launcher, reducer_options(launcher), reducer, arrays_of(waiting + new))
         sweep.register([], [], slurm=record | {"reducer": new[-1]})

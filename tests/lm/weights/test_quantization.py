@@ -106,7 +106,7 @@ def test_a_format_that_transformers_would_skip_is_refused(lab, checkpoint, tmp_p
 def test_the_plan_counts_what_bitsandbytes_stores(checkpoint, tmp_path, bits):
     shape = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64, "num_hidden_layers": 1}
     own = checkpoint(save_tiny(tmp_path, **shape), quantization=bits)
-    stored = sum(tensor.nbytes for tensor in own._load_weights().state_dict().values())
+    stored = sum(tensor.nbytes for tensor in own._load_weights([]).state_dict().values())
     for planned in (own._skeleton().footprint, Footprint.of(own.config.to_dict(), "float32", bits)):
         assert planned.total_bytes == pytest.approx(stored, rel=0.01)
 
