@@ -106,6 +106,12 @@ def test_a_given_time_limit_wins_and_an_unknown_size_gets_two_hours():
     assert time_limit(task(examples=None)) == 120
 
 
+def test_detectors_that_share_their_samples_pay_for_them_once():
+    names = ("probe", "semantic_entropy", "semantic_entropy,self_consistency")
+    none, one, two = (estimate.seconds(task("studies=[detectors]", f"detectors=[{own}]")) for own in names)
+    assert 0 < two - one < (one - none) / 4
+
+
 def test_a_plugins_cost_counts_within_its_limit(own_plugins):
     cost = plugins.Cost(passes=100)
     plugins.register(plugins.Study("costly", print, settings=plugins.Limit(), cost=cost))

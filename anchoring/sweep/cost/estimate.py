@@ -5,7 +5,7 @@ rates were measured (docs/performance.md); the GPUs' are shares of their makers'
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 
 from anchoring import plugins
@@ -108,13 +108,13 @@ def _work(job: Job, examples: int, *, paired: bool) -> Iterator[tuple[Cost, int]
         yield Cost(passes=(cell.layers.window or 1) + paired), examples
     for request in job.studies:
         study = plugins.find_study(request.kind)
-        within = _within_limit(examples, request.options)
+        within, counted = _within_limit(examples, request.options), set()
         for plugin in (study, *(study.parts(request.config) if study.parts else ())):
             settings = plugin.settings_in(request.config)
-            yield (
-                plugin.cost(settings) if callable(plugin.cost) else plugin.cost,
-                _within_limit(within, settings),
-            )
+            cost = plugin.cost(settings) if callable(plugin.cost) else plugin.cost
+            # Plug-ins that share their settings share their generated answers too.
+            yield replace(cost, answers=0) if plugin.key in counted else cost, _within_limit(within, settings)
+            counted.add(plugin.key)
 
 
 def _within_limit(examples: int, settings: object) -> int:
