@@ -180,21 +180,23 @@ def test_disturbed_jobs_end_with_the_tables_of_a_local_run(base, slurm, cli, tmp
     assert "nothing is queued" in cli(*slurm, *grid).out
 
 
-def test_packed_jobs_share_a_load_and_outlive_a_failure_and_a_time_limit(
+def test_packed_jobs_share_a_load_outlive_a_failure_and_a_time_limit_and_reach_transfer(
     slurm, cli, tmp_path, questions, unanswerable
 ):
     hooks = tmp_path / "hooks"
     hooks.mkdir()
     stall = STALL.replace('os.environ["SLURM_ARRAY_TASK_ID"]', '"stalled"')
     (hooks / "sitecustomize.py").write_text(stall.replace('"/.cache/"', '"/.cache/places/"'))
-    other = shutil.copy(questions, tmp_path / "others.jsonl")
+    lines, places, rest = questions.read_text().splitlines(True), Path("places.jsonl"), Path("rest.jsonl")
+    places.write_text("".join(lines[-60:]))
+    rest.write_text("".join(lines[:60]))
     presets = Path("conf/dataset")
     presets.mkdir(parents=True)
-    for name, path in (("hard", unanswerable), ("places", questions), ("others", other)):
+    for name, path in (("hard", unanswerable), ("places", places), ("rest", rest)):
         (presets / f"{name}.yaml").write_text(f"name: {name}\npath: {path}")
     command = [one for one in slurm if not one.startswith("dataset")]
-    command += ["-cd", "conf", "-m", "dataset=hard,places,others", "cache_dir=.cache/${dataset.name}"]
-    command += ["launcher.pack=true", "probe.c=0.1", "model.timeout_min=10", NO_REDUCER]
+    command += ["-cd", "conf", "-m", "dataset=hard,places,rest", "cache_dir=.cache/${dataset.name}"]
+    command += ["launcher.pack=true", "probe.c=0.1", "model.timeout_min=10", "studies=[transfer]"]
     command += [f"launcher.setup=['export PYTHONPATH={hooks}:$PYTHONPATH']"]
     assert "Queued 3 jobs in 1 task" in cli(*command).out
     jobs = SWEEP.read()["slurm"]["jobs"]
@@ -211,7 +213,13 @@ def test_packed_jobs_share_a_load_and_outlive_a_failure_and_a_time_limit(
     assert "2 done, 1 failed" in cli("status", SWEEP.path).out
     logs = {name.split("-")[-2]: SWEEP.job(name).log.read_text() for name in jobs}
     # After the restart, the job that had not begun went first and loaded the model.
-    assert [logs[name].count("is still loaded") for name in ("others", "places")] == [0, 2]
+    assert [logs[name].count("is still loaded") for name in ("rest", "places")] == [0, 2]
+
+    assert follow(SWEEP) == 1
+    found = pd.read_csv(SWEEP.tables / "transfer.csv")
+    assert set(found["dataset"]) == set(found["trained_on"]) == {"rest", "places"}
+    assert found["auc"].notna().all()
+    assert list(SWEEP.path.glob("across/*/detectors.json"))
     assert "Queued 1 job in 1 task" in cli(*command, HOLD).out
 
 

@@ -52,8 +52,8 @@ class Workload:
 
     @property
     def generation_tokens(self) -> int:
-        """The keys and values held while generating."""
-        return max(self.rows * self.row_tokens, self.longest)
+        """The keys and values held while generating, with a quarter more to pad rows of unlike length."""
+        return max(self.rows * self.row_tokens * 5 // 4, self.longest)
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,7 @@ class Footprint:
 
     def generating_bytes(self, layers: int, work: Workload, tokens: int) -> int:
         """The room for a pass, the keys and values of `tokens` tokens, and the logits of their rows."""
-        stored = layers * self.number_bytes * 5 // 4  # a store grows by a quarter at a time
+        stored = layers * self.number_bytes
         gathered = self.number_bytes + 4  # one layer's, copied and then in float32
         logits = tokens // work.row_tokens * self.vocabulary * (self.number_bytes + 8)
         one_pass = max(work.batch_tokens, work.longest) * self._token_bytes
