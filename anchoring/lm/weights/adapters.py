@@ -63,12 +63,18 @@ def _fit_vocabulary(model: Any, folder: Path) -> None:
     """An adapter that was trained with added tokens brings embeddings of another size."""
     from peft import load_peft_weights
 
-    embeddings = model.get_input_embeddings()
-    name = next(name for name, module in model.named_modules() if module is embeddings)
     saved = load_peft_weights(str(folder), device="cpu")
-    for key in (f"base_model.model.{name}.weight", f"base_model.model.{name}.base_layer.weight"):
-        if key in saved and len(saved[key]) != len(embeddings.weight):
-            model.resize_token_embeddings(len(saved[key]), mean_resizing=False)
+    names = {module: name for name, module in model.named_modules()}
+
+    def saved_rows(end: Any) -> set[int]:
+        keys = (f"base_model.model.{names[end]}{inner}.weight" for inner in ("", ".base_layer"))
+        return {len(saved[key]) for key in keys if key in saved}
+
+    first, last = model.get_input_embeddings(), model.get_output_embeddings()
+    # The adapter must fill both matrices, or the new rows of one would be random.
+    either, both = saved_rows(first) | saved_rows(last), saved_rows(first) & saved_rows(last)
+    for rows in (either if first.weight is last.weight else both) - {len(first.weight)}:
+        model.resize_token_embeddings(rows, mean_resizing=False)
 
 
 def _can_merge(model: Any) -> bool:

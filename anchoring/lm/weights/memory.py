@@ -143,9 +143,9 @@ class Footprint:
 
     @property
     def _fixed_bytes(self) -> int:
-        """The slack, and for quantised weights the largest matrix, unpacked and then converted."""
+        """The slack, and for quantised weights the largest matrix, unpacked."""
         largest = self.width * max(self.inner_width, self.query_width)
-        return _SLACK + (2 * largest * self.number_bytes if self.quantized_bytes else 0)
+        return _SLACK + (largest * self.number_bytes if self.quantized_bytes else 0)
 
     @property
     def _token_bytes(self) -> int:

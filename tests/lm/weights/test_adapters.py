@@ -13,6 +13,7 @@ from anchoring.lm.weights.checkpoint import adopt
 from anchoring.lm.weights.loaded import LoadedModel
 from anchoring.sweep.compose.grid import expand
 from anchoring.sweep.plan import make_plan
+from anchoring.sweep.record import as_yaml
 from tests.library.test_borrowing import state
 from tests.lm.weights.variants import clean_and_cut, logits, own_logits, save_adapter, with_adapter
 from tests.tiny import save_tiny, tiny_model, tiny_tokenizer, write_questions
@@ -157,6 +158,7 @@ def test_a_saved_detector_and_tracer_keep_the_adapter_and_the_bits(lab, base, ch
     asked = ran.examples.dropna(subset="fold").head(3)
     scores = Detector.load(ran.folder.path).ask(list(asked.question))
     assert list(scores.response) == list(asked.response)
+    ran.folder.config.write_text(as_yaml(ran.job.config, []))
     assert list(Tracer.load(ran.folder.path).trace(asked.question).response[::4]) == list(asked.response)
 
     moved = Path(shutil.move(adapter, tmp_path / "moved"))

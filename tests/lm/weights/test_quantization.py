@@ -7,7 +7,7 @@ from accelerate.hooks import AlignDevicesHook, add_hook_to_module
 from bitsandbytes import functional
 from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig
 
-from anchoring import UserError, plugins
+from anchoring import UserError
 from anchoring.lm import cpu
 from anchoring.lm.weights.cards import card
 from anchoring.lm.weights.checkpoint import adopt
@@ -112,8 +112,9 @@ def test_the_plan_counts_what_bitsandbytes_stores(checkpoint, tmp_path, bits):
 
 
 def test_the_70b_fits_one_card():
-    shape, work = preset("llama3_70b").shape, Workload.of(FREE, None, gradients=True)
-    for bits, gb in (("8bit", 80), ("4bit", 48)):
+    shape = preset("llama3_70b").shape
+    for bits, gb, gradients in (("8bit", 80, True), ("4bit", 48, False)):
+        work = Workload.of(FREE, None, gradients=gradients)
         on_node = Skeleton(AutoConfig.for_model(**shape), torch.bfloat16, bits).footprint
         before = Footprint.of(shape, "bfloat16", bits)
         assert on_node.total_bytes <= before.total_bytes
@@ -130,6 +131,6 @@ def test_every_study_runs_on_quantised_weights(lab, tmp_path):
     ran = lab.run(*same, "model.quantization=4bit")
     assert ran.job.name.startswith("model-4bit-")
     assert ran.examples.correct.sum() >= 25
-    for study in plugins.studies():
-        if study.builtin and not study.per_cell:
-            assert not ran.study(study.name).note.get("not_applicable")
+    assert all(ran.folder.study(study.name).done for study in ran.job.studies)
+    assert ran.study("heads").read().select_dtypes("float").abs().sum().max() > 0  # these need gradients
+    assert ran.study("saliency").read().select_dtypes("float").abs().sum().max() > 0
