@@ -6,11 +6,14 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from anchoring.config import Config
 from anchoring.errors import UserError
+from anchoring.lm.weights.checkpoint import resolve_device, resolve_dtype
 from anchoring.sweep.compose.grid import expand
-from benchmarks import passes, probes, reducer, runs
+from benchmarks import counts, job, passes, probes, reducer, runs
+from benchmarks.clock import Clock
 from benchmarks.workload import load_workload
 
 ON_TOKENS = {
@@ -21,30 +24,38 @@ ON_TOKENS = {
     "peers": passes.against_peers,
 }
 WHOLE_RUNS = {"probe_share": runs.probe_share, "scaling": runs.scaling}
-PARTS = [*ON_TOKENS, *WHOLE_RUNS, "probes_70b", "reducer"]
+JOBS = {"free_job": "free", "short_job": "short"}
+PARTS = [*JOBS, *ON_TOKENS, "counts", *WHOLE_RUNS, "probes_70b", "reducer"]
+_NEEDS_ANSWERS = "not run: random weights give no right answers to fit probes on"
 
 
 def lines(options: argparse.Namespace, config: Config) -> Iterator[tuple[str, str]]:
-    wanted = options.only or PARTS
+    wanted, clock = options.only or PARTS, Clock(options.cpu_time)
+    device = resolve_device(config.device)
+    where = (
+        torch.cuda.get_device_name() if device.type == "cuda" else f"CPU threads: {torch.get_num_threads()}"
+    )
+    yield (
+        "Set-up",
+        f"{config.model.name}, {resolve_dtype(config.model.dtype, device)}, {config.dataset.title}, {where}, "
+        f"{'CPU' if clock.cpu_time else 'wall'} time; {options.questions} questions in a job, and "
+        f"{options.pass_questions} in the other rows",
+    )
+    for name, prompt in JOBS.items():
+        if name in wanted and options.random_weights:
+            yield name, _NEEDS_ANSWERS
+        elif name in wanted:
+            yield from job.against_a_script(options.overrides, prompt, options.questions, clock)
     if parts := [part for name, part in ON_TOKENS.items() if name in wanted]:
-        work = load_workload(config, options.questions, random_weights=options.random_weights)
-        device = work.checkpoint.device
-        where = (
-            torch.cuda.get_device_name()
-            if device.type == "cuda"
-            else f"{torch.get_num_threads()} CPU threads"
-        )
-        yield (
-            "Set-up",
-            f"{config.model.name}, {work.checkpoint.dtype}, {where}, "
-            f"{len(work.rows)} questions of {config.dataset.title}",
-        )
+        work = load_workload(config, options.pass_questions, clock, random_weights=options.random_weights)
         for part in parts:
             yield from part(work)
         work.checkpoint.unload()
+    if "counts" in wanted:
+        yield from counts.lines()
     for name, whole in WHOLE_RUNS.items():
         if name in wanted and options.random_weights:
-            yield name, "not run: random weights give no right answers to fit probes on"
+            yield name, _NEEDS_ANSWERS
         elif name in wanted:
             yield from whole(options.overrides)
     if "probes_70b" in wanted:
@@ -62,11 +73,20 @@ def main() -> None:
     parser.add_argument(
         "--random-weights", action="store_true", help="a preset's real shape, with no download"
     )
-    parser.add_argument("--questions", type=int, default=256, help="how many the passes are timed on")
+    parser.add_argument("--questions", type=int, default=256, help="how many a whole job has")
+    parser.add_argument("--pass-questions", type=int, default=256, help="how many single passes are timed on")
+    parser.add_argument(
+        "--cpu-time", action="store_true", help="CPU seconds on one thread, for a busy machine"
+    )
     parser.add_argument("--only", action="append", choices=PARTS, help="run this part; may be repeated")
     options = parser.parse_intermixed_args()
+    if options.cpu_time:
+        torch.set_num_threads(1)
+        threadpool_limits(1)
     try:
         config = expand(options.overrides)[0].points[0]
+        if options.cpu_time and resolve_device(config.device).type != "cpu":
+            raise UserError("--cpu-time would leave out the GPU's work: drop it, or set device=cpu.")
         print("| What | Measured |\n|---|---|")
         for what, measured in lines(options, config):
             print(f"| {what} | {measured} |", flush=True)

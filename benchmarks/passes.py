@@ -14,7 +14,7 @@ from anchoring.lm.edits import Knockout
 from anchoring.lm.layout import Row
 from anchoring.pipeline.answers import complete
 from benchmarks import peers
-from benchmarks.workload import Workload, timed
+from benchmarks.workload import Workload
 
 Line = tuple[str, str]
 _PEERS = {
@@ -74,7 +74,7 @@ def against_a_pass_per_layer(work: Workload) -> Iterator[Line]:
         return torch.stack([clean, torch.stack(cut, dim=1)])
 
     with peers.stock(work.model):
-        seconds, result = timed(loop)
+        seconds, result = work.clock.timed(loop)
     work.agree("a pass per layer", result, expected)
     yield (
         "Against a pass per layer that stops at its layer (32 examples)",
@@ -93,11 +93,11 @@ def arithmetic(work: Workload) -> Iterator[Line]:
         with layers[0].register_forward_pre_hook(
             lambda _, inputs: counts.append(inputs[0].shape[:2].numel())
         ):
-            seconds, _ = timed(partial(clean_and_cut, work, work.rows), repeats=2)
+            seconds, _ = work.clock.timed(partial(clean_and_cut, work, work.rows), repeats=2)
         achieved = sum(counts) / 2 * per_token * len(layers) / seconds
         size = work.checkpoint.decoder.batch_tokens
         inputs = [torch.randn(size, module.in_features).to(module.weight) for module in linears]
-        bare, _ = timed(
+        bare, _ = work.clock.timed(
             lambda: [module(x).shape for module, x in zip(linears, inputs, strict=True)], repeats=20
         )
         rate = size * per_token / bare
@@ -131,8 +131,8 @@ def generation(work: Workload) -> Iterator[Line]:
 def window(work: Workload, width: int = 5) -> Iterator[Line]:
     decoder = work.checkpoint.decoder
     layers = range(len(decoder.layers))
-    one, _ = timed(lambda: decoder.read(work.rows, "mlp", Knockout(layers)))
-    seconds, _ = timed(lambda: decoder.read(work.rows, "mlp", Knockout(layers, window=width)))
+    one, _ = work.clock.timed(lambda: decoder.read(work.rows, "mlp", Knockout(layers)))
+    seconds, _ = work.clock.timed(lambda: decoder.read(work.rows, "mlp", Knockout(layers, window=width)))
     yield f"`layers=window` of width {width}, with its clean lane", f"{seconds / one:.1f} passes"
 
 
@@ -142,15 +142,15 @@ def _both(one_pass: peers.Pass, model: Any, rows: Sequence[Row], batch_size: int
 
 def _ours(work: Workload, run: Callable[[], Any]) -> tuple[float, float, Any]:
     """Seconds as shipped, seconds with the peers' matrix product, and the result."""
-    shipped, result = timed(run, repeats=2)
+    shipped, result = work.clock.timed(run, repeats=2)
     with peers.stock(work.model, own_attention=False):
-        return shipped, timed(run)[0], result
+        return shipped, work.clock.timed(run)[0], result
 
 
 def _at_best_batch_size(work: Workload, run: Callable[..., Any], items: Sequence[Any]) -> tuple[float, Any]:
     run(items[:4], 4)
     sizes = (64, 256) if work.checkpoint.device.type == "cuda" else (16, 32)
-    return min((timed(partial(run, items, size)) for size in sizes), key=lambda pair: pair[0])
+    return min((work.clock.timed(partial(run, items, size)) for size in sizes), key=lambda pair: pair[0])
 
 
 def _ratios(peer: float, shipped: float, same_kernel: float) -> str:

@@ -18,6 +18,15 @@ Pass = Callable[[Tensor, Tensor | None, Tensor], Tensor]
 """From ids (B T), an additive mask (B 1 T T) or None, and read positions (B) to MLP outputs (B layers W)."""
 
 
+def generating_batch(device: torch.device, new_tokens: int) -> int:
+    """The script's batch size. Larger ones take faster steps, and pad their prompts more."""
+    return 256 if device.type != "cpu" else 128 if new_tokens > 50 else 64
+
+
+def reading_batch(device: torch.device) -> int:
+    return 16 if device.type == "cpu" else 64
+
+
 @contextmanager
 def stock(model: Any, *, own_attention: bool = True) -> Iterator[None]:
     """The model as transformers ships it: torch's default matrix products, and SDPA unless told otherwise."""

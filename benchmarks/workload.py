@@ -1,7 +1,5 @@
-"""A model and token sequences to time, and the stopwatch."""
+"""A model and token sequences to time."""
 
-import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,10 +16,12 @@ from anchoring.lm.weights import hub
 from anchoring.lm.weights.checkpoint import Checkpoint, adopt, resolve_device, resolve_dtype
 from anchoring.text.question_spans import question_spans
 from anchoring.text.spans import overlapping
+from benchmarks.clock import Clock
 
 
 @dataclass
 class Workload:
+    clock: Clock
     checkpoint: Checkpoint
     prompter: Prompter
     prompts: list[tuple[int, ...]]
@@ -45,7 +45,7 @@ class Workload:
             raise AssertionError(f"{name} differs from anchoring's result by {error:.2g}")
 
 
-def load_workload(config: Config, count: int, *, random_weights: bool) -> Workload:
+def load_workload(config: Config, count: int, clock: Clock, *, random_weights: bool) -> Workload:
     questions = load_questions(config.dataset, config.data_dir, seed=config.seed).questions[:count]
     device = resolve_device(config.device)
     commit = "random" if random_weights else hub.resolve_commit(config.model)
@@ -73,7 +73,7 @@ def load_workload(config: Config, count: int, *, random_weights: bool) -> Worklo
                 ),
             )
         )
-    return Workload(checkpoint, prompter, [prompt.ids for prompt in prompts], rows)
+    return Workload(clock, checkpoint, prompter, [prompt.ids for prompt in prompts], rows)
 
 
 def _randomise(checkpoint: Checkpoint, texts: list[str]) -> None:
@@ -97,15 +97,3 @@ def _randomise(checkpoint: Checkpoint, texts: list[str]) -> None:
     with checkpoint.device:
         model = AutoModelForCausalLM.from_config(checkpoint.config, dtype=checkpoint.dtype)
     checkpoint.decoder = adopt(model, checkpoint.batch_tokens)
-
-
-def timed(run: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
-    """The least wall time of `repeats` runs, and the result."""
-    seconds = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        result = run()
-        if torch.cuda.is_available():
-            torch.cuda.synchronize()
-        seconds.append(time.perf_counter() - start)
-    return min(seconds), result

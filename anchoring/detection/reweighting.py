@@ -74,7 +74,8 @@ class Reweighter:
         def run(batch: list[int]) -> Tensor:
             return torch.stack(self.read([(batch, scale[batch]) for scale in scale_sets]), dim=1)
 
-        features = torch.stack(self.workspace.checkpoint.decoder.map(self.rows, run), dim=1)
+        with self.workspace.bar("reweight", len(self.rows)) as bar, bar.working_on(len(self.rows)):
+            features = torch.stack(self.workspace.checkpoint.decoder.map(self.rows, run), dim=1)
         self._latest = list(zip(scale_sets, features, strict=True))
         return features
 
@@ -150,9 +151,12 @@ def train_epoch(
     ]
     count = len(model.rows[: config.limit])
     steps = torch.randperm(count, generator=torch.Generator().manual_seed(epoch)).split(_STEP_EXAMPLES)
-    for step in model.workspace.track(f"train pr {epoch + 1}/{config.epochs}", steps, "step"):
-        for learner, gradient in zip(learners, _gradients(model, learners, step.tolist()), strict=True):
-            learner.step(gradient)
+    with model.workspace.bar(f"train pr {epoch + 1}/{config.epochs}", count) as bar:
+        for step in steps:
+            with bar.working_on(len(step)):
+                gradients = _gradients(model, learners, step.tolist())
+            for learner, gradient in zip(learners, gradients, strict=True):
+                learner.step(gradient)
 
     features = [learner.features for learner in learners]  # as the epoch met them, which saves a pass
     if epoch + 1 == config.epochs or count < len(model.rows):

@@ -39,7 +39,9 @@ def reuse_freed_memory() -> None:
     """Make glibc keep freed memory. By default it returns large tensors to the kernel, which is slow."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        # The larger size holds the logits of a generation step. Older versions of glibc refuse it.
+        for megabytes in (32, 128):
+            libc.mallopt(_M_MMAP_THRESHOLD, megabytes * 2**20)
         libc.mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
 
 

@@ -9,26 +9,22 @@ import torch
 from torch import Tensor
 
 from anchoring.config import Mode
-from anchoring.lm.edits import Knockout
+from anchoring.lm.edits import AlignedKnockout, Knockout
 from anchoring.lm.layout import Row
 from anchoring.pipeline.examples import Example
 from anchoring.pipeline.workspace import Workspace
 from anchoring.probes.pathways import Contrast
 from anchoring.store.cache import Arrays, Shard
 
-_UNCUT = "uncut."
-
 
 @dataclass(frozen=True)
 class Activations:
     shards: list[Shard]
     limit: int | None = None
-    lane: str = ""
-    """Which lane of a paired pass to read, as the prefix of the arrays' names."""
 
     def __call__(self, layer: int) -> Tensor:
         """Examples × width, in float32."""
-        name = f"{self.lane}{layer}"
+        name = str(layer)
         return torch.cat([_to_tensor(shard.read(name)[name]) for shard in self.shards])[: self.limit].float()
 
     def first(self, limit: int | None) -> "Activations":
@@ -49,23 +45,36 @@ def read_contrast(
     workspace: Workspace, examples: Sequence[Example], clean: Activations, mode: Mode
 ) -> Contrast:
     """Activations under the cut that defines the reference pathway, and those to compare them with."""
-    knockout = Knockout(range(workspace.checkpoint.depth), mode, paired=workspace.low_precision)
-    cut = _read(
-        workspace, [example.row(example.question_tokens) for example in examples], "read cut", knockout
+    rows = [example.row(example.question_tokens) for example in examples]
+    cut = Knockout(range(workspace.checkpoint.depth), mode)
+    if not workspace.low_precision:
+        return Contrast(clean, _read(workspace, rows, "read cut", cut))
+    return Contrast(
+        read_uncut(workspace, examples), _read(workspace, rows, "read cut", aligned(cut, examples))
     )
-    return Contrast(replace(cut, lane=_UNCUT) if knockout.paired else clean, cut)
+
+
+def read_uncut(workspace: Workspace, examples: Sequence[Example]) -> Activations:
+    """Unedited activations from the very batches of an `aligned` cut, and so with its rounding."""
+    rows = [example.row() for example in examples]
+    return _read(workspace, rows, "read uncut", aligned(Knockout(range(0)), examples))
+
+
+def aligned(cut: Knockout, examples: Sequence[Example]) -> AlignedKnockout:
+    """`cut` in one lane, in batches that are the same for any cut of these examples' questions or answers."""
+    first = min(
+        min(one.context_tokens + one.whole_question_tokens + one.question_tokens, default=0)
+        for one in examples
+    )
+    return AlignedKnockout(cut.layers, cut.mode, heads=cut.heads, start=first + 1)
 
 
 def _read(workspace: Workspace, rows: Sequence[Row], label: str, cut: Knockout | None) -> Activations:
     site = workspace.config.probe.site
 
     def compute(part: Sequence[Row]) -> Arrays:
-        lanes = workspace.checkpoint.decoder.read(part, site, cut)
-        return {
-            f"{prefix}{layer}": _to_array(values)
-            for prefix, lane in zip((_UNCUT, "")[-len(lanes) :], lanes, strict=True)
-            for layer, values in enumerate(lane.unbind(dim=1))
-        }
+        (found,) = workspace.checkpoint.decoder.read(part, site, cut)
+        return {str(layer): _to_array(values) for layer, values in enumerate(found.unbind(dim=1))}
 
     shards = workspace.shards("read", [site, cut], rows, compute)
     deque(workspace.fill(label, shards), maxlen=0)

@@ -76,11 +76,15 @@ class Workspace:
         missing = [not shard.path.exists() for shard, _ in shards]
         total = sum(size for _, size in shards)
         done = total - sum(size for (_, size), new in zip(shards, missing, strict=True) if new)
-        with closing(_Bar(label, unit, done, total, self.progress, hidden=done == total)) as bar:
+        with self.bar(label, total, unit, done) as bar:
             for (shard, size), new in zip(shards, missing, strict=True):
                 with bar.working_on(size if new else 0):
                     arrays = shard.read()
                 yield arrays
+
+    def bar(self, label: str, total: int, unit: str = "example", done: int = 0) -> "closing[Bar]":
+        """A progress bar to use in a `with`, for long work that is not in shards."""
+        return closing(Bar(label, unit, done, total, self.progress))
 
     def track(self, label: str, steps: Sequence[T], unit: str) -> Iterator[T]:
         """Progress for work that is not cached."""
@@ -89,17 +93,17 @@ class Workspace:
             yield step
 
 
-class _Bar:
-    """One stage's progress, on the console and in the job's status. It also moves inside a shard."""
+class Bar:
+    """One stage's progress, on the console and in the job's status. It moves with each layer of a pass."""
 
-    def __init__(self, label: str, unit: str, done: int, total: int, tell: Progress, *, hidden: bool) -> None:
+    def __init__(self, label: str, unit: str, done: int, total: int, tell: Progress) -> None:
         self.label, self.done, self.total, self.tell = label, done, total, tell
         self.console = tqdm(
             desc=label,
             total=total,
             initial=done,
             unit=unit,
-            disable=hidden,
+            disable=done == total,
             mininterval=1,
             miniters=0,
             smoothing=0,

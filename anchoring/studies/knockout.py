@@ -1,5 +1,6 @@
 """Attention knockout: cut the edges that leave the anchor's tokens, and read the probes again."""
 
+import logging
 from collections.abc import Sequence
 
 import torch
@@ -9,23 +10,26 @@ from anchoring.errors import NotApplicable
 from anchoring.job import Cell
 from anchoring.lm.edits import Knockout
 from anchoring.lm.layout import Row
+from anchoring.pipeline.activations import aligned, read_uncut
 from anchoring.pipeline.probed import Findings, ProbedJob
 from anchoring.plugins import find_anchor
+
+logger = logging.getLogger(__name__)
 
 
 def run(probed: ProbedJob, cell: Cell) -> Findings:
     rows, left_out = anchored_rows(probed, cell)
-    indices, cut = list(rows), knockout(probed, cell)
+    indices, cut, label = list(rows), knockout(probed, cell), f"knockout {cell.name}"
 
     # Layer k cannot depend on later layers, so one pass that cuts them all gives every probe its own cut.
     if probed.keeps_cut_activations and cell == Cell(mode=cell.mode):
         contrast = probed.contrast(cell.mode)
         p_clean, p_cut = probed.held_out(contrast.uncut), probed.held_out(contrast.cut)
         p_cut = torch.where(_reached(probed, list(rows.values()), cut), p_cut, p_clean)
+    elif (shared := _against_shared_uncut_pass(probed, label, rows, cut)) is not None:
+        p_clean, p_cut = shared
     else:
-        p_clean, p_cut = logits_under(
-            probed, f"knockout {cell.name}", indices, list(rows.values()), cut
-        ).sigmoid()
+        p_clean, p_cut = logits_under(probed, label, indices, list(rows.values()), cut).sigmoid()
     table = probed.by_layer(
         indices,
         p_clean=p_clean,
@@ -65,6 +69,38 @@ def logits_under(
     lanes = probed.logits(label, indices, rows, cut)
     clean = lanes[0] if cut.lanes > 1 else probed.clean_logits[list(indices)]
     return torch.stack([clean, torch.where(_reached(probed, rows, cut), lanes[-1], clean)])
+
+
+def _against_shared_uncut_pass(
+    probed: ProbedJob, label: str, rows: dict[int, Row], cut: Knockout
+) -> Tensor | None:
+    """Below float32, P(correct) as (clean, cut) × rows × layers, from one uncut pass that all cells share.
+
+    Examples without the anchor run too, to keep the batches alike. None where the cell needs an uncut lane
+    of its own, or where that is the cheaper way.
+    """
+    examples, indices = probed.examples, list(rows)
+    if not cut.paired or cut.window or 2 * len(rows) < len(examples):
+        return None
+    every, plain, edit = range(len(examples)), [one.row() for one in examples], aligned(cut, examples)
+    if not edit.fits(list(rows.values())):
+        return None
+    if probed.keeps_cut_activations:
+        p_clean = probed.held_out(read_uncut(probed.workspace, examples))[indices]
+    else:
+        p_clean = probed.score("uncut", every, plain, aligned(Knockout(range(0)), examples))[0, indices]
+    p_cut = probed.score(label, every, [rows.get(at, plain[at]) for at in every], edit)[0, indices]
+
+    reached = _reached(probed, list(rows.values()), cut)
+    before_cut = ~reached.any(dim=0)
+    if not torch.allclose(p_clean[:, before_cut], p_cut[:, before_cut], rtol=1e-6, atol=0):
+        logger.warning(
+            "The saved uncut pass rounds otherwise than %s, as on another device or after running out of "
+            "memory, so the cell runs again beside an uncut copy.",
+            label,
+        )
+        return None
+    return torch.stack([p_clean, torch.where(reached, p_cut, p_clean)])
 
 
 def _reached(probed: ProbedJob, rows: Sequence[Row], cut: Knockout) -> Tensor:

@@ -1,22 +1,20 @@
 """How generation keeps its rows: sharing, room, running out of memory, and what a step costs on a device."""
 
 import copy
-import random
 from itertools import pairwise
 
 import pytest
 import torch
-from transformers import AttentionInterface
 
 from anchoring import progress
 from anchoring.errors import UserError
-from anchoring.lm import attention
 from anchoring.lm.decoder import Decoder
 from anchoring.lm.edits import AddVector, Knockout
 from anchoring.lm.generation import generate, loop
 from anchoring.lm.generation.passes import Step
 from anchoring.lm.layout import Row
-from tests.devices import follow, simulated_devices
+from benchmarks.counts import step_costs
+from tests.devices import simulated_devices
 from tests.lm import reference
 from tests.tiny import tiny_model
 
@@ -154,34 +152,6 @@ def test_a_step_waits_for_the_device_twice(model, edit):
     assert [later - earlier for earlier, later in pairwise(seen)] == [2] * 4
 
 
-def key_traffic(prefix, new_tokens):
-    """Bytes of keys and values that the steps move, over those of reading each row's once, unpadded."""
-    rng = random.Random(0)
-    lengths = [int(rng.lognormvariate(3, 0.4)) for _ in range(32)]  # as TriviaQA's questions
-    prompts = [(*[7] * prefix, *rng.choices(range(2, 600), k=length)) for length in lengths]
-    ends = [rng.randint(new_tokens // 4, 3 * new_tokens // 2) for _ in prompts]
-    needed = 0
-
-    def following(module, query, key, value, mask, **options):
-        follow(key), follow(value)
-        return attention.attend(module, query, key, value, mask, **options)
-
-    def choose(logits, rows, steps):
-        nonlocal needed
-        if not any(steps):
-            counts.clear()
-        needed += sum(len(prompts[row]) + step for row, step in zip(rows, steps, strict=True) if step)
-        return torch.tensor([int(step == ends[row]) for row, step in zip(rows, steps, strict=True)]).to(
-            "sim:0"
-        )
-
-    with simulated_devices() as counts, pytest.MonkeyPatch.context() as patch:
-        patch.setitem(AttentionInterface._global_mapping, attention.NAME, following)
-        decoder = Decoder(tiny_model(num_hidden_layers=1).bfloat16().to("sim:0"))
-        generate(decoder, prompts, new_tokens, lambda ids: ids[-1] == 1, choose=choose)
-    return counts.followed_bytes / (needed * decoder.token_bytes)
-
-
 @pytest.mark.parametrize(("prefix", "least"), [(0, 1.0), (30, 0.5)])
 def test_steps_move_little_more_keys_and_values_than_fused_attention_must(prefix, least):
-    assert least < key_traffic(prefix, 24) <= 1.5
+    assert least < step_costs(32, prefix, 24).traffic <= 1.5

@@ -104,3 +104,28 @@ class Knockout(Edit):
         for head in (head for own, head in self.heads if own == layer):
             shared_head, member = divmod(head, values.shape[4])
             cut[:, shared_head, :, :, member].masked_fill_(block.edges, value)
+
+
+@dataclass
+class AlignedKnockout(Knockout):
+    """A knockout whose batches do not depend on the rows' keys.
+
+    Rows share no token from position `start` on, and no cut may begin before it. Two such passes over the
+    same tokens run through the same kernels, so one that cuts nothing is the uncut lane of all the others.
+    """
+
+    start: int = 0
+
+    private = True
+
+    def first_position(self, row: Row) -> int:
+        return self.start
+
+    def fits(self, rows: Sequence[Row]) -> bool:
+        """Whether every row's cut begins at `start` or later."""
+        return all(key + 1 >= self.start for row in rows for key in row.keys)
+
+    def check(self, rows: Sequence[Row], model: ModelShape) -> None:
+        super().check(rows, model)
+        if not self.fits(rows):
+            raise UserError(f"A row's cut begins before position {self.start}: lower the knockout's start.")

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from tqdm import tqdm
-
 from anchoring.pipeline.workspace import Workspace
 from anchoring.store.cache import Arrays, Shard
 from anchoring.store.claims import compute_once
@@ -22,13 +20,16 @@ class LlmWorkspace(Workspace):
     """What the judge has said so far; None for a reply that was neither yes nor no."""
 
     def fill(self, label: str, shards: list[tuple[Shard, int]], unit: str = "example") -> Iterator[Arrays]:
-        self.share_out(label, [shard for shard, _ in shards], "shard")
+        self.share_out(label, shards, unit)
         return super().fill(label, shards, unit)
 
-    def share_out(self, label: str, shards: list[Shard], unit: str, threads: int = 1) -> None:
+    def share_out(self, label: str, shards: list[tuple[Shard, int]], unit: str, threads: int = 1) -> None:
         """Return when every shard is cached. Those that another job is computing are left to it."""
-        if missing := [shard for shard in shards if not shard.path.exists()]:
-            self.progress(label, 0, len(missing))
-            with closing(compute_once(missing, threads)) as cached:
-                for done, _ in enumerate(tqdm(cached, label, len(missing), unit=unit, mininterval=1), 1):
-                    self.progress(label, done, len(missing))
+        if missing := [(shard, size) for shard, size in shards if not shard.path.exists()]:
+            with (
+                self.bar(label, sum(size for _, size in missing), unit) as bar,
+                closing(compute_once([shard for shard, _ in missing], threads)) as cached,
+            ):
+                for _, size in missing:  # they may end in another order, which only the bar would show
+                    with bar.working_on(size):
+                        next(cached)

@@ -48,7 +48,7 @@ def replies(workspace: LlmWorkspace, label: str, task: Task, requests: Sequence[
             shards[request] = Shard.of(
                 workspace.config.cache, "server", [config.server_settings, messages], compute
             )
-        workspace.share_out(label, list(shards.values()), "request", config.concurrency)
+        workspace.share_out(label, [(shard, 1) for shard in shards.values()], "request", config.concurrency)
         texts = {request: shard.read()["text"].tobytes().decode() for request, shard in shards.items()}
     return [re.sub(r"(?s)^.*</think>", "", texts[request]).strip() for request in requests]
 
