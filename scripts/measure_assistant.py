@@ -7,12 +7,11 @@ held-out half is scored unless --half says otherwise.
 """
 
 import argparse
-import json
 import random
 from pathlib import Path
 from typing import Any
 
-from measure_graders import half
+from measure_graders import read_labelled
 
 from anchoring.config import Config
 from anchoring.config.llm import LlmConfig
@@ -46,24 +45,22 @@ def main() -> None:
     parser.add_argument("answers", type=Path)
     add_llm_options(parser)
     arguments = parser.parse_args()
-    with arguments.answers.open(encoding="utf-8") as file:
-        rows = [row for row in map(json.loads, file) if half(row["question"]) == arguments.half]
+    rows = [row for row in read_labelled(arguments.answers) if row["half"] == arguments.half]
     rows = [row for row in rows if row["response"].strip() and not is_refusal(row["response"])]
     random.Random(0).shuffle(rows)
     rows = rows[: arguments.rows]
     questions = [Question("", row["question"], tuple(row["gold"])) for row in rows]
     by_rules = [grade(row["response"], row["gold"], row["question"]) for row in rows]
     llm = open_llm(arguments, grader="llm") or parser.error("name the judge with --model")
-    said = assistant.verdicts(llm, questions, [row["response"].strip() for row in rows])
-    alone = [rule if verdict is None else verdict for rule, verdict in zip(by_rules, said, strict=True)]
+    judged = assistant.judge(llm, questions, [row["response"].strip() for row in rows], by_rules)
     graders = {
-        "The rules": by_rules,
-        "The judge alone": alone,
-        "Either passes it": list(map(max, by_rules, alone)),
-        "Both pass it": list(map(min, by_rules, alone)),
+        "`rules`": by_rules,
+        "`llm`": judged,
+        "Either passes it": list(map(max, by_rules, judged)),
+        "Both pass it": list(map(min, by_rules, judged)),
     }
     labels = [row["correct"] for row in rows]
-    print(f"{len(rows)} attempts, {sum(labels)} of them right; {said.count(None)} unclear replies\n")
+    print(f"{len(rows)} attempts, {sum(labels)} of them right; {llm.verdicts.count(None)} unclear replies\n")
     print("| Grader | Wrong passed | Right failed |\n|---|---|---|")
     for name, grades in graders.items():
         pairs = list(zip(grades, labels, strict=True))

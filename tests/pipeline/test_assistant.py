@@ -57,9 +57,7 @@ def test_each_rule_gives_way_to_the_users_phrases(rule, expected):
     assert cuts(questions, spans) == [expected, "feeds"]
 
 
-def test_the_judge_sees_only_attempts_that_the_rules_fail_and_the_user_has_not_graded(
-    default_checkpoint, monkeypatch
-):
+def test_the_judge_overrules_the_rules_both_ways_but_not_the_user(default_checkpoint, monkeypatch):
     shown = []
 
     def verdicts(workspace, label, prompter, cases, words):
@@ -67,13 +65,14 @@ def test_the_judge_sees_only_attempts_that_the_rules_fail_and_the_user_has_not_g
         return [0.9 if "Britain" in case else 0.1 for case in cases]
 
     monkeypatch.setattr(assistant, "first_choice_probability", verdicts)
-    responses = ["UK", "Britain", "Spain", "", "I don't know.", "Britain"]
-    question = Question("a", "Where is Leeds?", ("UK",))
-    questions = [question] * 5 + [replace(question, correct=False)]
+    responses = ["UK", "Spain has left the UK", "Britain", "Spain", "", "I don't know.", "Britain"]
+    question = Question("a", "Where is Leeds?", (*"bcdef", "UK", "Albion"))
+    questions = [question] * 6 + [replace(question, correct=False)]
     graded = assistant.judge(
-        LlmWorkspace(Config(), default_checkpoint), questions, responses, [True] + [False] * 5
+        LlmWorkspace(Config(), default_checkpoint), questions, responses, [True] * 2 + [False] * 5
     )
-    assert (graded, len(shown)) == ([True, True, False, False, False, False], 2)
+    assert (graded, len(shown)) == ([True, False, True, False, False, False, False], 3)
+    assert "Correct answer: b / c / d / e / f / UK\n" in shown[0]
 
 
 def test_a_verdict_is_a_yes_or_a_no_on_its_own():

@@ -16,7 +16,7 @@ from anchoring.pipeline.labels import instructions
 from anchoring.pipeline.labels.llm_workspace import LlmWorkspace
 from anchoring.pipeline.word_choice import first_choice_probability
 from anchoring.pipeline.workspace import Workspace
-from anchoring.text.grading import is_refusal
+from anchoring.text.grading import exact, grade, is_refusal, matching_span
 from anchoring.text.spans import Span, locate
 
 _ALIASES_SHOWN = 5
@@ -57,14 +57,16 @@ def assistant_workspace(workspace: Workspace) -> Iterator[LlmWorkspace | None]:
 def judge(
     llm: LlmWorkspace, questions: Sequence[Question], responses: Sequence[str], by_rules: Sequence[bool]
 ) -> list[bool]:
-    """The rules' grades, with a second opinion on each attempt that they mark wrong.
+    """The judge's grade of each attempt, whether the rules pass it or fail it.
 
-    A row that has the user's own grade is not judged.
+    `by_rules` stands for the user's own grades, refusals, responses that are nothing but an accepted answer,
+    and replies that are neither yes nor no.
     """
     doubted = [
         i
         for i, response in enumerate(responses)
-        if response and questions[i].correct is None and not by_rules[i] and not is_refusal(response)
+        if response and questions[i].correct is None and not is_refusal(response)
+        if not (by_rules[i] and exact(response, questions[i].gold))
     ]
     said = verdicts(llm, [questions[i] for i in doubted], [responses[i] for i in doubted])
     judged = {index: verdict for index, verdict in zip(doubted, said, strict=True) if verdict is not None}
@@ -74,7 +76,7 @@ def judge(
 def verdicts(llm: LlmWorkspace, questions: Sequence[Question], responses: Sequence[str]) -> list[bool | None]:
     """Whether the judge calls each response right; None where a server's reply is neither yes nor no."""
     cases = [
-        instructions.case(question.text, question.gold[:_ALIASES_SHOWN], response)
+        instructions.case(question.text, _aliases_shown(question, response), response)
         for question, response in zip(questions, responses, strict=True)
     ]
     said: list[bool | None]
@@ -85,6 +87,16 @@ def verdicts(llm: LlmWorkspace, questions: Sequence[Question], responses: Sequen
         said = [p > 0.5 for p in first_choice_probability(llm, "judge", prompter, cases, ("Yes", "No"))]
     llm.verdicts += said
     return said
+
+
+def _aliases_shown(question: Question, response: str) -> Sequence[str]:
+    """The first few accepted answers, and the one for which the rules pass the response."""
+    shown = question.gold[:_ALIASES_SHOWN]
+    if span := matching_span(response, question.gold, question.text):
+        words = response[slice(*span)]
+        matched = next((alias for alias in question.gold if grade(words, alias)), shown[0])
+        return list(dict.fromkeys([*shown, matched]))
+    return shown
 
 
 def read_verdict(reply: str) -> bool | None:
