@@ -104,6 +104,7 @@ def _tables(scored: SavedSet, fits: dict[str, _Fit]) -> Parts:
             {
                 "train": train,
                 "trained_on": " + ".join(one.label for one in fit.sets),
+                "n_train": sum(len(one.ids) for one in fit.sets),
                 "layer": best_layer(fit.sets),
                 "shared": int((~new).sum()),
             }

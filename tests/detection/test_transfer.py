@@ -111,6 +111,7 @@ def test_each_set_is_scored_by_each_other_and_by_all_others(original, rows):
         for detector in ("probe", "logits_min", "portable")
     }
     assert found.loc[("alpha", "others", "probe"), "trained_on"] == "beta + gamma"
+    assert found.loc[("alpha", "others", "probe"), "n_train"] == 2 * SIZE + SHARED
     assert table(original.with_name("two"), "alpha").loc[("others", "probe"), "trained_on"] == "beta"
     own_aucs = pd.read_csv(original / "tables" / "jobs.csv").set_index("dataset")["auc"]
     assert found.loc[("gamma", "others", "probe"), "own_probe_auc"] == pytest.approx(own_aucs["gamma"])
@@ -263,4 +264,4 @@ def test_the_figures_need_only_the_tables(folder):
     aucs = results.tables["transfer"].query("train == 'alpha' and dataset == 'gamma'").set_index("detector")
     cells = {text.get_position(): text.get_text() for text in results.figure("transfer").axes[0].texts}
     assert cells[2, 0] == f"{aucs.loc['probe', 'auc']:.0f}"
-    assert results.figure("transfer_layers").axes[0].lines
+    assert results.figure("transfer_layers", average_seeds=True).axes[0].lines

@@ -124,7 +124,7 @@ SECTION = Section(
     title="Detectors",
     text=(
         "Ways to tell right answers from wrong, on the same held-out examples. Gains are paired: each "
-        f"detector and `probe` are scored on the same {ranking.RESAMPLES:,} bootstrap resamples."
+        f"detector and the probe are scored on the same {ranking.RESAMPLES:,} bootstrap resamples."
     ),
     tables=("detectors",),
     tabulate=tabulate,
@@ -145,8 +145,8 @@ SECTION = Section(
         ),
     ),
     shown={
-        "detectors": "ap_wrong is the average precision for wrong answers, ece the calibration error, passes "
-        "the forward passes and samples for each answer beyond its generation, and tokens those computed."
+        "detectors": "Extra passes are the forward passes and samples for each answer, beyond its "
+        "generation. Tokens are those computed to answer a question and score the answer."
     },
     claims=(
         Claim("Mixture-of-Probes beats the probe", partial(_beats_probe, "mop")),

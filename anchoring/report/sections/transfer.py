@@ -22,6 +22,9 @@ OTHERS = "others"
 BASELINE = "logits_min"
 DETECTORS = ("probe", BASELINE, "portable")
 
+_FULL_COLOUR = 20
+"""The gain, in AUC points, at which the heat map's colours end."""
+
 
 def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
     """A training set has no scores if it shares every question, and its rows then have no estimate."""
@@ -41,7 +44,7 @@ def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
             row |= aucs.gain("gain", own[name], own[BASELINE], correct)
             row |= {"own_probe_auc": own_probe, "probe_layer": training["layer"]}
             row |= {"shared": training["shared"], "left_out": study_rows.left_out(study)}
-            table.append(row | {"trained_on": training["trained_on"]})
+            table.append(row | {key: training[key] for key in ("trained_on", "n_train")})
         own = _side_by_side(layers, training["train"], "layer", study.note["details"]["layers"])
         columns = train | {"layer": own.columns, "n": len(own)}
         by_layer.append(pd.DataFrame(columns | aucs.auc("auc", own, correct)))
@@ -55,16 +58,21 @@ def _side_by_side(rows: pd.DataFrame, train: str, by: str, columns: Any) -> pd.D
 
 def draw_matrix(view: View) -> Figure:
     frame = view.get("transfer", ["train", "detector"])
-    labels = detector_labels(DETECTORS)
+    labels, width = detector_labels(DETECTORS), 1.2 + 0.35 * frame["dataset"].nunique()
+    order = list(dict.fromkeys([*view.selected("dataset"), *frame["train"][frame["train"] != OTHERS]]))
 
     def row(detector: str) -> PanelRow:
         def draw(axes: Axes, panel: Panel) -> None:
-            _heat_map(axes, select(frame, panel), detector, view.values("dataset"))
+            _heat_map(axes, select(frame, panel), detector, order)
 
-        return PanelRow(f"{labels[detector]}, fitted on", draw, height=1.2, shared=False)
+        return PanelRow(f"{labels[detector]}, fitted on", draw, height=1.2, shared=False, least_width=width)
 
     panels = panels_of(view, frame, view.facets("transfer"))
-    return grid(view, panels, [row("probe"), row("portable")], "Scored on")
+    figure = grid(view, panels, [row("probe"), row("portable")], "Scored on")
+    label = "Gain over the lowest log-probability (AUC points)"
+    look: dict[str, Any] = {"location": "bottom", "shrink": 0.5, "aspect": 35, "pad": 0.02, "extend": "both"}
+    figure.colorbar(figure.axes[0].images[0], ax=figure.axes, label=label, **look)
+    return figure
 
 
 def _heat_map(axes: Axes, rows: pd.DataFrame, detector: str, order: list[str]) -> None:
@@ -78,10 +86,12 @@ def _heat_map(axes: Axes, rows: pd.DataFrame, detector: str, order: list[str]) -
     for cell in [*own.itertuples(), *baseline.itertuples()]:
         x, y = scored.index(cell.dataset), trains.index(cell.train) if cell.train in trains else len(trains)
         gains[y, x] = cell.gain
-        axes.text(x, y, _number(cell.auc), color="white" if abs(cell.gain) > 14 else "black", **look)
+        axes.text(
+            x, y, _number(cell.auc), color="white" if abs(cell.gain) > 0.7 * _FULL_COLOUR else "black", **look
+        )
         if cell.train == OTHERS and cell.dataset in trains and detector == "probe":
             axes.text(x, trains.index(cell.dataset), f"({_number(cell.own_probe_auc)})", color=GREY, **look)
-    axes.imshow(gains, cmap="RdBu", vmin=-20, vmax=20, aspect="auto")
+    axes.imshow(gains, cmap="RdBu", vmin=-_FULL_COLOUR, vmax=_FULL_COLOUR, aspect="auto")
     axes.axhline(len(trains) - 0.5, color=GREY, linewidth=0.6)
     turn: dict[str, Any] = {"rotation": 30, "ha": "right"} if sum(map(len, scored)) > 20 else {}
     axes.set_xticks(range(len(scored)), scored, **turn)
@@ -114,7 +124,7 @@ SECTION = Section(
         Chart(
             "transfer",
             "AUC on another data set. Blue is better than the lowest log-probability, which needs no "
-            "fitting, and red is worse; the colours are full at 20 points. In brackets, for scale, is the "
+            "fitting, and red is worse. In brackets, for scale, is the "
             "data set's own cross-validated probe.",
             "transfer",
             draw_matrix,
@@ -127,8 +137,8 @@ SECTION = Section(
         ),
     ),
     shown={
-        "transfer": "gain is over the lowest log-probability, own_probe_auc is the data set's own "
-        "cross-validated probe, and shared counts examples whose question is in a training set."
+        "transfer": "A data set's own probe is cross-validated on it, and is there for scale. Questions that "
+        "it shares with a training set are not scored."
     },
     curves=(Curve("transfer_layers", "auc", where={"train": OTHERS}),),
 )
