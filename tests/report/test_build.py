@@ -54,6 +54,7 @@ def test_the_report_is_self_contained_and_opens_with_a_figure(built):
     assert places == sorted(places)
     assert "Right, in the curves" in html
     assert "kept_right" not in html
+    assert 'href="examples.html"' in html
     assert "probe.site" in html
 
 

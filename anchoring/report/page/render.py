@@ -23,7 +23,8 @@ from anchoring.report.tables.catalogue import CLAIMS, JOB, Tables
 from anchoring.report.tables.folders import Sources
 
 _PAGE_DPI = 130
-_OPENING_FIGURES = ("delta_p", "sources")
+_OPENING_FIGURES = (("delta_p_seeds", "delta_p"), ("sources",))
+"""The report opens with the first of each group that was drawn."""
 _OVERVIEW = {
     "jobs": "Answers, and the probe's AUC with each fold at its own best layer.",
     "dropped": "Rows left out: of the source before answering, and of the curves after it.",
@@ -37,10 +38,6 @@ def pages(sources: Sources, pictures: list[Picture], missing: list[str]) -> dict
     examples = examples_page(sources)
     report = _report(sources, pictures, missing, has_examples=examples is not None)
     return {"report.html": report.encode()} | ({"examples.html": examples.encode()} if examples else {})
-
-
-def page(sources: Sources, pictures: list[Picture], missing: list[str]) -> str:
-    return _report(sources, pictures, missing, has_examples=False)
 
 
 def shrink(png: bytes, scale: float = 1) -> bytes:
@@ -57,7 +54,8 @@ def shrink(png: bytes, scale: float = 1) -> bytes:
 def _report(sources: Sources, pictures: list[Picture], missing: list[str], *, has_examples: bool) -> str:
     manifest, tables = sources.manifest, sources.tables
     claims, notices = sources.labelled.get(CLAIMS), sources.kept.notices(tables)
-    opening = [one for one in pictures if one.name in _OPENING_FIGURES and one.files]
+    drawn = {one.name: one for one in pictures if one.files}
+    opening = [one for names in _OPENING_FIGURES for one in [drawn[n] for n in names if n in drawn][:1]]
     rest = [one for one in pictures if one not in opening]
     described: dict[str, Section | SectionRecord] = {**registry.sections(), **sources.kept.records}
     sections = [
@@ -117,10 +115,11 @@ def _grids(sources: Sources, captions: dict[str, str]) -> list[tuple[str, str, G
     ]
 
 
-def _figure(picture: Picture) -> dict[str, str]:
+def _figure(picture: Picture) -> dict[str, Any]:
     png = shrink(picture.files["png"], _PAGE_DPI / picture.dpi) if picture.files else b""
     described = {"name": picture.name, "caption": picture.caption, "kept_from": picture.kept_from}
-    return described | {"png": base64.b64encode(png).decode()}
+    width = Image.open(io.BytesIO(png)).width if png else 0
+    return {**described, "png": base64.b64encode(png).decode(), "width": width}
 
 
 def _settings(tables: Tables) -> dict[str, Any]:

@@ -152,7 +152,7 @@ def test_jobs_that_did_not_finish_are_shown_or_named_on_both_pages(page):
     assert "Unstarted on PopQA: </script>" in page.text_content("#absent")
     page.select_option("#job", STOPPED.name)
     assert count(page) == 11
-    assert "stopped before a probe scored it" in page.text_content("#story")
+    assert "No probe's score is saved" in page.text_content("#story")
     page.click("text=Back to the report")
     assert "Unstarted on PopQA: </script>" in page.inner_text(".missing")
     assert page.locator("img, b, i").count() == 0

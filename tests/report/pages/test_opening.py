@@ -74,6 +74,13 @@ def test_delta_p_is_of_the_whole_cut_in_one_mode_and_leaves_out_small_groups():
     assert "sweep `probe.seed`" in doubtful
 
 
+def test_a_control_that_does_half_as_much_is_a_doubt():
+    rows = [pathway(name, "Q-Anchored", -80) for name in "AB"]
+    rows += [pathway(name, "Q-Anchored", delta, "random-all-zero") for name, delta in (("A", 60), ("B", -41))]
+    (doubt,) = [one for one in doubts(tables_of("AB", pathways=rows), None) if "half as far" in one.text]
+    assert doubt.details == ["B on D: −41.0 against −80.0"]
+
+
 def test_seeds_are_compared_only_with_their_own_job():
     rows = [pathway(name, "Q-Anchored", delta) for name, delta in (("A0", -79), ("A1", -30), ("B0", -5))]
     assert "differs by up to 49.0 points" in said(tables_of(["A0", "A1", "B0"], pathways=rows))[1]

@@ -191,7 +191,7 @@ function texts(example) {
 function story(example) {
   const said = [`The answer is graded ${example.grade}. `];
   if (example.dropped) said.push(`It is left out of the curves: ${example.dropped}.`);
-  else if (!example.verdict) said.push("The job stopped before a probe scored it.");
+  else if (!example.verdict) said.push("No probe's score is saved for it: the report says what is missing.");
   else {
     const effect = example.pathway === "Q-Anchored" ? "flips that verdict" : "leaves that verdict as it is";
     said.push(

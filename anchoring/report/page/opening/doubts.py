@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from anchoring.report.claims.verdicts import NOT_RUN, NOT_SUPPORTED, TOO_FEW
+from anchoring.report.page.grids import minus
 from anchoring.report.page.opening.phrases import Sentence, headline_claims, lines, spread, where, whole_cut
 from anchoring.report.stats import gaps
 from anchoring.report.stats.intervals import MIN_GROUP
@@ -28,6 +29,7 @@ def doubts(tables: Tables, claims: pd.DataFrame | None) -> list[Sentence]:
         *_unsupported(tables, claims),
         *_restated(tables),
         *_small_groups(tables),
+        *_strong_control(tables),
         *_weaker_control(tables),
         *_fixed_probes(tables),
     ]
@@ -124,6 +126,18 @@ def _small_groups(tables: Tables) -> Iterator[Sentence]:
                 "for an estimate.",
                 lines(own, [str(n) for n in own["n"]], tables),
             )
+
+
+def _strong_control(tables: Tables) -> Iterator[Sentence]:
+    exact, random = (whole_cut(tables, anchor, Q_ANCHORED) for anchor in ("question", "random"))
+    rows = random.merge(exact[["job", "delta_p"]], on="job", suffixes=("", "_exact"))
+    if len(own := rows[rows["delta_p"] <= rows["delta_p_exact"] / 2]):  # a flip's ΔP is negative
+        changes = [minus(f"{row.delta_p:.1f} against {row.delta_p_exact:.1f}") for row in own.itertuples()]
+        yield Sentence(
+            "A random cut moves the Q-Anchored examples at least half as far as the exact one"
+            f"{where(own, rows, tables)}.",
+            lines(own, changes, tables),
+        )
 
 
 def _weaker_control(tables: Tables) -> Iterator[Sentence]:
