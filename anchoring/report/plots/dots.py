@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from anchoring.report.plots.panels import Panel, PanelRow, select
-from anchoring.report.plots.style import GREY
+from anchoring.report.plots.style import GREY, LINE_SPACING
 from anchoring.report.plots.table_plot import TablePlot
 from anchoring.report.plots.view import View
 from anchoring.report.stats.estimates import ENDS
@@ -69,7 +69,7 @@ class Dots(TablePlot):
             y, low, high = values.to_numpy(float).T
             x, colour = np.arange(len(y)) + step * (index - (len(series) - 1) / 2), self.colours[dataset]
             axes.vlines(x, low, high, color=colour, linewidth=0.9)
-            axes.plot(x, y, **_dot(colour, pathway, size))
+            axes.plot(x, y, clip_on=False, in_layout=False, **_dot(colour, pathway, size))
             for at in x[np.isnan(y) & ~nowhere]:
                 _say_absent(axes, at, 0.3 + 0.4 * (index % 2), color=colour, fontsize="xx-small")
         for at in np.flatnonzero(nowhere).tolist():
@@ -81,7 +81,7 @@ class Dots(TablePlot):
         inches = 0.8 * axes.figure.bbox.width / axes.figure.dpi / axes.get_gridspec().ncols  # type: ignore[union-attr]
         slanted = widest * len(self.labels) * self.view.plot.font_size / 9 > _LETTERS_TO_THE_INCH * inches
         turn: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
-        axes.set_xticks(range(len(self.labels)), list(self.labels.values()), **turn)
+        axes.set_xticks(range(len(self.labels)), list(self.labels.values()), linespacing=LINE_SPACING, **turn)
         axes.set_xlim(-0.5, len(self.labels) - 0.5)
         for left in range(1, len(self.labels), 2):
             axes.axvspan(left - 0.5, left + 0.5, color="#f5f5f5", linewidth=0, zorder=0)

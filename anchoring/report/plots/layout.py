@@ -40,7 +40,8 @@ def arrange(plot: PlotConfig, panels: int, models: int, heights: Sequence[float]
     blocks = math.ceil(panels / columns)
     if paper and not (beside or plot.columns) and models == panels:
         columns = math.ceil(panels / blocks)  # five models stand as 3 and 2, not as 4 and 1
-    rows = [max(1.2, *heights)] if beside else list(heights) * blocks
+    tallest = max(heights)
+    rows = [max(tallest, 1.2 * min(tallest, 1))] if beside else list(heights) * blocks
 
     across, down = _PANEL_INCHES[plot.style]
     if paper:

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from anchoring.report.plots.layout import arrange
-from anchoring.report.plots.style import GREY, Sheet
+from anchoring.report.plots.style import GREY, LINE_SPACING, Sheet
 from anchoring.report.plots.view import View
 from anchoring.report.tables import facets
 
@@ -90,6 +90,8 @@ def grid(view: View, panels: Sequence[Panel], rows: Sequence[PanelRow], xlabel: 
             first, last = beside or column == 0, beside or level == len(rows) - 1
             named = last and (beside or plot.style != "paper" or index + columns >= len(panels))
             axes.set(xlabel=xlabel if named else "", ylabel=_ylabel(plot.ylabel, row, rows) if first else "")
+            axes.yaxis.label.set_linespacing(LINE_SPACING)
+            axes.title.set_linespacing(LINE_SPACING)
             axes.tick_params(labelleft=first or not row.shared, labelbottom=last)
             if level == 0 and not (beside and len(rows) > 1):
                 inches = (layout.width - 0.4) / columns
@@ -120,7 +122,7 @@ def legend(figure: Sheet, groups: Sequence[Sequence[Artist]]) -> None:
         if figure.get_figheight() != plot.height:
             figure.set_figheight(max(figure.get_figheight(), box.height / figure.dpi + 0.1))
     else:
-        inches = _wide_legend(figure, groups)
+        inches = _wide_legend(figure, groups if len(groups) > 1 else [[one] for one in handles])
         if figure.get_figheight() != plot.height:
             figure.set_figheight(figure.get_figheight() + inches)
 

@@ -16,6 +16,8 @@ from anchoring.report.tables.saved_job import A_ANCHORED, Q_ANCHORED, UNGROUPED
 
 DASHES: dict[str, Any] = {Q_ANCHORED: "-", A_ANCHORED: "--", UNGROUPED: "-"}
 GREY = "#555555"
+LINE_SPACING = 1.15
+"""Of labels with several lines. Some fonts, STIX among them, would otherwise set them far apart."""
 
 _PRINT: dict[Any, Any] = {
     "axes.linewidth": 0.6,

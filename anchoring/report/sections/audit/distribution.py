@@ -19,19 +19,22 @@ _EXACT, _RANDOM = "#8fbbe0", "#222222"
 def distribution(view: View) -> Figure:
     frame = view.get(_TABLE, ["delta_p"])
     datasets = [name for name in view.selected("dataset") if name in set(frame["dataset"])]
+    several = len(datasets) > 1
     top = 1.1 * np.fmax(frame[["exact", "random"]].max(axis=None), 10)
     rows = [
         PanelRow(
-            name,
+            name if several else "Examples (%)",
             partial(_histograms, frame[frame["dataset"] == name]),
             limits=(0, top),
-            height=1 if len(datasets) == 1 else 0.45,
+            height=0.5 if several else 1,
             scale="share",
         )
         for name in datasets
     ]
-    figure = grid(view, panels_of(view, frame, view.facets(_TABLE)), rows, "ΔP (points)")
-    figure.supylabel("Examples (%)", fontsize="medium")
+    keys = view.facets(_TABLE) if several else ["dataset", *view.facets(_TABLE)]
+    figure = grid(view, panels_of(view, frame, keys), rows, "ΔP (points)")
+    if several:
+        figure.supylabel("Examples (%)", fontsize="medium")
     random = Line2D([], [], color=_RANDOM, linewidth=0.8, label="Random cut")
     legend(figure, [[Patch(color=_EXACT, label="Exact cut")], [random]])
     if averaged := view.averaged(_TABLE):

@@ -44,7 +44,7 @@ def forest(view: View) -> Figure:
         axes.set_xlim(low - 0.05 * (high - low), high + 0.05 * (high - low))
 
     row = PanelRow(
-        "", draw, limits=(len(lines) - 0.5, -0.5), height=max(1, 0.11 * len(lines)), least_width=1.3
+        "", draw, limits=(len(lines) - 0.5, -0.5), height=max(0.6, 0.11 * len(lines)), least_width=1.3
     )
     figure = grid(
         view, panels_of(view, frame, view.facets(_TABLE)), [row], "Q-Anchored − A-Anchored (points)"
