@@ -54,11 +54,11 @@ def build_report(folders: list[Path], plot: PlotConfig, wandb: WandbConfig) -> O
 
 
 def report_files(
-    sources: Sources, pictures: list[Picture], missing: list[str], plot: PlotConfig | None = None
+    sources: Sources, pictures: list[Picture], missing: list[str], plot: PlotConfig
 ) -> dict[str, bytes]:
     """Every file of a report, by its path within the folder. A new kind of output is added here."""
     files = {f"tables/{name}.csv": csv_text(table).encode() for name, table in sources.labelled.items()}
-    files |= latex_files(View.of(sources.tables, plot or PlotConfig()), sources.labelled.get(CLAIMS))
+    files |= latex_files(View.of(sources.tables, plot), sources.labelled.get(CLAIMS))
     files |= {f"figures/{one.name}.{suffix}": data for one in pictures for suffix, data in one.files.items()}
     files |= kept.record_file(sources.manifest["name"], sources.tables, sources.kept, pictures)
     return files | pages(sources, pictures, missing)

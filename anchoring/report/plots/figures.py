@@ -12,6 +12,7 @@ from anchoring.errors import NotApplicable, UserError
 from anchoring.report import registry
 from anchoring.report.contract import SectionError, blaming
 from anchoring.report.plots.options import check_figure_names
+from anchoring.report.plots.panels import OWN_HEIGHT
 from anchoring.report.plots.style import Sheet, render, styled
 from anchoring.report.plots.view import View
 from anchoring.report.section import Chart
@@ -61,6 +62,8 @@ def draw_all(view: View, kept: Sequence[Picture] = ()) -> list[Picture]:
         while name in pictures:
             name += f"-{len(pictures)}"
         pictures[name] = replace(picture, name=name)
+    if tall := [name for name, one in pictures.items() if OWN_HEIGHT in one.caption and not one.kept_from]:
+        log.warning("plot.height is too low for %s. To insist, name them in plot.apply_to.", ", ".join(tall))
     return list(pictures.values())
 
 

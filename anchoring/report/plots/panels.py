@@ -20,6 +20,7 @@ Panel = dict[str, str]
 """A model and the value of each facet. A panel that compares models names none."""
 
 LAYER, DEPTH = "Layer", "Relative depth"
+OWN_HEIGHT = "It has too many rows for plot.height, and keeps its own."
 
 _NARROW_INCHES = 1.6
 """A narrower panel gets a smaller title."""
@@ -72,7 +73,7 @@ def grid(view: View, panels: Sequence[Panel], rows: Sequence[PanelRow], xlabel: 
     columns, beside = layout.columns, layout.beside
     figure = Sheet(figsize=(layout.width, layout.height), layout="constrained", plot=plot)
     if plot.height not in (None, layout.height):
-        figure.notes.append("It has too many rows for plot.height: name it in plot.apply_to to insist.")
+        figure.notes.append(OWN_HEIGHT)
     if plot.xlabel is not None and (plot.apply_to or xlabel in (LAYER, DEPTH)):
         xlabel = plot.xlabel
     slots = figure.add_gridspec(len(layout.heights), columns, height_ratios=layout.heights)

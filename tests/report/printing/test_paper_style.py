@@ -6,7 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from matplotlib.colors import to_hex
+from PIL import Image
 
+from anchoring.cli import main
 from anchoring.config import PlotConfig, parse
 from anchoring.config.views import saved_plot
 from anchoring.errors import UserError
@@ -114,6 +116,20 @@ def test_a_size_applies_to_the_figures_that_it_is_meant_for():
     assert arrange(named.for_figure("boundary"), 2, 2, [1, 1, 1], 1.1).height == 2.6
     assert named.for_figure("delta_p") == PlotConfig(apply_to=("boundary",))
     assert arrange(PlotConfig(style="paper"), 5, 5, [1], 1.1).columns == 3
+
+
+def test_a_folder_of_the_first_release_is_plotted_for_print(tmp_path, capsys, caplog):
+    options = ["style=paper", "figures=[delta_p,boundary]", "equal_cuts=true", "width=column", "height=2"]
+    options += ["xlabel=''", "legend=none", "tex_intervals=true", "dpi=100", f"folder={tmp_path}"]
+    assert main(["plot", str(SAVED / "sweep"), *(f"plot.{option}" for option in options)]) == 0
+    sizes = {path.stem: Image.open(path).size for path in tmp_path.glob("figures/*.png")}
+    assert sizes.keys() == {"delta_p", "boundary"}
+    assert sizes["delta_p"] == pytest.approx((303, 200), abs=1)
+    assert sizes["boundary"][1] > 400
+    assert "plot.height is too low for boundary." in caplog.text + capsys.readouterr().err
+    assert {path.stem for path in tmp_path.glob("tables/*.tex")} == {"detectors", "pathways", "claims"}
+    assert "treat the probes as fixed" in (tmp_path / "tables/detectors.tex").read_text()
+    assert "treat the probes as fixed" in (tmp_path / "report.html").read_text()
 
 
 def test_defaults_that_the_first_release_saved_do_not_overrule_a_style():
