@@ -7,9 +7,10 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.installed
 	$(BIN)/anchoring experiment=demo $(ARGS)
 
+# Two processes of one thread each; ARGS=-n0 runs one.
 # The SLURM tests start a private cluster, and skip where SLURM's daemons are not installed.
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""Whether a response gives an accepted answer. docs/data.md has the rules and their measured agreement."""
+"""Whether a response gives an accepted answer. docs/grading.md has the rules and their measured agreement."""
 
 import re
 import string
