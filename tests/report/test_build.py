@@ -167,7 +167,8 @@ def test_an_export_has_the_numbers_and_nothing_private(tmp_path, one_chart):
 def test_an_export_never_replaces_anything_else(built, tmp_path):
     (tmp_path / "thesis.tex").write_text("mine")
     other = register(tmp_path / "other", [make_job()])
+    before = contents(tmp_path)
     for destination in (tmp_path, tmp_path / "thesis.tex", other.path, built[0].path):
         with pytest.raises(UserError, match="is in use"):
             export(built[0].path, destination)
-    assert sorted(contents(tmp_path)) == ["other/sweep.json", "thesis.tex"]
+    assert contents(tmp_path) == before

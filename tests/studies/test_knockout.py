@@ -159,7 +159,7 @@ def test_too_few_right_answers_is_an_error_that_keeps_the_answers(lab):
 
 def test_a_question_past_the_context_is_refused_before_the_weights_load(lab, monkeypatch):
     monkeypatch.delattr(Checkpoint, "decoder")
-    with pytest.raises(UserError, match="takes 2048"):
+    with pytest.raises(UserError, match=r"context: 120.*lower prompt\.max_new_tokens"):
         lab.run("prompt.max_new_tokens=2040")
 
 

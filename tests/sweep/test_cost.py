@@ -19,7 +19,11 @@ LLAMA = ("~local", "-m", "experiment=llama", "launcher=slurm", "--dry-run")
 
 def task(*arguments, examples=4000):
     point = config("model=llama3_70b", *arguments)
-    return Task(Job((point,), "", ""), shapes=[point.model.shape], examples=examples)
+    return Task(
+        Job((point,), "", "", dict.fromkeys(point.helpers, "")),
+        shapes=[point.model.shape, *[None] * len(point.helpers)],
+        examples=examples,
+    )
 
 
 def disks(monkeypatch, free):
@@ -32,7 +36,7 @@ def test_a_dry_run_tells_the_cost_of_models_that_cannot_be_reached(cli, tmp_path
     assert result.code == 1
     assert result.err.count("error: meta-llama/") == 4
     assert "Array of 4 jobs: Llama-3-70B (--requeue --gres=gpu:4" in result.out
-    assert re.search(r"Llama-3-70B +NQ +free +0/2 +0/0 +≤4000 +4 +4\d\.\d GiB +8192 +4\.9 GiB", result.out)
+    assert re.search(r"Llama-3-70B +NQ +free +0/2 +0/1 +≤4000 +4 +4\d\.\d GiB +8192 +4\.9 GiB", result.out)
     arrays = re.findall(r"Array of (\d+) jobs.*gpu:(\d).*--time=(\d+)", result.out)
     hours = sum(int(jobs) * int(gpus) * int(minutes) for jobs, gpus, minutes in arrays) / 60
     assert len(arrays) == 3

@@ -94,7 +94,7 @@ def test_the_command_line_overrides_a_grid_key_by_key():
 
 def test_hydras_sweep_functions():
     grid = points(
-        "model=glob(smol*,exclude=*1_7b)", "seed=range(2)", "probe.site=mlp,residual", multirun=True
+        "model=glob(smollm2*,exclude=*1_7b*)", "seed=range(2)", "probe.site=mlp,residual", multirun=True
     )
     assert len({(p.model.id, p.seed, p.probe.site) for p in grid}) == len(grid) == 8
     lists = points("studies=[knockout],[knockout,audit]", multirun=True)
@@ -167,7 +167,7 @@ def test_a_site_file_applies_unasked_and_yields_to_the_command_line(own):
 @pytest.mark.parametrize(
     ("argument", "message"),
     [
-        ("anchor=nope", "choose from answer, property, question"),
+        ("anchor=nope", "choose from answer, context, property, question"),
         ("model=glob(gpt*)", "not an option"),
         ("probe.site=nope", "'mlp', 'attention' or 'residual'"),
         ("probe.fold=3", "did you mean probe.folds"),

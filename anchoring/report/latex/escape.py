@@ -59,7 +59,7 @@ def _character(sign: str) -> str:
         return f"\\{_LETTERS[sign]}{{}}"
     if sign in _GREEK:
         return f"$\\{_GREEK[sign]}$"
-    base, *marks = unicodedata.normalize("NFD", sign)
+    base, *marks = list(unicodedata.normalize("NFD", sign))
     if base.isascii() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
     return f"{{[}}U+{ord(sign):04X}]"

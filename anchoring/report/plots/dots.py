@@ -48,7 +48,8 @@ class Dots(TablePlot):
 
         dots = len(self.colours) * len(self._pathways)
         least = max(1.3, len(self.labels) * max(0.2, 0.045 * dots))
-        return PanelRow(label, draw, **{"least_width": least} | more)
+        more.setdefault("least_width", least)
+        return PanelRow(label, draw, **more)
 
     def figure(self, rows: Sequence[PanelRow]) -> Figure:
         styles = [Line2D([], [], label=name, **_dot(GREY, name)) for name in self._pathways if name]

@@ -24,7 +24,11 @@ OWN_HEIGHT = "It has too many rows for plot.height, and keeps its own."
 
 _NARROW_INCHES = 1.6
 """A narrower panel gets a smaller title."""
-_PLACES = {"below": "outside lower center", "above": "outside upper center", "right": "outside right center"}
+_PLACES: dict[str, Any] = {
+    "below": "outside lower center",
+    "above": "outside upper center",
+    "right": "outside right center",
+}
 
 
 @dataclass(frozen=True)

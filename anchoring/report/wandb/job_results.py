@@ -37,7 +37,7 @@ class JobResults:
 
     @classmethod
     def of(cls, tables: Tables, name: str, folder: JobFolder | None) -> "JobResults":
-        summary = {}
+        summary: dict[str, float] = {}
         for table in _PREFIXES.keys() & tables.frames.keys():
             frame = tables.frames[table]
             for row in frame[frame["job"] == name].to_dict("records"):

@@ -77,7 +77,8 @@ def test_options_overrule_the_style(results):
     (axes,) = figure.axes
     assert figure.get_figwidth() == 3.03
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("Block", "Drop")
-    assert not (axes.collections or figure.legends)
+    assert not axes.collections
+    assert not figure.legends
     assert [list(line.get_xdata()) for line in axes.lines if line.get_marker() == "x"] == [[0]]
     assert figure.notes == ["× marks a layer whose probe is no better than chance."]
 
