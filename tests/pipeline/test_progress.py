@@ -3,13 +3,17 @@
 from itertools import pairwise
 
 import pytest
+import torch
 
-from anchoring.config import Config
+from anchoring import progress
+from anchoring.config import Config, ModelConfig
 from anchoring.lm.decoder import Decoder
 from anchoring.lm.generation import generate
 from anchoring.lm.layout import Row
+from anchoring.lm.weights.checkpoint import Checkpoint
+from anchoring.lm.weights.hub import resolve_commit
 from anchoring.pipeline.workspace import Workspace
-from tests.tiny import tiny_model
+from tests.tiny import save_tiny, tiny_model
 
 ROWS = [Row((0, 5, 10 + row, 7, 8), (4,)) for row in range(40)]
 WORK = {
@@ -35,3 +39,12 @@ def test_a_bar_moves_inside_one_shard(tmp_path, stage):
     list(workspace.fill(stage, workspace.shards(stage, [], ROWS, compute)))
     assert (told[0], told[-1]) == (0, len(ROWS))
     assert all(0 < later - earlier <= len(ROWS) / 4 for earlier, later in pairwise(told))
+
+
+def test_a_model_that_loads_inside_a_stage_does_not_move_its_bar(tmp_path):
+    model = ModelConfig(id=str(save_tiny(tmp_path)))
+    checkpoint = Checkpoint(model, resolve_commit(model), torch.device("cpu"), "float32")
+    shares = []
+    with progress.listening(shares.append):
+        assert checkpoint.decoder
+    assert set(shares) == {0}

@@ -13,6 +13,7 @@ import torch
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig, PreTrainedConfig
 
+from anchoring import progress
 from anchoring.config import Device, ModelConfig, PromptConfig
 from anchoring.errors import UserError
 from anchoring.lm import cpu, driver
@@ -164,7 +165,7 @@ class Checkpoint:
 
     @cached_property
     def decoder(self) -> Decoder:
-        with self.loading():
+        with self.loading(), progress.part(0, 0):  # the passes that check the model are no stage's work
             if self._borrowed:
                 return adopt(self._borrowed.model, self.batch_tokens)
             key = (self.identity, self.device, self.model.gpus, self.model.offload)
