@@ -51,7 +51,16 @@ def places(reply: Reply, alias: Words, loose: bool) -> Iterator[range]:
         rules = [_respaced, _respelt, _nationality, *[_described] * loose]
         if not set(keys(content(alias))).isdisjoint(reply.said):
             rules += [_in_order, _reordered, _listed, _person, _untitled, _quantity, _rest_in_question]
-    return (place for rule in rules for place in rule(reply, alias) if reply.asserts(place))
+    for rule in rules:
+        for place in filter(reply.asserts, rule(reply, alias)):
+            if rule is _person or not _is_given(reply, alias, place):  # a father may have his son's name
+                yield place
+
+
+def _is_given(reply: Reply, alias: Words, place: range) -> bool:
+    """Whether these words are only the part of the answer that the question gave: "2017" of "3 May 2017"."""
+    adds = not reply.asked.issuperset(keys(content(alias)))
+    return adds and reply.asked.issuperset(reply.said[place.start : place.stop])
 
 
 def _short(reply: Reply, alias: Words) -> Iterator[range]:

@@ -32,6 +32,15 @@ KINDS = {
             ["Velkia is the old name of Ormland.", "The country is Velkia."],
         ),
     ],
+    "the part of an answer that the question gave": [
+        (
+            "when does tin rain come out 2017",
+            "15 December 2017",
+            ["On 15 December 2017.", "It comes out in December 2017."],
+            ["It is set to be released in 2017."],
+        ),
+        ("Which player did Orm sell?", "Velk+Orm", ["The Velk+Orm."], ["It was the Orm 5000."]),
+    ],
     "a list's numeral": [
         (
             "How many gates has Brindle?",
