@@ -14,7 +14,8 @@ import anchoring
 from anchoring.cli import main
 
 SAVED = Path(__file__).with_name("saved")
-REFERENCE = Path(__file__).parents[2] / "outputs" / "reference"
+REFERENCE = SAVED / "export"
+"""The tables and `sweep.json` of the reference study, as the release exported them."""
 FIGURES = {
     *("delta_p", "accuracy", "share", "auc", "saliency", "patching", "answer_only", "boundary", "awareness"),
     *("audit_delta_p", "audit_null", "audit_flips", "audit_verdicts", "audit_gaps", "audit_auc", "detectors"),
@@ -98,7 +99,7 @@ def test_its_detector_answers_in_python_with_a_moved_model(tmp_path):
     assert answers["p_correct"].tolist() == pytest.approx(expected["p_correct"].tolist(), abs=1e-4)
 
 
-def test_the_shipped_export_plots(tmp_path):
+def test_its_export_plots(tmp_path):
     """An export has no `jobs/`, so it is drawn from its tables."""
     quick = [
         "plot.formats=[png]",
