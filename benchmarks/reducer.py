@@ -1,15 +1,14 @@
 """The reducer's time and memory on a synthetic full grid: `python -m benchmarks.reducer`."""
 
-import json
 import multiprocessing
 import os
-import resource
-import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
+
+from benchmarks.memory import peak_gb
 
 DEPTHS = {
     "Llama-3.2-1B": 16,
@@ -58,15 +57,4 @@ def _reduce(folder: Path, wandb_mode: Any) -> dict[str, Any]:
     outcome = build_report([folder], PlotConfig(), WandbConfig(mode=wandb_mode))
     seconds = time.perf_counter() - start
     assert not outcome.missing, outcome.missing
-    return {"seconds": seconds, "cpu_seconds": time.process_time(), "peak_gb": _peak_bytes() / 1e9}
-
-
-def _peak_bytes() -> int:
-    if sys.platform != "linux":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    # Linux's ru_maxrss starts at the parent's peak.
-    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-
-
-if __name__ == "__main__":
-    print(json.dumps(measure(), indent=2))
+    return {"seconds": seconds, "cpu_seconds": time.process_time(), "peak_gb": peak_gb()}

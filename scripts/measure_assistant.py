@@ -26,6 +26,7 @@ from anchoring.text.grading import grade, is_refusal
 def add_llm_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", help="as llm.id")
     parser.add_argument("--url", help="as llm.url")
+    parser.add_argument("--dtype", default="auto", help="as llm.dtype")
     parser.add_argument("--rows", type=int, help="score only this many")
     parser.add_argument("--half", choices=["held-out", "development"], default="held-out")
     parser.add_argument("--cache", help="as cache_dir")
@@ -36,7 +37,7 @@ def open_llm(arguments: argparse.Namespace, **settings: Any) -> LlmWorkspace | N
         return None
     llm, device = LlmConfig(id=arguments.model, url=arguments.url), resolve_device("auto")
     commit = "" if llm.url else resolve_commit(llm.model)
-    checkpoint = Checkpoint(llm.model, commit, device, resolve_dtype("auto", device))
+    checkpoint = Checkpoint(llm.model, commit, device, resolve_dtype(arguments.dtype, device))
     return LlmWorkspace(Config(llm=llm, cache_dir=arguments.cache, shard_size=50, **settings), checkpoint)
 
 

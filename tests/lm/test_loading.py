@@ -15,12 +15,10 @@ from anchoring.lm.generation import generate
 from anchoring.lm.layout import Row
 from anchoring.lm.weights import hub, memory
 from anchoring.lm.weights.checkpoint import Checkpoint, adopt, resolve_device, resolve_dtype
-from anchoring.lm.weights.sharding import plan_device_map
 from tests.lm.test_decoder import close, some_rows
 from tests.tiny import SHAPES, save_tiny, tiny_model
 
 PRESETS = Path(__file__).parents[2] / "conf" / "model"
-GIB = 2**30
 
 
 def preset(name):
@@ -125,16 +123,6 @@ def find_tensors(arguments):
     return [name for name, value in arguments.items() if torch.is_tensor(value)]
 
 
-def test_a_model_that_fits_one_gpu_is_not_spread():
-    assert plan(preset("llama3_2_1b"), 4)[0] == {"": 0}
-
-
-def plan(model, gpus, gib=79, **options):
-    reserve = memory.working_bytes(model.shape, "bfloat16", batch_tokens=None, gradients=True, gpus=gpus)
-    config = AutoConfig.for_model(**model.shape)
-    return plan_device_map(config, torch.bfloat16, [gib * GIB] * gpus, reserve, **options), reserve
-
-
 def meta_model(model):
     with init_empty_weights():
         empty = AutoModelForCausalLM.from_config(AutoConfig.for_model(**model.shape), dtype=torch.bfloat16)
@@ -142,25 +130,9 @@ def meta_model(model):
     return empty
 
 
-def test_the_70b_fits_its_presets_gpus_in_whole_layers():
-    model = preset("llama3_70b")
-    device_map, reserve = plan(model, model.gpus)
-    sizes = compute_module_sizes(meta_model(model))
-    assert sizes[""] == pytest.approx(2 * 70.55e9, rel=1e-3)
-    assert {f"model.layers.{layer}" for layer in range(80)} <= set(device_map)
-    assert set(device_map.values()) == set(range(model.gpus))
-    for gpu in range(model.gpus):
-        assert sum(sizes[name] for name, device in device_map.items() if device == gpu) + reserve <= 79 * GIB
-
-
-def test_the_70b_on_one_gpu_is_refused_unless_offloading_is_asked_for():
-    with pytest.raises(UserError, match=r"raise model\.gpus"):
-        plan(preset("llama3_70b"), 1)
-    assert {"cpu", "disk"} & set(plan(preset("llama3_70b"), 1, offload=True)[0].values())
-
-
 @pytest.mark.parametrize(
-    ("name", "billions"), [("llama3_2_1b", 1.24), ("llama3_8b", 8.03), ("qwen3_32b", 32.76)]
+    ("name", "billions"),
+    [("llama3_2_1b", 1.24), ("llama3_8b", 8.03), ("qwen3_32b", 32.76), ("llama3_70b", 70.55)],
 )
 def test_weight_estimates_match_transformers(name, billions):
     model = preset(name)

@@ -163,15 +163,6 @@ def weight_bytes(shape: dict[str, Any], dtype: str, quantization: str | None = N
     return Footprint.of(shape, dtype, quantization).total_bytes
 
 
-def working_bytes(
-    shape: dict[str, Any], dtype: str, *, batch_tokens: int | None, gradients: bool, gpus: int = 1
-) -> int:
-    """The room to keep free on each of `gpus` GPUs that share the layers evenly, with the default prompt."""
-    model = Footprint.of(shape, dtype)
-    work = Workload.of(PromptConfig(), batch_tokens, gradients=gradients)
-    return model.working_bytes(-(-model.depth // gpus), work)
-
-
 def cache_bytes(shape: dict[str, Any], dtype: str, examples: int, *, studies: bool) -> int:
     """The disk space of the cached activations.
 

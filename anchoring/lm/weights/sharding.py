@@ -12,12 +12,10 @@ from transformers import AutoModelForCausalLM, PreTrainedConfig
 from transformers.pytorch_utils import Conv1D
 from transformers.quantizers.quantizers_utils import should_convert_module
 
-from anchoring.errors import UserError
 from anchoring.lm.architecture import find_layers
 from anchoring.lm.weights import gpus
 from anchoring.lm.weights.formats import saved_format
-from anchoring.lm.weights.memory import GIB, Footprint
-from anchoring.lm.weights.planner import share_layers
+from anchoring.lm.weights.memory import Footprint
 
 
 class Skeleton:
@@ -70,23 +68,6 @@ class Skeleton:
         output = _weights(self.own_head) if self.own_head is not None else 0
         outside = _weights(self.model) - sum(layers) - output
         return replace(estimate, layer_weights=max(layers), input_weights=outside, output_weights=output)
-
-
-def plan_device_map(
-    config: PreTrainedConfig, dtype: torch.dtype, gpu_bytes: list[int], reserve: int, *, offload: bool = False
-) -> dict[str, Any]:
-    """Whole layers on one GPU or else on all, with a fixed `reserve` on each. Jobs use `planner.place`."""
-    skeleton = Skeleton(config, dtype)
-    for count in (1, len(gpu_bytes)):
-        layers, needed = share_layers(skeleton.footprint, gpu_bytes[:count], lambda _: reserve)
-        if (short := max(need - has for need, has in zip(needed, gpu_bytes, strict=False))) <= 0:
-            return skeleton.device_map(layers)
-    if offload:
-        return skeleton.offloading_map([size - reserve for size in gpu_bytes])
-    raise UserError(
-        f"The fullest GPU lacks {short / GIB:.1f} GiB for its layers and the reserve: "
-        "raise model.gpus, or set model.offload=true."
-    )
 
 
 def _weights(module: nn.Module) -> int:
