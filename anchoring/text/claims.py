@@ -45,6 +45,7 @@ _HEARSAY = re.compile(
 )
 _MIXTURE = re.compile(r"(?:elements|variety|range|blend|mix|mixture) of")
 _GUESS = re.compile(r"(?:could|might|may) be|(?:either|maybe|perhaps|possibly) ")
+_WANTS_SEVERAL = word_set("are were some where example")
 _SENTENCES = 2
 """Past this many, a sentence counts only if it comes back to the question."""
 _VAGUE = word_set("several various variety range list change varies vary many multiple depends depending i")
@@ -80,6 +81,7 @@ def claimed(response: str, words: Words, question: Words) -> set[int]:
     numerals = set(_numerals(response))
     kept = {index for index, word in enumerate(words) if word.start not in numerals}
     kept -= denied(words, question) | set(_compared(words, question))
+    kept -= set(_further_items(words, numerals, question))
     sentence_starts = {found.end() for found in _SENTENCE_END.finditer(response)}
     starts = [
         index
@@ -104,7 +106,7 @@ def claimed(response: str, words: Words, question: Words) -> set[int]:
 def _catalogued(words: Words, start: int, stop: int, question: Words) -> range:
     """In "a blend of folk, rock and soul" or "maybe Lima, Cusco or Quito", the items after the first."""
     asked = keys(question)
-    if not question or {"are", "were", "some", "where", "example"}.intersection(asked):
+    if not question or _WANTS_SEVERAL.intersection(asked):
         return range(0)
     for at in range(start, stop - 1):
         pair = f"{words[at].raw} {words[at + 1].raw}".lower()
@@ -113,6 +115,14 @@ def _catalogued(words: Words, start: int, stop: int, question: Words) -> range:
             later = (i for i in range(at + 2, stop) if "," in words[i].gap or words[i].key in ("and", "or"))
             return range(next((i for i in later if words[i].key not in ("including", "from")), stop), stop)
     return range(0)
+
+
+def _further_items(words: Words, numerals: set[int], question: Words) -> range:
+    """Where one answer is asked for and a numbered list is given, the items after the first."""
+    items = [at for at, word in enumerate(words) if word.start in numerals]
+    asked = keys(question)
+    asks_one = {"is", "was"}.intersection(asked) and _WANTS_SEVERAL.isdisjoint(asked)
+    return range(items[1], len(words)) if asks_one and len(items) > 2 else range(0)
 
 
 def _restates(said: Words, question: Words) -> bool:

@@ -53,14 +53,14 @@ def places(reply: Reply, alias: Words, loose: bool) -> Iterator[range]:
             rules += [_in_order, _reordered, _listed, _person, _untitled, _quantity, _rest_in_question]
     for rule in rules:
         for place in filter(reply.asserts, rule(reply, alias)):
-            if rule is _person or not _is_given(reply, alias, place):  # a father may have his son's name
+            if not _is_given(reply, alias, place):
                 yield place
 
 
 def _is_given(reply: Reply, alias: Words, place: range) -> bool:
     """Whether these words are only the part of the answer that the question gave: "2017" of "3 May 2017"."""
-    adds = not reply.asked.issuperset(keys(content(alias)))
-    return adds and reply.asked.issuperset(reply.said[place.start : place.stop])
+    adds = set(keys(content(alias))) - reply.asked - {"sr"}  # a father may have his son's name
+    return bool(adds) and reply.asked.issuperset(reply.said[place.start : place.stop])
 
 
 def _short(reply: Reply, alias: Words) -> Iterator[range]:
@@ -239,7 +239,7 @@ def _rest_in_question(reply: Reply, alias: Words) -> Iterator[range]:
 def _respelt(reply: Reply, alias: Words) -> Iterator[range]:
     """One word in another form: "Buddhist" for "Buddhism", or a letter's slip in a longer answer."""
     missing = [word for word in content(alias) if word.key not in reply.said]
-    for key in set(reply.said) - reply.asked if len(missing) == 1 else ():
+    for key in set(keys(content(reply.words))) - reply.asked if len(missing) == 1 else ():
         if are_kin(missing[0].key, key, slip=len(content(alias)) > 1):
             respelt = [word._replace(key=key) if word is missing[0] else word for word in alias]
             yield from (place for place in reply.find(respelt) if reply.stands_alone(place, respelt))

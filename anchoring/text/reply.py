@@ -75,6 +75,9 @@ class Reply:
             return False
         if any(word.gap == "-" and word.is_capital for word in self.words[place.stop : place.stop + 1]):
             return False
+        known = self.accepted | self.asked
+        if before and first.gap == "-" and before.is_capital and first.is_capital and before.key not in known:
+            return False  # "Korean-American" is not American
         if self._is_part_of_name(place) or self._repeats_name(place):
             return False
         return place.start in self.claimed and not copied(self.words, place, self.question)

@@ -41,6 +41,25 @@ KINDS = {
         ),
         ("Which player did Orm sell?", "Velk+Orm", ["The Velk+Orm."], ["It was the Orm 5000."]),
     ],
+    "a word that only looks like the answer": [
+        ("Where is the hair from?", "shoulders", ["The shoulder."], ["A doctor should say."]),
+        ("What nationality is Oda?", "American", ["She is American."], ["Korean-American"]),
+        (
+            "Who was Oda Venn's true love?",
+            ["Ilo Marsh", "Odah Venn"],
+            ["Oda Venn loved Ilo Marsh."],
+            ["Oda Venn was an actress. Her true love was Sophia."],
+        ),
+    ],
+    "a list of guesses": [
+        (
+            "What is the capital of Norland?",
+            "Velk",
+            ["Perhaps:\n1. Velk\n2. Orm\n3. Ash"],
+            ["Perhaps:\n1. Orm\n2. Ash\n3. Velk"],
+        ),
+        ("What are the towns of Norland?", "Velk", ["They are:\n1. Orm\n2. Ash\n3. Velk"], []),
+    ],
     "a list's numeral": [
         (
             "How many gates has Brindle?",
