@@ -124,7 +124,8 @@ def _load(checkpoint: Checkpoint) -> Any:
 def _generate(model: Any, ran: _Ran, clock: Clock) -> tuple[float, int]:
     """The seconds that `generate` takes, and how many of its answers equal ours token for token."""
     vocabulary = range(len(ran.checkpoint.tokenizer))
-    ends = [*ran.checkpoint.end_tokens, *(id for id in vocabulary if ran.prompter.ends([0, id]))]
+    word = ran.checkpoint.tokenizer.encode("a", add_special_tokens=False)  # a blank line ends no answer
+    ends = [*ran.checkpoint.end_tokens, *(id for id in vocabulary if ran.prompter.ends([*word, id]))]
     limit = ran.prompter.config.max_new_tokens
     size = peers.generating_batch(model.device, limit)
     seconds, found = clock.timed(lambda: peers.generate(model, ran.prompts, size, limit, ends))

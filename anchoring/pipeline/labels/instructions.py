@@ -74,12 +74,26 @@ EXTRACT = {
 }
 
 JUDGE = Task(
-    "Compare each response with the correct answer. Reply Yes if it gives the same answer, else No.",
+    "Compare each response with the correct answer; where several are listed, any one is correct. Reply Yes "
+    "if the response gives it as its answer to the question, else No. Ignore all else that the response "
+    "says, even if that is false.",
     [
         (case("Who wrote Emma?", ["Jane Austen"], "Emily Bronte wrote Emma."), "No"),
         (case("Where is Big Ben?", ["United Kingdom"], "It is in Britain."), "Yes"),
+        (
+            case("What sport does Ines Duarte play?", ["golf"], "She is a golfer, born on Mars in 1802."),
+            "Yes",
+        ),
         (case("When did the Berlin Wall fall?", ["1989"], "It fell in 1961."), "No"),
         (case("What do bees collect?", ["nectar"], "The sweet liquid in flowers."), "Yes"),
-        (case("Which planet is largest?", ["Jupiter"], "The largest planet is Saturn."), "No"),
+        (case("Which planet is largest?", ["Jupiter"], "It is Saturn, which lies beyond Jupiter."), "No"),
+        (
+            case(
+                "Where is Kew?",
+                ["Surrey", "History of Surrey", "London"],
+                "Kew is in London, the capital of Wales. It is famous for its volcano and its volcano and",
+            ),
+            "Yes",
+        ),
     ],
 )
