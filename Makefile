@@ -10,7 +10,7 @@ demo: $(VENV)/.installed
 # Two processes of one thread each; ARGS=-n0 runs one.
 # The SLURM tests start a private cluster, and skip where SLURM's daemons are not installed.
 test: $(VENV)/.installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

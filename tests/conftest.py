@@ -11,6 +11,15 @@ settings.load_profile("seeded")
 REAL_DATA = Path(os.environ.get("ANCHORING_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Two halves of about equal time, so that `make test` always runs the same tests in the same process."""
+    for item in items:
+        folder = item.path.relative_to(Path(__file__).parent).parts[0]
+        half = "commands" if folder in ("library", "plugins", "release", "sweep") else "parts"
+        item.add_marker(pytest.mark.xdist_group(half))
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """A folder of real benchmark rows, which the repository does not ship."""

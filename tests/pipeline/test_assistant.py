@@ -86,14 +86,20 @@ def test_a_verdict_is_a_yes_or_a_no_on_its_own():
 
 
 @pytest.mark.parametrize("key", ["spans", "grader"])
-def test_a_job_with_a_second_model_keeps_its_answers(lab, tmp_path, key):
+def test_a_job_with_a_second_model_keeps_its_answers(lab, tmp_path, key, monkeypatch):
+    def in_turn(*given):
+        """The random judge gives every answer one verdict, and probes need both."""
+        return [at % 2 == 0 for at, _ in enumerate(verdicts(*given))]
+
+    verdicts = assistant.verdicts
+    monkeypatch.setattr(assistant, "verdicts", in_turn)
     settings = ["dataset.limit=60", "probe.c=1"]
     by_rules = lab.run(*settings)
     ran = lab.job(*settings, f"{key}=llm", f"llm.id={save_tiny(tmp_path, 'qwen3')}")
     ran.probed()
     assert ran.examples.response.tolist() == by_rules.examples.response.tolist()
     assert ran.examples.question_chars.map(str).equals(by_rules.examples.question_chars.map(str))
-    assert (ran.examples.correct >= by_rules.examples.correct).all()
+    assert ran.examples.correct.equals(by_rules.examples.correct) == (key == "spans")
     fallbacks = json.loads(ran.folder.facts.read_text())["span_fallbacks"]
     assert bool(fallbacks.get("answer")) == (key == "spans")  # random weights copy nothing
 

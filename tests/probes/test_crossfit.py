@@ -54,7 +54,7 @@ def test_the_strength_is_the_one_with_the_least_inner_log_loss():
                 folds == inner
             ]
         weights = torch.where(labels[train], 1 / labels[train].sum(), 1 / (~labels[train]).sum())
-        losses.append(log_loss(labels[train], p[train], sample_weight=weights))
+        losses.append(log_loss(labels[train].numpy(), p[train].numpy(), sample_weight=weights.numpy()))
         aucs.append(roc_auc_score(labels[train], p[train]))
     probe = fit_probe(features, labels, folds)
     assert probe.c[0] == pytest.approx(C_GRID[np.argmin(losses)])

@@ -138,7 +138,7 @@ def test_a_key_names_what_is_not_the_default_whatever_the_other_jobs_have(tmp_pa
 @pytest.mark.filterwarnings("ignore:Pydantic V1 style")
 def test_publishing_again_updates_one_view_that_shows_every_job(tmp_path, monkeypatch):
     """The client's own code runs, against a dictionary in place of the service."""
-    from wandb_workspaces.workspaces import _api
+    from wandb_workspaces import workspaces
 
     views = {}
 
@@ -150,8 +150,12 @@ def test_publishing_again_updates_one_view_that_shows_every_job(tmp_path, monkey
         views[key] = variables | {"id": key}
         return {"upsertView": {"view": views[key]}}
 
-    monkeypatch.setattr(_api, "execute_graphql", service)
-    monkeypatch.setattr(_api, "app_url", lambda: "https://wandb.invalid")
+    if hasattr(workspaces, "_api"):  # since 0.4.14
+        monkeypatch.setattr(workspaces._api, "execute_graphql", service)
+        monkeypatch.setattr(workspaces._api, "app_url", lambda: "https://wandb.invalid")
+    else:
+        monkeypatch.setattr(workspaces.internal, "execute_graphql", service)
+        monkeypatch.setattr(workspaces.interface, "get_app_url", lambda api: "https://wandb.invalid")
     monkeypatch.setattr(wandb, "Api", lambda: None)
     tables = collect(make_sweep(tmp_path, n=60))
     lines = job_lines(tables, *tables.jobs)

@@ -48,7 +48,7 @@ def assert_saved_files_give_the_effect(ran, cell, keys, layers=lambda layer: Non
 
 @pytest.fixture(scope="module")
 def anchors(lab):
-    return lab.run(ANCHORS, "probe.c=1")
+    return lab.run(ANCHORS, "probe.c=1", "name=anchors")
 
 
 @pytest.mark.parametrize("anchor", ["question", "answer", "subject", "property", "whole_question"])
