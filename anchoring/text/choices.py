@@ -97,12 +97,20 @@ def picked(offered: Sequence[Option], response: Words, question: Words) -> tuple
 
 def _pivot(question: Words) -> int | None:
     inner = list(enumerate(keys(question)))[1:-1]
-    if pivots := [index for index, key in inner if key == "or"]:
+    if pivots := [index for index, key in inner if key == "or" and not _joins_kinds(question, index)]:
         return pivots[-1]
     compares = any("," in word.gap and word.key in ("which", "who") for word in question)
     if compares and question[0].key in ("between", "of", "out"):
         return next((index for index, key in inner if key == "and"), None)
     return None
+
+
+def _joins_kinds(question: Words, index: int) -> bool:
+    """Whether this "or" is as in "which sport or pastime": it says what is asked for, and offers nothing."""
+    kind = question[index - 1]
+    return (
+        index > 1 and question[index - 2].key in ("which", "what") and kind.is_joined and not kind.is_capital
+    )
 
 
 def _places(question: Words, pivot: int) -> list[range]:

@@ -86,6 +86,7 @@ WHO, OLDER = "Who wrote Tin Rain?", "Who is older, Ann Lee or Bo Kim?"
         ("Are Velk and Orm both rivers?", "Well, no, Orm is a lake in Peru.", "no"),
         (OLDER, "Ann Lee and Bo Kim are from Peru. Bo Kim is older than Ann Lee.", "Bo Kim"),
         ("Is it red or blue?", "In Peru it is blue.", "blue"),
+        ("In which town or village was Ann born?", "In the town of Velk.", "Velk"),
     ],
 )
 def test_the_key_entity(question, response, expected):
