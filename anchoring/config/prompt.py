@@ -47,6 +47,12 @@ class PromptConfig:
         if any(text.count("{context}") > 1 for text in (self.template, f"{self.system} {self.user}")):
             raise UserError("A prompt may contain {context} only once: remove the others.")
 
+    @property
+    def cue(self) -> str:
+        """The template's last line, such as `A:`, which a model may write again before it answers."""
+        last = self.template.rpartition("\n")[2].strip()
+        return last if last.endswith(":") and self.skip_blank_lines and not self.is_legacy else ""
+
     def warnings(self, chat: bool | None = None) -> list[str]:
         """What was set and will not do what it seems to.
 

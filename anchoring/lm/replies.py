@@ -1,5 +1,6 @@
 """Generated tokens back to text: where a reply ends, and which part of it is the response."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ class Replies:
     def __init__(self, tokenizer: Any, config: PromptConfig, chat: bool, turns: Turns) -> None:
         self.tokenizer, self.config, self.chat, self._turns = tokenizer, config, chat, turns
         self._end_text = turns.end_text if chat else ""
+        self._cue = "" if chat else config.cue
         self._reasoning: Reasoning | None = None
         self._hidden = {id for id, token in tokenizer.added_tokens_decoder.items() if token.special}
         self._special = self._hidden - {tokenizer.unk_token_id}
@@ -36,6 +38,7 @@ class Replies:
             self._turns.end_tokens,
             self._end_text,
             self._reasoning,
+            *([self._cue] if self._cue else []),
         ]
 
     def has_special(self, ids: Sequence[int]) -> bool:
@@ -53,7 +56,7 @@ class Replies:
         `++` of `C++`, is part of it.
         """
         whole = self.text([*ids, *([] if stop is None else [stop])])
-        start = self._answer_start(whole)
+        start = self._response_start(whole)
         rest = "" if start is None else whole[start:]
         lead = len(whole) - len(rest.lstrip())
         response = (rest.partition(self._end_text)[0] if self._end_text else rest).strip()
@@ -101,13 +104,21 @@ class Replies:
         if self.chat or "\n" not in self.text(ids[-1:]):
             return False
         text = self.text(ids)
-        start = self._answer_start(text)
+        start = self._response_start(text)
         if start is None:
             return False
         return not (self.config.skip_blank_lines or start) or "\n" in text[start:].lstrip()
 
     def _ends_with_text(self, ids: Sequence[int]) -> bool:
         return bool(self._end_text) and self._end_text in self.text(ids)
+
+    def _response_start(self, reply: str) -> int | None:
+        """Where the response may start: after any reasoning, and any new line that repeats the cue."""
+        start = self._answer_start(reply)
+        if start is None or not self._cue:
+            return start
+        repeats = re.match(rf"(?:\s*\n *{re.escape(self._cue)})+", reply[start:])
+        return start + (repeats.end() if repeats else 0)
 
     def _answer_start(self, reply: str) -> int | None:
         return self._reasoning.answer_start(reply) if self._reasoning else 0

@@ -101,6 +101,12 @@ def test_special_tokens_in_a_question_are_noticed(tokenizer):
         (FREE, "\n\n", False, ""),
         (FREE, "\n\nParis.\n", True, "Paris."),
         (FREE, "\nQ: And Rome?\n", True, ""),
+        (FREE, "\nA:\n", False, ""),
+        (FREE, "\nA: Paris\n", True, "Paris"),
+        (FREE, "\nA:\n\nA:\nParis\n", True, "Paris"),
+        (FREE, "\nA:\nQ: And Rome?\n", True, ""),
+        (FREE, " A: Paris\n", True, "A: Paris"),
+        (PromptConfig(template="Frage: {question}\nAntwort:"), "\nAntwort: Paris\n", True, "Paris"),
     ],
 )
 def test_where_a_line_of_answer_ends(tokenizer, config, text, ends, response):
