@@ -9,7 +9,7 @@ from anchoring.text.claims import asking_part, claimed
 from anchoring.text.entities import FILLER, key_phrase
 from anchoring.text.refusals import without_small_talk
 from anchoring.text.spelling import terms
-from anchoring.text.words import Span, Words, content, keys, span_of, split, without_echo
+from anchoring.text.words import Span, Word, Words, keys, span_of, split, without_echo
 
 PROPOSALS = 20
 """How many of the reader's spans are considered."""
@@ -35,12 +35,19 @@ def choose_proposal(question: str, response: str, proposals: Sequence[Span]) -> 
     words = without_echo(terms(text), asked)
     asserted = {words[index] for index in claimed(text, words, asked)}
     old = set(keys(asked))
+
+    def is_new(word: Word) -> bool:
+        return word.is_content and word.key not in old and word.raw.lower() not in FILLER
+
     for start, stop in proposals:
         covered = [index for index, word in enumerate(words) if word.start < stop and start < word.stop]
-        phrase = _one_phrase(words, covered) if covered else []
-        is_new = any(word.key not in old and word.raw.lower() not in FILLER for word in content(phrase))
-        if is_new and asserted.issuperset(phrase):
-            return span_of(phrase)
+        phrase = list(_one_phrase(words, covered)) if covered else []
+        if any(map(is_new, phrase)) and asserted.issuperset(phrase):
+            # "Bactrian camel", where the question asks which camel, is answered at "Bactrian".
+            while not (is_new(phrase[-1]) or phrase[-1].is_capital or phrase[-1].is_number):
+                phrase.pop()
+            start, stop = span_of(phrase)
+            return start, stop + 1 if response.startswith("%", stop) else stop
     return None
 
 
@@ -49,9 +56,8 @@ def _one_phrase(words: Words, covered: list[int]) -> Words:
     start, stop = covered[0], covered[-1] + 1
     for index in range(start + 1, stop):
         word = words[index]
-        ends_sentence = (
-            word.gap == ". " and len(words[index - 1].raw.rpartition(".")[2]) > 3
-        )  # not "J.M.W. Turner"
+        is_initial = word.gap == ". " and len(words[index - 1].raw.rpartition(".")[2]) <= 3  # J.M.W. Turner
+        ends_sentence = re.match(r'["”]?\.["”]? ', word.gap) and not is_initial
         remarks = "," in word.gap and not (word.is_capital or word.is_number or word.key == "and")
         if ends_sentence or remarks or re.search(r"[(;\n]", word.gap):
             return words[start:index]
