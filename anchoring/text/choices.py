@@ -99,8 +99,9 @@ def _pivot(question: Words) -> int | None:
     inner = list(enumerate(keys(question)))[1:-1]
     if pivots := [index for index, key in inner if key == "or" and not _joins_kinds(question, index)]:
         return pivots[-1]
-    compares = any("," in word.gap and word.key in ("which", "who") for word in question)
-    if compares and question[0].key in ("between", "of", "out"):
+    asking = [word for word in question if word.key in ("which", "who")]
+    after_comma = any("," in word.gap for word in asking)
+    if asking and (question[0].key == "between" or (after_comma and question[0].key in ("of", "out"))):
         return next((index for index, key in inner if key == "and"), None)
     return None
 

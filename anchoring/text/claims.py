@@ -71,7 +71,8 @@ def asking_part(question: str) -> str:
 def claimed(response: str, words: Words, question: Words) -> set[int]:
     """The indices of the words that can be the answer, up to the end of the first clause that gives one.
 
-    Left out are a list's numerals, and what is denied, compared with, or reported only to be corrected.
+    Left out are a list's numerals, and what is denied, compared with, or reported only to be corrected; and
+    any sentence before one that restates the question and answers it.
 
     Args:
         response: The text.
@@ -97,8 +98,9 @@ def claimed(response: str, words: Words, question: Words) -> set[int]:
         if offered >= _SENTENCES and question and not _restates(words[start:stop], question):
             kept -= set(range(start, stop))
         for end in [*(at for at in range(start + 1, stop) if _starts_aside(words, at, question)), stop]:
-            if _answers([words[at] for at in range(start, end) if at in kept], question):
-                return {index for index in kept if index < end}
+            if _answers(clause := [words[at] for at in range(start, end) if at in kept], question):
+                first = start if _restates(clause, question) else 0  # what came before was background
+                return {index for index in kept if first <= index < end}
         offered += "i" not in keys(words[start:stop])
     return kept
 
@@ -138,7 +140,8 @@ def _numerals(response: str) -> Iterator[int]:
         before = response[: item.start()].rstrip(" *(")
         if len(run) > 1 or before.endswith("\n") or (item[1] == "1" and before.endswith(":")):
             yield from (one.start() for one in run or [item])
-    if (cut := re.search(rf"(?<=\s){len(run) + 1}\.?$", response)) and len(run) > ("\n" not in response):
+    is_list = len(run) >= (1 if "\n" in response else 2)
+    if is_list and (cut := re.search(rf"(?<=\s){len(run) + 1}\.?$", response)):
         yield cut.start()
     yield from (found.start(1) for found in re.finditer(r"\S ?\[(\d\d?)\]", response))  # a footnote
 
@@ -207,6 +210,9 @@ def _answers(said: Words, question: Words) -> bool:
         return False
     if WANTS_NUMBER.search(text):
         numbers = [word for word in new if word.is_number and not is_ordinal(word) and word.key[-1] != "s"]
+        if "many" in asked:  # "in 1995" is no count
+            years = {word for before, word in pairwise(said) if before.key == "in" and len(word.key) == 4}
+            numbers = [word for word in numbers if word not in years]
         return any("when" not in asked or len(word.key) > 2 for word in numbers)
     if "how" in asked or "why" in asked:
         return False

@@ -76,6 +76,11 @@ def matching_span(response: str, gold: str | Sequence[str], question: str = "") 
     forms = dict.fromkeys(
         form for alias in aliases for form in ([alias] if _is_topic(alias, aliases) else _forms(alias, reply))
     )
+    # "City of Velk", less its hedge, is only the subject of "What is Velk the capital of?".
+    given = [
+        form for form in forms if form not in aliases and not offered and _is_own(form, aliases[0], asked)
+    ]
+    forms = dict.fromkeys(form for form in forms if form not in given)
     # TriviaQA's further aliases are Wikipedia's redirects, such as "History of tea": they describe nothing.
     loose = set(_forms(aliases[0], reply) if len(aliases) > _FEW else forms)
     spans = (span for form in forms for span in _matches(response, reply, offered, form, form in loose))
@@ -147,7 +152,9 @@ def _forms(alias: str, reply: Reply) -> Iterator[str]:
     yield alias
     plain = _without_asides(alias)
     if (hedge := _HEDGE.match(plain)) and (hedge[0][0].islower() or not _is_title(plain, hedge[0])):
-        plain = plain[hedge.end() :]
+        period = {"early", "late"}.intersection(hedge[0].lower().split())
+        if not period or ({"early", "mid", "late"} - period).isdisjoint(reply.said):
+            plain = plain[hedge.end() :]
     yield plain
     if nickname := re.fullmatch(r'([^"“]+) ["“](\w+)["”] ([^"“]+)', plain):
         yield from (f"{nickname[1]} {nickname[3]}", f"{nickname[2]} {nickname[3]}")

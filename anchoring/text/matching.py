@@ -48,7 +48,7 @@ def places(reply: Reply, alias: Words, loose: bool) -> Iterator[range]:
     elif reply.asked.issuperset(keys(content(alias))):
         rules = [_in_order]
     else:
-        rules = [_respaced, _respelt, _nationality, *[_described] * loose]
+        rules = [_respaced, _respelt, _nationality, *([_described] if loose else [])]
         if not set(keys(content(alias))).isdisjoint(reply.said):
             rules += [_in_order, _reordered, _listed, _person, _untitled, _quantity, _rest_in_question]
     for rule in rules:
@@ -123,7 +123,7 @@ def _nationality(reply: Reply, alias: Words) -> Iterator[range]:
         for index, key in enumerate(reply.said):
             after = keys([word for word in reply.words[index + 1 : index + 2] if word.is_joined])
             describes = "nationality" not in reply.asked and after not in ([], ["origin"], ["and"], ["or"])
-            if not describes and (_is_demonym(key, names[0].key) or _is_demonym(names[0].key, key)):
+            if (not describes and _is_demonym(key, names[0].key)) or _is_demonym(names[0].key, key):
                 yield range(index, index + 1)
 
 
@@ -270,9 +270,9 @@ def _described(reply: Reply, alias: Words) -> Iterator[range]:
     found = {word: said[root(word.key)] for word in wanted if root(word.key) in said}
     missing = [word for word in wanted if word not in found]
     is_list = "and" in keys(alias) or any("," in word.gap for word in alias)
-    half_will_do = len(alias) > 2 and (len(found) > 1 or wanted[-1] in found)
-    allowed = 0 if is_list else (len(wanted) - (not half_will_do)) / 2
-    if len(missing) > allowed or any(word.is_number for word in missing):
+    half_will_do = len(alias) > 2 and (len(found) > 1 or alias[-1] in found)
+    enough = len(found) >= len(missing) if half_will_do else len(found) > len(missing)
+    if not enough or (is_list and missing) or any(word.is_number for word in missing):
         return
     place = range(min(found.values()), max(found.values()) + 1)
     if len(place) <= _NEAR and (len(found) > 2 or not _substitutes(reply, alias, found)):

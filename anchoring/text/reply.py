@@ -42,6 +42,10 @@ class Reply:
         return set(keys(self.question))
 
     @cached_property
+    def _known(self) -> set[str]:
+        return self.accepted | self.asked
+
+    @cached_property
     def _asks_place(self) -> bool:
         asked = keys(self.question)
         nouns = (asked[at + 1 : at + 4] for at, key in enumerate(asked) if key in ("what", "which"))
@@ -69,13 +73,14 @@ class Reply:
         """Whether the words are offered as an answer: claimed, not an echo, not inside another name."""
         first = self.words[place.start]
         before = self.words[place.start - 1] if first.is_joined else None
-        if before and before.key in _MODIFIERS and before.is_capital and first.is_capital:
+        renamed = before and before.key in _MODIFIERS and before.is_capital and first.is_capital
+        if renamed and first.key not in ("asia", "europe"):  # South Asia is in Asia
             return False
         if before and before.key in _COMPOUNDS.get(first.key, ()):
             return False
         if any(word.gap == "-" and word.is_capital for word in self.words[place.stop : place.stop + 1]):
             return False
-        known = self.accepted | self.asked
+        known = self._known
         if before and first.gap == "-" and before.is_capital and first.is_capital and before.key not in known:
             return False  # "Korean-American" is not American
         if self._is_part_of_name(place) or self._repeats_name(place):
@@ -92,7 +97,7 @@ class Reply:
     def _is_part_of_name(self, place: range) -> bool:
         """Whether a further word makes another name: "Kansas City" for Kansas, "Ann Jordan" for Jordan."""
         first, last = self.words[place.start], self.words[place[-1]]
-        known = self.accepted | self.asked
+        known = self._known
 
         def adds(word: Word) -> bool:
             return word.is_capital and word.is_content and word.key not in known

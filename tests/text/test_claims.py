@@ -32,6 +32,58 @@ KINDS = {
             ["Velkia is the old name of Ormland.", "The country is Velkia."],
         ),
     ],
+    "a shortened alias that is the question's subject": [
+        (
+            "What is Velk the capital of?",
+            ["Norland", "City of Velk"],
+            ["Velk is the capital of Norland.", "Velk is the capital of the City of Velk."],
+            ["Velk is the capital of Ormland."],
+        ),
+    ],
+    "background before the answer": [
+        (
+            "What is the capital of Norland?",
+            "Velk",
+            ["Norland is a small state with long winters and deep fjords. The capital of Norland is Velk."],
+            ["Norland is a small state with long winters, lying around Velk. The capital of Norland is Orm."],
+        ),
+    ],
+    "a year before the count": [
+        (
+            "How many gates has Brindle?",
+            "12",
+            ["Brindle's gates were built in 1995, and there are 12 of them."],
+            ["Brindle has 5 gates, and there are 12 towers."],
+        ),
+    ],
+    "another part of the period": [
+        (
+            "When did Brindle grow?",
+            "early 1970s",
+            ["In the 1970s.", "The early 1970s"],
+            ["In the late 1970s."],
+        ),
+    ],
+    "a word from the middle of a description": [
+        (
+            "Besides tin, what does Brindle sell?",
+            "soft metals such as tin",
+            ["It sells soft metals."],
+            ["It sells things that are made near metals."],
+        ),
+    ],
+    "a place for its people, or a part of a continent": [
+        ("Who did Norland trade with?", "British", ["With Great Britain until 1846."], ["With Spain."]),
+        ("Where is the velk from?", "Asia", ["It is from South Asia."], ["It is from South Africa."]),
+    ],
+    "a choice without a comma": [
+        (
+            "Between Oda Venn and Ilo Marsh who is older?",
+            "Venn",
+            ["Oda Venn."],
+            ["Ilo Marsh.", "Oda Venn and Ilo Marsh"],
+        ),
+    ],
     "the part of an answer that the question gave": [
         (
             "when does tin rain come out 2017",
