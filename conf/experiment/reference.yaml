@@ -1,14 +1,23 @@
 # @package _global_
-# Every study on two models that a CPU can run, in several hours. docs/results.md has a shorter way.
+# What the jobs of the reference study share. scripts/reference_study.sh runs the whole of it, larger models included.
+defaults:
+  - override /prompt: free
 name: reference-run  # outputs/reference holds the committed export
+model:
+  dtype: bfloat16  # two or three times as fast as float32 on a CPU with bfloat16 instructions
 dataset:
-  limit: 1500
-studies:
-  [knockout, sources, tokens, heads, behaviour, patching, answer_only, saliency, boundary, awareness, audit, detectors,
-   transfer]
+  limit: 500
+studies: [knockout, sources, audit, behaviour, transfer, detectors]
+detectors: [logits_mean, logits_min, probe_default, probe, mop, stacked]
+sources:
+  limit: 150
+behaviour:
+  limit: 40
+audit:
+  float32_limit: 0
 hydra:
   sweeper:
     params:
       model: smollm2_135m,smollm2_360m
-      dataset: cities,popqa,triviaqa,hotpotqa,nq
+      dataset: triviaqa,popqa,nq,hotpotqa
       anchor: question,random

@@ -76,11 +76,11 @@ def test_presets_define_their_grids():
         ("question", 1200),
         ("random", 1200),
     ]
-    for name, models, datasets in (("llama", 4, 4), ("paper", 12, 4), ("reference", 2, 5)):
+    for name, models, datasets in (("llama", 4, 4), ("paper", 12, 4), ("reference", 2, 4)):
         grid = points(f"experiment={name}")
         labels = {p.model.name for p in grid}
         assert (len(labels), len(grid)) == (models, models * datasets * 2)
-        assert {p.prompt.name for p in grid} == {"short" if name == "reference" else "free"}
+        assert {p.prompt.name for p in grid} == {"free"}
         assert {label for panel in grid[0].plot.panels for label in panel} in (labels, set())
 
 
