@@ -56,17 +56,18 @@ def main() -> None:
     parser.add_argument("path", type=Path)
     parser.add_argument("--half", choices=["development", "held-out"], default="held-out")
     parser.add_argument("--reader", nargs="+", default=[ReaderConfig().id])
-    parser.add_argument("--rows", type=int, default=300, help="for each data set")
+    parser.add_argument("--rows", type=int, default=300, help="the most for each data set")
     arguments = parser.parse_args()
     with arguments.path.open(encoding="utf-8") as file:
         rows = [row for row in map(json.loads, file) if half(row["question"]) == arguments.half]
     rows = [row for row in rows if row["correct"] and row["system"] != "fid" and answer_ends(row)]
-    samples = {
-        name: random.Random(0).sample([row for row in rows if row["dataset"] == name], arguments.rows)
-        for name in sorted({row["dataset"] for row in rows})
-    }
+    samples = {}
+    for name in sorted({row["dataset"] for row in rows}):
+        own = [row for row in rows if row["dataset"] == name]
+        samples[name] = random.Random(0).sample(own, min(arguments.rows, len(own)))
 
-    print(f"| Span | {' | '.join(samples)} | CPU time for an answer |\n|---|{'---|' * len(samples)}---|")
+    headings = " | ".join(f"{name}, {len(own):,}" for name, own in samples.items())
+    print(f"| Span | {headings} | CPU time for an answer |\n|---|{'---|' * len(samples)}---|")
     by_rule = [
         share([key_phrase(r["question"], r["response"]) for r in own], own) for own in samples.values()
     ]
@@ -77,7 +78,7 @@ def main() -> None:
         reader_spans(reader, rows[:1])  # loads the weights
         start = process_time()
         shares = [share(reader_spans(reader, own), own) for own in samples.values()]
-        milliseconds = 1000 * (process_time() - start) / (arguments.rows * len(samples))
+        milliseconds = 1000 * (process_time() - start) / sum(map(len, samples.values()))
         print(f"| `{id}` | {' | '.join(shares)} | {milliseconds:.0f} ms |")
 
 
