@@ -25,9 +25,9 @@ for part in "${parts[@]}"; do
       folder=reference-1.7b
       settings=(
         model=smollm2_1_7b_base dataset=triviaqa anchor=question
-        'studies=[tokens,heads,saliency,patching,answer_only,boundary,audit,detectors]'
+        'studies=[tokens,heads,saliency,patching,answer_only,boundary,detectors]'
         'detectors=[p_true,logits_mean,logits_min,probe_default,probe,mop,mop_random_gate,mop_vanilla,pr,stacked]'
-        tokens.limit=40 heads.limit=40 saliency.limit=100 audit.float32_limit=40
+        tokens.limit=40 heads.limit=40 saliency.limit=100
       ) ;;
     3b)
       folder=reference-3b

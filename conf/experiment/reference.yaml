@@ -3,8 +3,6 @@
 defaults:
   - override /prompt: free
 name: reference-run  # outputs/reference holds the committed export
-model:
-  dtype: bfloat16  # two or three times as fast as float32 on a CPU with bfloat16 instructions
 dataset:
   limit: 500
 studies: [knockout, sources, audit, behaviour, transfer, detectors]
@@ -13,8 +11,6 @@ sources:
   limit: 150
 behaviour:
   limit: 40
-audit:
-  float32_limit: 0
 hydra:
   sweeper:
     params:
