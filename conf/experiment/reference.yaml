@@ -7,8 +7,6 @@ dataset:
   limit: 500
 studies: [knockout, sources, audit, behaviour, transfer, detectors]
 detectors: [logits_mean, logits_min, probe_default, probe, mop, stacked]
-sources:
-  limit: 150
 behaviour:
   limit: 40
 hydra:
