@@ -86,3 +86,11 @@ def test_text_reads_back_the_same_and_is_never_a_formula(tmp_path_factory, texts
 def test_overlapping_spans_keep_the_text_whole():
     assert marked("abcdef", [[2, 5], [1, 3]]) == [("a", False), ("bc", True), ("de", True), ("f", False)]
     assert marked("abc", None) == [("abc", False)]
+
+
+def test_models_of_a_family_are_ordered_by_size():
+    names = [
+        *("Llama-3-8B", "Llama-3-70B", "pythia-410m", "pythia-1b", "pythia-1.4b", "pythia-12b"),
+        *("SmolLM2-135M-Instruct", "SmolLM2-360M-Instruct", "SmolLM2-1.7B", "SmolLM3-3B"),
+    ]
+    assert sorted(reversed(names), key=facets.order) == names

@@ -62,11 +62,17 @@ def describe(settings: Settings) -> str:
 
 
 def order(value: Any) -> tuple[Any, ...]:
-    """A sort key: the paper's data sets and the defaults first, then 8B before 70B."""
+    """A sort key: the paper's data sets and the defaults first, then 360M before 1.7B before 70B."""
     word = text(value).lower()
-    parts = re.split(r"([0-9]+)", word)
-    natural = [int(part) if index % 2 else part for index, part in enumerate(parts)]
+    parts = re.split(r"([0-9]+(?:\.[0-9]+)?[mb](?![a-z0-9])|[0-9]+)", word)
+    natural = [_number(part) if index % 2 else part for index, part in enumerate(parts)]
     return _FIRST.index(word) if word in _FIRST else len(_FIRST), natural, text(value)
+
+
+def _number(part: str) -> float:
+    """The value of some digits, or of a model's size such as `1.7b`."""
+    scale = {"m": 1e6, "b": 1e9}.get(part[-1])
+    return float(part[:-1]) * scale if scale else int(part)
 
 
 def _is_last_resort(key: str) -> bool:
