@@ -83,7 +83,7 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         raise unreadable(path, error) from error
     if not has_checksum(path) and not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise unreadable(path, "it is damaged: not all of its numbers are finite")
-    return tensors
+    return dict(sorted(tensors.items()))  # `load` gives them in a random order, which would change cache keys
 
 
 def _plain(cell: Any) -> Any:

@@ -37,7 +37,7 @@ class Shard:
         return cls(cache / stage / f"{digest([METHOD_VERSION, key])[:32]}.safetensors", compute)
 
     def read(self, *names: str) -> Arrays:
-        """The named arrays, or all. A shard that is missing or damaged is computed and saved first."""
+        """The named arrays, or all in name order. A missing or damaged shard is computed and saved first."""
         try:
             return self._load(names)
         except FileNotFoundError:
@@ -46,12 +46,12 @@ class Shard:
             logger.warning("The cache file %s is damaged; making it again.", self.path)
         arrays = {name: np.asarray(array, order="C") for name, array in self.compute().items()}
         write_bytes(self.path, save(arrays, {name: _checksum(array) for name, array in arrays.items()}))
-        return {name: arrays[name] for name in names or arrays}
+        return {name: arrays[name] for name in names or sorted(arrays)}
 
     def _load(self, names: tuple[str, ...]) -> Arrays:
         with safe_open(self.path, "numpy") as file:
             checksums = file.metadata()
-            arrays = {name: file.get_tensor(name) for name in names or checksums}
+            arrays = {name: file.get_tensor(name) for name in names or sorted(checksums)}
         if any(_checksum(array) != checksums[name] for name, array in arrays.items()):
             raise DamagedShard
         return arrays

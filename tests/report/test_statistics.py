@@ -93,4 +93,5 @@ def test_models_of_a_family_are_ordered_by_size():
         *("Llama-3-8B", "Llama-3-70B", "pythia-410m", "pythia-1b", "pythia-1.4b", "pythia-12b"),
         *("SmolLM2-135M-Instruct", "SmolLM2-360M-Instruct", "SmolLM2-1.7B", "SmolLM3-3B"),
     ]
-    assert sorted(reversed(names), key=facets.order) == names
+    backwards = names[::-1]
+    assert sorted(backwards, key=facets.order) == names

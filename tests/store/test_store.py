@@ -111,3 +111,8 @@ def test_a_manifest_grows_and_a_later_format_is_refused(tmp_path):
     sweep.manifest.write_text("{}")
     with pytest.raises(UserError, match="not written by anchoring"):
         sweep.read()
+
+
+def test_a_shard_gives_its_arrays_in_one_order_whether_computed_or_loaded(tmp_path):
+    shard = Shard.of(tmp_path, "stage", "key", lambda: {name: np.zeros(1) for name in "dbca"})
+    assert {"".join(shard.read()) for _ in range(20)} == {"abcd"}

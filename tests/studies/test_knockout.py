@@ -13,7 +13,9 @@ from anchoring.lm.prompts import Prompter
 from anchoring.lm.weights.checkpoint import Checkpoint
 from anchoring.pipeline import answers, probed
 from anchoring.pipeline.examples import make_example
+from anchoring.pipeline.job_files import read_probes
 from anchoring.pipeline.runner import run_job
+from anchoring.store.keys import value_key
 from anchoring.text.question_spans import question_spans
 from tests.lm import reference
 from tests.tiny import tiny_model, tiny_tokenizer
@@ -128,6 +130,10 @@ def test_a_new_grader_or_folder_loads_no_weights(lab, anchors, monkeypatch):
     copy = lab.run("name=other", "probe.c=1")
     pd.testing.assert_frame_equal(*(ran.folder.effect("question-all-zero").read() for ran in (anchors, copy)))
     assert lab.job("grader=substring").probed().labels.any()
+
+
+def test_saved_probes_have_the_same_cache_key_each_time_they_are_read(anchors):
+    assert len({value_key(read_probes(anchors.folder).tensors) for _ in range(40)}) == 1
 
 
 def test_an_interrupted_job_resumes_at_its_shard(lab, tmp_path, monkeypatch):
