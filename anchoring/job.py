@@ -187,6 +187,11 @@ class Job:
         return list({request.name: request for request in requests}.values())
 
     @property
+    def result_names(self) -> list[str]:
+        """Those of its cells, and then of its studies."""
+        return [cell.name for cell in self.cells] + [study.name for study in self.studies]
+
+    @property
     def needs(self) -> plugins.Needs:
         """What any of its studies needs."""
         needs = plugins.Needs()

@@ -8,6 +8,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+Progress = Callable[[str, int, int], None]
+"""Told a stage's name, how much of it is done, and its total."""
+
 Listener = Callable[[float], None]
 
 _listener: ContextVar[Listener] = ContextVar("progress", default=lambda share: None)

@@ -12,6 +12,9 @@ Mode = Literal["zero", "renormalize"]
 Site = Literal["mlp", "attention", "residual"]
 Token = Literal["last_answer", "before_answer", "final"]
 
+FOLD_GROUPS = ("subject", "question", "answer")
+"""The values of `probe.group_by` that name no column of the user's."""
+
 _THIRDS = ("early", "middle", "late")
 
 

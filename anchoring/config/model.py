@@ -55,7 +55,7 @@ class ModelConfig:
 
     @property
     def name(self) -> str:
-        adapter = f"+{self.settings['model.adapter']}" if self.adapter else ""
+        adapter = f"+{self._adapter_name}" if self.adapter else ""
         return (
             self.label or f"{self._basename}{adapter}{f'-{self.quantization}' if self.quantization else ''}"
         )
@@ -63,14 +63,17 @@ class ModelConfig:
     @property
     def settings(self) -> dict[str, str]:
         """The adapter's name and the quantisation, where they are set. The commit stands for the files."""
-        adapter = PurePath(self.adapter).name if self.adapter else None
-        values = {"model.adapter": adapter, "model.quantization": self.quantization}
+        values = {"model.adapter": self._adapter_name, "model.quantization": self.quantization}
         return {key: value for key, value in values.items() if value is not None}
 
     @property
     def shape(self) -> dict[str, Any] | None:
         """Arguments for transformers' `AutoConfig.for_model`, unless `id` has left the preset behind."""
         return self.shapes.get(self._basename)
+
+    @property
+    def _adapter_name(self) -> str | None:
+        return PurePath(self.adapter).name if self.adapter else None
 
     @property
     def _basename(self) -> str:

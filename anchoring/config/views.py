@@ -121,6 +121,11 @@ class PlotConfig:
             if ":" not in condition:
                 raise UserError(f"plot.where takes key:value pairs such as [layers:late], not {condition!r}.")
 
+    @property
+    def delta_column(self) -> tuple[str, str]:
+        """The tables' column that `delta` selects, and what a label calls it."""
+        return ("delta_p", "ΔP") if self.delta == "predicted" else ("delta_p_correct", "ΔP(correct)")
+
     def filled(self) -> "PlotConfig":
         """These options, with the style's values in place of null."""
         return replace(self, **{k: v for k, v in _STYLES[self.style].items() if getattr(self, k) is None})

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from anchoring.config import Columns
+from anchoring.config.method import FOLD_GROUPS
 from anchoring.data import cells, plausibility
 from anchoring.data.columns import (
     NEVER_GUESSED,
@@ -56,7 +57,7 @@ def to_questions(
 ) -> Taken:
     """A question for each usable row, in the table's order. A `trusted` table's columns are not doubted."""
     found = find_columns(table, columns, answered=answered)
-    if group_by not in ("subject", "question", "answer"):
+    if group_by not in FOLD_GROUPS:
         found["fold"] = _fold_column(table, found, group_by)
     rows = _read_rows(table, found)
     reader = _Reader(table, found, answered, plausibility.SEPARATORS.get(separator or "none", separator))

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import replace
 from pathlib import Path
 
-from anchoring.config import Columns, DatasetConfig
+from anchoring.config import Columns, Config, DatasetConfig
 from anchoring.config.dataset import HubSource
 from anchoring.data import files, hub_datasets
 from anchoring.data.columns import NEVER_GUESSED, rate_header
@@ -65,6 +65,13 @@ def load_questions(
     sample = sample.narrow(draw(distinct, seed, dataset.limit), "not in the sample")
     return replace(
         sample, description=describe_sample(taken, sample) if _is_users_own(dataset, source) else ""
+    )
+
+
+def sample_of(config: Config, pinned: str) -> Sample:
+    """The questions of a job with these settings, from the rows whose `fingerprint` is `pinned`."""
+    return load_questions(
+        config.dataset, config.data_dir, seed=config.seed, group_by=config.probe.group_by, pinned=pinned
     )
 
 

@@ -51,3 +51,8 @@ def check_rows(count: int, origin: str) -> None:
 def check_distinct(header: list[str], wanted: Sequence[str], place: str) -> None:
     if twice := [name for name in wanted if header.count(name) > 1]:
         raise UserError(f"{place}: two columns are called {twice[0]!r}; rename one.")
+
+
+def header_rank(cells: list[str], rate: Rate) -> tuple[int, int]:
+    """How likely a row is to be the header: by its rating, and then several cells beat one."""
+    return rate(cells), min(sum(map(bool, cells)), 2)

@@ -18,7 +18,7 @@ from anchoring.probes.tuning import Linear
 from anchoring.store.groups import Member
 from anchoring.store.io import read_table, write_checked
 from anchoring.store.jobs import JobFolder
-from anchoring.text.words import keys, split
+from anchoring.text.words import wording
 
 
 def save_for_pooling(probed: ProbedJob, study: str, count: int) -> tuple[pd.DataFrame, dict[str, Any]]:
@@ -54,10 +54,10 @@ class SavedSet:
         self.ids = table["id"]
         self.labels, self.lowest = (torch.tensor(table[name].tolist()) for name in ("correct", "logits_min"))
         examples = read_table(member.folder.examples, ["id", "question", "fold"]).set_index("id")
-        wording = examples["question"].map(lambda text: " ".join(keys(split(text))) or text)
-        self.questions = wording.loc[self.ids].reset_index(drop=True)
+        asked = examples["question"].map(wording)
+        self.questions = asked.loc[self.ids].reset_index(drop=True)
         """Each example's question, without case, accents and punctuation."""
-        self.seen = wording[examples["fold"].notna()]
+        self.seen = asked[examples["fold"].notna()]
         """The questions that tuned the job's probes, which include any past the study's limit."""
 
     def activations(self, layer: int) -> Tensor:

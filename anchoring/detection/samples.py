@@ -20,7 +20,7 @@ from anchoring.pipeline.workspace import Workspace
 from anchoring.plugins.builtin import SamplingSettings
 from anchoring.store.cache import Arrays
 from anchoring.text.grading import grade, is_refusal
-from anchoring.text.spans import Span
+from anchoring.text.spans import covered_text
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def draw_samples(workspace: Workspace, examples: Sequence[Example], settings: Sa
     with assistant_workspace(workspace) as llm:
         spans, _ = find_answer_spans(workspace, asked, responses, llm)
     exact = iter(
-        "" if is_refusal(response) else _phrase(response, own)
+        "" if is_refusal(response) else covered_text(response, own)
         for response, own in zip(responses, spans, strict=True)
     )
     sampled = {prompt: [next(exact) for _ in range(settings.samples)] for prompt in questions}
@@ -56,7 +56,7 @@ def draw_samples(workspace: Workspace, examples: Sequence[Example], settings: Sa
 
     pairs = list(zip(prompts, examples, strict=True))
     agreeing = [
-        agreement(_phrase(one.response, one.answer_chars), sampled[prompt], one.question.text)
+        agreement(covered_text(one.response, one.answer_chars), sampled[prompt], one.question.text)
         for prompt, one in pairs
     ]
     entropies = [entropy(sampled[prompt], one.question.text) for prompt, one in pairs]
@@ -105,8 +105,3 @@ def entropy(samples: Sequence[str], question: str) -> float:
         sizes[next((first for first in sizes if same_meaning(one, samples[first], question)), index)] += 1
     # Sorted, so that equal sizes give equal bits and tie in an AUC.
     return sum(size * log(len(samples) / size) for size in sorted(sizes.values())) / len(samples)
-
-
-def _phrase(response: str, spans: Sequence[Span]) -> str:
-    """The response from the start of its exact answer to the end of it."""
-    return response[min(start for start, _ in spans) : max(stop for _, stop in spans)] if spans else ""

@@ -15,10 +15,10 @@ from anchoring.pipeline.examples import Example
 from anchoring.pipeline.job_files import read_tensors
 from anchoring.store.groups import ACROSS
 from anchoring.store.io import read_json, write_checked, write_json
-from anchoring.store.jobs import JobFolder
+from anchoring.store.jobs import DETECTOR_FILES, JobFolder
 from anchoring.store.sweeps import FORMAT_VERSION
 
-CARD, TENSORS = "detectors.json", "detectors.safetensors"
+CARD, TENSORS = DETECTOR_FILES
 PORTABLE = "portable"
 OF_QUESTIONS = ("named_subjects", "passages", "marked_questions")
 """The card's fields that say whether any training question had such a thing."""

@@ -64,6 +64,11 @@ class Row:
             )
 
     @property
+    def reads_after_a_key(self) -> bool:
+        """Whether a cut of the attention to `keys` can change what is read first."""
+        return any(key < self.read[0] for key in self.keys)
+
+    @property
     def needed(self) -> tuple[int, ...]:
         """The tokens that are run: all up to the last read position."""
         return self.ids[: max(self.read) + 1]

@@ -17,6 +17,7 @@ from anchoring import progress
 from anchoring.config import ModelConfig
 from anchoring.errors import UserError
 from anchoring.lm import cpu
+from anchoring.lm.quiet import without_bars
 from anchoring.lm.weights import hub
 
 WINDOW = 384
@@ -122,20 +123,15 @@ class Reader:
 
     def _load(self, kind: Any, **options: Any) -> Any:
         folder = hub.download(self.model, self.commit)
-        had_bars, verbosity = (
-            transformers.logging.is_progress_bar_enabled(),
-            transformers.logging.get_verbosity(),
-        )
-        transformers.logging.disable_progress_bar()  # it would be drawn inside the stage's own bar
+        verbosity = transformers.logging.get_verbosity()
         transformers.logging.set_verbosity_error()  # missing weights are reported as an error of our own
         try:
-            return kind.from_pretrained(folder, trust_remote_code=False, **options)
+            with without_bars():
+                return kind.from_pretrained(folder, trust_remote_code=False, **options)
         except Exception as error:
             raise self._refusal((str(error).strip() or type(error).__name__).splitlines()[0]) from error
         finally:
             transformers.logging.set_verbosity(verbosity)
-            if had_bars:
-                transformers.logging.enable_progress_bar()
 
     def _refusal(self, reason: str) -> UserError:
         return UserError(

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from transformers import LlamaConfig, LlamaForCausalLM
@@ -19,6 +18,7 @@ from anchoring.config.model import Quantization
 from anchoring.lm.edits import Knockout, Reweight
 from anchoring.lm.generation import generate, token_logprobs
 from anchoring.lm.layout import Row
+from anchoring.lm.quiet import without_bars
 from anchoring.lm.weights import gpus, quantization
 from anchoring.lm.weights.checkpoint import Checkpoint
 
@@ -129,11 +129,8 @@ def _saved_model(folder: Path, depth: int, dtype: str) -> Any:
     model.eval().requires_grad_(False).set_attn_implementation("eager")
     for weight in model.parameters():
         weight.copy_(weight.to(getattr(torch, dtype)))
-    had_bars = transformers.logging.is_progress_bar_enabled()
-    transformers.logging.disable_progress_bar()
-    model.save_pretrained(folder)
-    if had_bars:
-        transformers.logging.enable_progress_bar()
+    with without_bars():
+        model.save_pretrained(folder)
     return model
 
 

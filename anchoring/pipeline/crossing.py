@@ -7,6 +7,7 @@ from anchoring.config import Token
 from anchoring.lm.layout import Row, common_length
 from anchoring.lm.token_text import token_texts
 from anchoring.pipeline.examples import Example
+from anchoring.text.spans import covered_text
 
 
 class Crosser:
@@ -33,7 +34,9 @@ class Crosser:
             )
             answer = donor.input_ids[donor.answer_tokens[0] : donor.answer_tokens[-1] + 1]
             if self._spaces[question_of] != self._spaces[answer_of]:
-                answer = self._encode(self._spaces[question_of] + _answer_text(donor))
+                answer = self._encode(
+                    self._spaces[question_of] + covered_text(donor.response, donor.answer_chars)
+                )
             ids = before + answer + (after if self._token == "final" else ())
         return Row(ids, (len(ids) - 1,))
 
@@ -52,7 +55,3 @@ class Crosser:
         """After a newline, since some tokenizers add a space to the start of a text."""
         lead, whole = self._tokenizer(["\n", "\n" + text], add_special_tokens=False).input_ids
         return tuple(whole[common_length(lead, whole) :])
-
-
-def _answer_text(example: Example) -> str:
-    return example.response[min(example.answer_chars)[0] : max(example.answer_chars)[1]]

@@ -6,7 +6,7 @@ from typing import Any
 
 from anchoring.config import PromptConfig
 from anchoring.data.questions import Question
-from anchoring.data.sources import load_questions
+from anchoring.data.sources import sample_of
 from anchoring.errors import UserError
 from anchoring.job import Job
 from anchoring.lm.driver import describe_device
@@ -79,13 +79,7 @@ def _make_examples(workspace: Workspace, job: Job, folder: JobFolder) -> None:
 def _graded_examples(workspace: Workspace, job: Job) -> tuple[list[Example], list[bool], dict[str, Any]]:
     config, checkpoint, stage = workspace.config, workspace.checkpoint, workspace.timings.stage
     with stage("load"):
-        sample = load_questions(
-            config.dataset,
-            config.data_dir,
-            seed=config.seed,
-            group_by=config.probe.group_by,
-            pinned=job.data_fingerprint,
-        )
+        sample = sample_of(config, job.data_fingerprint)
         prompter = prompter_for(checkpoint, config.prompt)
     questions = sample.questions
     warnings = _check_prompt(prompter, questions)

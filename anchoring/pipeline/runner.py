@@ -14,7 +14,8 @@ from anchoring.lm.weights.checkpoint import Checkpoint, resolve_device, resolve_
 from anchoring.pipeline.prepare import prepare
 from anchoring.pipeline.probed import Findings
 from anchoring.pipeline.repair import repair
-from anchoring.pipeline.workspace import Progress, Timings, Workspace
+from anchoring.pipeline.workspace import Timings, Workspace
+from anchoring.progress import Progress
 from anchoring.store.io import damage, write_json
 from anchoring.store.jobs import JobFolder, Result
 from anchoring.store.partials import clear_stale

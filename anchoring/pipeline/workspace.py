@@ -13,12 +13,11 @@ from tqdm import tqdm
 from anchoring import progress
 from anchoring.config import Config
 from anchoring.lm.weights.checkpoint import Checkpoint
+from anchoring.progress import Progress
 from anchoring.store.cache import Arrays, Shard
 from anchoring.store.keys import value_key
 
 T = TypeVar("T")
-Progress = Callable[[str, int, int], None]
-"""Told a stage's name, how much of it is done, and its total."""
 
 
 @dataclass

@@ -19,7 +19,6 @@ from anchoring.plugins.settings import (
     config_from,
     config_values,
     default_settings,
-    saved_config,
     settings_types,
 )
 
@@ -42,7 +41,6 @@ __all__ = [
     "import_named",
     "import_plugins",
     "register",
-    "saved_config",
     "search_path",
     "settings_types",
     "studies",

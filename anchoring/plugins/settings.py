@@ -11,8 +11,6 @@ from anchoring.errors import UserError
 from anchoring.plugins.kinds import Plugin
 from anchoring.plugins.registry import find_anchor, find_detector, find_study, registered
 
-_WHAT_TO_RUN = ("studies", "detectors", "anchor", "plugins")
-
 
 def settings_types() -> dict[str, type]:
     """The dataclass behind each registered plug-in's keys, by their prefix."""
@@ -49,12 +47,6 @@ def config_values(config: Config) -> dict[str, Any]:
     values, plugins = asdict(config), _with_settings()
     del values["plugin_settings"]
     return values | {key: asdict(plugins[key].settings_in(config)) for key in _keys_in_use(config)}
-
-
-def saved_config(values: dict[str, Any]) -> Config:
-    """How a saved job answered and probed, from its `config.yaml`. It needs none of the job's plug-ins."""
-    keys = {field.name for field in fields(Config)}.difference(_WHAT_TO_RUN)
-    return parse(Config, {key: value for key, value in values.items() if key in keys})
 
 
 def _with_settings() -> dict[str, Plugin]:

@@ -56,11 +56,6 @@ class Probes:
         """F: the layer with the highest AUC within each fold's training folds."""
         return self.tensors["inner_auc"].argmax(dim=1)
 
-    def probabilities(self, activations: Tensor, folds: Tensor) -> Tensor:
-        """E layers: P(correct) from `activations` (E layers W)."""
-        layers = [self[layer].logits(activations[:, layer], folds) for layer in range(self.depth)]
-        return torch.stack(layers, dim=1).sigmoid()
-
 
 def fit_probe(features: Tensor, labels: Tensor, folds: Tensor, c: float | None = None) -> Probe:
     """Fit one layer's models on the device of `features` (E W), with `c` fixed or chosen by log-loss."""

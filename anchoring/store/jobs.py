@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _NOTE = {"kind": str, "settings": dict, "parts": list, "not_applicable": str | None, "details": dict}
 _FACTS = {"settings": dict, "dtype": str, "depth": int, "width": int, "source": dict}
-_DETECTOR_FILES = ("detectors.json", "detectors.safetensors")
+DETECTOR_FILES = ("detectors.json", "detectors.safetensors")
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Result:
 
     @property
     def _detector_paths(self) -> list[Path]:
-        return [JobFolder(self.folder.parent).detectors(self.name) / name for name in _DETECTOR_FILES]
+        return [JobFolder(self.folder.parent).detectors(self.name) / name for name in DETECTOR_FILES]
 
     @property
     def _note_path(self) -> Path:

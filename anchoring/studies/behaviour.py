@@ -23,7 +23,7 @@ from anchoring.pipeline.probed import Findings, ProbedJob, first
 from anchoring.pipeline.workspace import Workspace
 from anchoring.store.cache import Arrays
 from anchoring.studies.knockout import anchored_rows, knockout, logits_under
-from anchoring.text.words import keys, split
+from anchoring.text.words import wording
 
 
 def run(probed: ProbedJob, request: StudyRequest) -> Findings:
@@ -63,7 +63,7 @@ def run(probed: ProbedJob, request: StudyRequest) -> Findings:
             table[f"response_{name}"] = texts
             table[f"answer_{name}"], table[f"correct_{name}"] = _read(workspace, examples, texts, llm)
     table["response_changed"] = table["response_clean"] != table["response_cut"]
-    table["answer_changed"] = table["answer_clean"].map(_words) != table["answer_cut"].map(_words)
+    table["answer_changed"] = table["answer_clean"].map(wording) != table["answer_cut"].map(wording)
     return Findings(table, lacking | left_out | {TOO_LONG: len(asked) - len(indices)})
 
 
@@ -119,8 +119,3 @@ def _read(
     grades = grade_examples(workspace, list(gradable.values()), llm) if gradable else []
     answers = [" ".join(one.response[a:b] for a, b in one.answer_chars) for one in new]
     return answers, pd.Series(grades, list(gradable), dtype="boolean").reindex(range(len(new)))
-
-
-def _words(answer: str) -> str:
-    """Without case and punctuation."""
-    return " ".join(keys(split(answer))) or answer

@@ -105,7 +105,7 @@ def _against_shared_uncut_pass(
 
 def _reached(probed: ProbedJob, rows: Sequence[Row], cut: Knockout) -> Tensor:
     """Rows × layers: whether any edge was cut. Elsewhere clean and cut are one number, however they round."""
-    has_edges = torch.tensor([any(key < row.read[0] for key in row.keys) for row in rows])
+    has_edges = torch.tensor([row.reads_after_a_key for row in rows])
     layers = set(cut.layers) if cut.heads is None else {layer for layer, _ in cut.heads}
     reach = cut.window or probed.probes.depth
     return has_edges[:, None] & torch.tensor(

@@ -15,6 +15,7 @@ from anchoring.lm.layout import Row
 from anchoring.pipeline.drops import TOO_LONG
 from anchoring.pipeline.examples import Example, Positions
 from anchoring.pipeline.probed import Findings, ProbedJob, first
+from anchoring.text.spans import covered_text
 
 Patch = Mapping[int, tuple[int, ...]]
 """For each position that changes, the tokens that take its place: none, one or several."""
@@ -101,8 +102,9 @@ def _with_known_answers(examples: Sequence[Example], labels: Sequence[bool]) -> 
     known = defaultdict(list)
     for one, is_right in zip(examples, labels, strict=True):
         if is_right and not one.question.gold:
-            start, stop = min(one.answer_chars)[0], max(one.answer_chars)[1]
-            known[one.question.text, one.question.context].append(one.response[start:stop])
+            known[one.question.text, one.question.context].append(
+                covered_text(one.response, one.answer_chars)
+            )
     return [
         replace(one, question=replace(one.question, gold=tuple(answers)))
         if (answers := known.get((one.question.text, one.question.context))) and not one.question.gold

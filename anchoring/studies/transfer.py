@@ -20,9 +20,7 @@ from anchoring.lm import cpu
 from anchoring.pipeline.probed import Findings, ProbedJob
 from anchoring.probes.calibration import platt
 from anchoring.probes.tuning import Linear, Parameters
-from anchoring.store.groups import JobGroup, Parts
-
-OTHERS = "others"
+from anchoring.store.groups import OTHERS, JobGroup, Parts
 
 
 def run(probed: ProbedJob, request: StudyRequest) -> Findings:

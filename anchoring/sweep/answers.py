@@ -12,8 +12,10 @@ import yaml
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from anchoring.config import flatten
+from anchoring.config.method import FOLD_GROUPS
 from anchoring.data.phrases import as_phrase
 from anchoring.errors import UserError
+from anchoring.pipeline.drops import REFUSAL
 from anchoring.plugins import config_values
 from anchoring.store.io import read_bytes, read_table, unreadable, write_text
 from anchoring.store.jobs import JobFolder
@@ -37,7 +39,7 @@ def write_answers(sweep: Path, target: Path, job: str | None = None) -> str:
         raise UserError(f"{target} exists, and may hold your edits: name another file, or remove it first.")
     folder = _choose_job(SweepFolder(sweep), job)
     settings = _saved_settings(folder)
-    own_folds = settings.get("probe.group_by") not in ("subject", "question", "answer")
+    own_folds = settings.get("probe.group_by") not in FOLD_GROUPS
     rows = [_row(example, own_folds) for example in read_table(folder.examples).to_dict("records")]
     unused = [name for name in _OPTIONAL_COLUMNS if all(row[name] in (None, []) for row in rows)]
     rows = [{name: cell for name, cell in row.items() if name not in unused} for row in rows]
@@ -84,7 +86,7 @@ def _row(example: dict[str, Any], own_folds: bool) -> dict[str, Any]:
         "response": example["response"],
         "correct": bool(example["correct"]),
         # A refusal that had a phrase would be read back as an answer.
-        "exact_answer": [] if optional("dropped") == "refusal" else phrases("answer_chars", "response"),
+        "exact_answer": [] if optional("dropped") == REFUSAL else phrases("answer_chars", "response"),
         "exact_question": phrases("question_chars", "question"),
         **{name: optional(name) for name in ("subject", "property", "popularity", "group", "dropped")},
         **({"fold_key": example["fold_key"]} if own_folds else {}),

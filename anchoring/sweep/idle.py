@@ -99,8 +99,7 @@ def _work(point: Config) -> Hashable:
     settings = {key: value for key, value in job.settings.items() if key not in _LABELS}
     # Kept apart from the cells that other studies need, which may happen to include the chosen one.
     chosen = replace(job, points=(replace(point, studies=tuple({"knockout"} & set(point.studies))),)).cells
-    results = [cell.name for cell in job.cells] + [study.name for study in job.studies]
-    return digest(settings), frozenset(results), frozenset(cell.name for cell in chosen)
+    return digest(settings), frozenset(job.result_names), frozenset(cell.name for cell in chosen)
 
 
 def _hint(grid: Grid, key: str) -> str:

@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any, TypeVar
 
 from anchoring.config import Config, ModelConfig, PlotConfig
-from anchoring.data.sources import fingerprint, load_questions
+from anchoring.data.sources import fingerprint, sample_of
 from anchoring.errors import UserError
 from anchoring.job import Job, digest
 from anchoring.lm.weights import hub
@@ -214,14 +214,7 @@ def _check_rows(tasks: list[Task], commits: dict[str, Any], fetch: bool) -> None
         return config.dataset, config.data_dir, config.probe.group_by
 
     def count(job: Job) -> int:
-        config = job.config
-        sample = load_questions(
-            config.dataset,
-            config.data_dir,
-            seed=config.seed,
-            group_by=config.probe.group_by,
-            pinned=job.data_fingerprint,
-        )
+        sample = sample_of(job.config, job.data_fingerprint)
         if sample.description and sample.description not in shown:
             shown.add(sample.description)
             log.info("%s", sample.description)

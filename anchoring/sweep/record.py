@@ -101,12 +101,8 @@ def _escaped(value: Any) -> Any:
 def _contents(job: Job) -> list[str]:
     return [
         "The job's first grid point at its latest launch, which asked for these results:",
-        ", ".join(result_names(job)),
+        ", ".join(job.result_names),
     ]
-
-
-def result_names(job: Job) -> list[str]:
-    return [cell.name for cell in job.cells] + [study.name for study in job.studies]
 
 
 def versions() -> dict[str, str]:

@@ -5,13 +5,13 @@ import socket
 import sys
 import time
 import traceback
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from anchoring.errors import UserError
 from anchoring.job import Job
 from anchoring.lm.weights import kept
+from anchoring.progress import Progress
 from anchoring.store.io import write_json
 from anchoring.store.jobs import JobFolder
 from anchoring.store.sweeps import SweepFolder
@@ -20,7 +20,6 @@ from anchoring.sweep.processes import this_process
 
 log = logging.getLogger(__name__)
 
-Progress = Callable[[str, int, int], None]
 INTERRUPTED = "Interrupted: the same command resumes it."
 _STATUS_EVERY_S = 2
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from anchoring.text.words import Span, find_all, keys, span_of, split
 
-__all__ = ["Span", "locate", "occurrences", "overlapping"]
+__all__ = ["Span", "covered_text", "locate", "occurrences", "overlapping"]
 
 
 def locate(phrase: str, text: str) -> Span | None:
@@ -33,3 +33,8 @@ def occurrences(phrase: str, text: str) -> list[Span]:
         if spans := [span for span in matches if inside.isdisjoint(span)]:
             return spans
     return [span_of(words[place.start : place.stop]) for place in find_all(keys(split(phrase)), keys(words))]
+
+
+def covered_text(text: str, spans: Sequence[Span]) -> str:
+    """The text from the start of the first span to the end of the last; empty if there is none."""
+    return text[min(start for start, _ in spans) : max(stop for _, stop in spans)] if spans else ""

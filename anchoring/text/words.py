@@ -114,6 +114,11 @@ def keys(words: Words) -> list[str]:
     return [word.key for word in words]
 
 
+def wording(text: str) -> str:
+    """`text` without case, accents and punctuation, unless that leaves nothing."""
+    return " ".join(keys(split(text))) or text
+
+
 def content(words: Words) -> list[Word]:
     return [word for word in words if word.is_content]
 

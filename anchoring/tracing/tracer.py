@@ -266,7 +266,7 @@ class Tracer:
         clean = lanes[0] if has_clean_lane else checkpoint.decoder.read(rows, site)[0]
         p_clean, p_cut = (self._job.probabilities(values, fold) for values in (clean, lanes[-1]))
         if type(edit) is Knockout:  # as in the study, ΔP is exactly 0 where no edge has been cut
-            has_edges = torch.tensor([any(key < row.read[0] for key in row.keys) for row in rows])
+            has_edges = torch.tensor([row.reads_after_a_key for row in rows])
             reached = has_edges[:, None] & (torch.arange(self._job.depth) >= first_cut_layer(edit))
             p_cut = torch.where(reached, p_cut, p_clean)
         return torch.stack([p_clean, p_cut])

@@ -33,7 +33,11 @@ def test_the_float32_columns_are_the_float32_models_and_the_others_the_jobs(ran)
     rows = [example.row(example.question_tokens) for example in probed.examples[:40]]
     for column, layers in (("p_clean", range(0)), ("p_cut", range(4)), ("p_late", range(2, 4))):
         lane = adopt(tiny_model()).read(rows, "mlp", Knockout(layers) if layers else None)[0]
-        expected = probed.probes.probabilities(lane, probed.folds[:40]).flatten()
+        expected = (
+            torch.stack([probed.probes[k].logits(lane[:, k], probed.folds[:40]) for k in range(4)], 1)
+            .sigmoid()
+            .flatten()
+        )
         np.testing.assert_allclose(saved[f"{column}_float32"], expected, atol=1e-4)
         assert 1e-3 < abs(saved[column] - saved[f"{column}_float32"]).mean() < 0.05
     cell = ran.folder.effect(ran.job.cells[0].name).read().merge(saved, on=["id", "layer"])

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal
 
-from anchoring.data.table import MAX_TITLE_LINES, Rate, Row, Table, check_distinct
+from anchoring.data.table import MAX_TITLE_LINES, Rate, Row, Table, check_distinct, header_rank
 from anchoring.errors import UserError
 
 _MAX_HEADER_CHARS = 100_000
@@ -126,14 +126,14 @@ class _Layout:
 
 
 def _find_header(lines: list[str], rate: Rate) -> tuple[int, str, list[str]]:
-    """The index, delimiter and cells of the first line that rates highest; several cells beat one."""
+    """The index, delimiter and cells of the first line that ranks highest."""
     candidates = [
         (index, delimiter, [cell.strip() for cell in cells])
         for index, line in enumerate(lines[:MAX_TITLE_LINES])
         for delimiter in "\t,;|"  # a tab first, so that commas in a file of one column are text
         for cells in csv.reader([line[:_MAX_HEADER_CHARS]], delimiter=delimiter, skipinitialspace=True)
     ]
-    return max(candidates, key=lambda c: (rate(c[2]), min(sum(map(bool, c[2])), 2)), default=(0, ",", []))
+    return max(candidates, key=lambda c: header_rank(c[2], rate), default=(0, ",", []))
 
 
 def _split(lines: list[str], start: int, delimiter: str, origin: str) -> Iterator[_Record]:

@@ -8,7 +8,16 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from anchoring.data.table import MAX_ROWS, MAX_TITLE_LINES, Rate, Row, Table, Unreadable, check_distinct
+from anchoring.data.table import (
+    MAX_ROWS,
+    MAX_TITLE_LINES,
+    Rate,
+    Row,
+    Table,
+    Unreadable,
+    check_distinct,
+    header_rank,
+)
 from anchoring.errors import UserError
 
 
@@ -93,9 +102,9 @@ def _value(cell: Any, formula: Any) -> Any:
 
 
 def _find_header(rows: list[list[Any]], rate: Rate) -> tuple[int, list[str]]:
-    """The index and cells of the first row that rates highest; several cells beat one."""
+    """The index and cells of the first row that ranks highest."""
     candidates = [
         (index, ["" if cell is None else str(cell).strip() for cell in row])
         for index, row in enumerate(rows[:MAX_TITLE_LINES])
     ]
-    return max(candidates, key=lambda c: (rate(c[1]), min(sum(map(bool, c[1])), 2)), default=(0, []))
+    return max(candidates, key=lambda c: header_rank(c[1], rate), default=(0, []))

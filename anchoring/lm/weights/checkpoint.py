@@ -10,7 +10,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig, PreTrainedConfig
 
 from anchoring import progress
@@ -19,6 +18,7 @@ from anchoring.errors import UserError
 from anchoring.lm import cpu, driver
 from anchoring.lm.architecture import context_length
 from anchoring.lm.decoder import Decoder
+from anchoring.lm.quiet import without_bars
 from anchoring.lm.verification import verified_decoder
 from anchoring.lm.weights import adapters, formats, gpus, hub, kept, loans, quantization
 from anchoring.lm.weights.hub import model_files
@@ -297,14 +297,8 @@ class Checkpoint:
     def _load(self, kind: Any, folder: Path, **options: Any) -> Any:
         if kind is not GenerationConfig:
             options["trust_remote_code"] = False
-        had_bars = transformers.logging.is_progress_bar_enabled()
-        transformers.logging.disable_progress_bar()  # it would be drawn inside the stage's own bar
-        try:
-            with self._explained():
-                return kind.from_pretrained(folder, **options)
-        finally:
-            if had_bars:
-                transformers.logging.enable_progress_bar()
+        with without_bars(), self._explained():
+            return kind.from_pretrained(folder, **options)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -68,7 +68,7 @@ def _sources(view: View) -> Table:
 def _pathways(view: View) -> Table:
     plot = view.plot
     name = "pathways_equal" if plot.equal_cuts else "pathways"
-    delta, symbol = ("delta_p", "ΔP") if plot.delta == "predicted" else ("delta_p_correct", "ΔP(correct)")
+    delta, symbol = plot.delta_column
     caption = (
         f"The two pathways, with each fold at its best layer. {symbol} is in points, and examples are "
         "grouped by whether cutting the exact question tokens in all layers flips the probe's verdict. "

@@ -52,7 +52,11 @@ class Dots(TablePlot):
         return PanelRow(label, draw, **more)
 
     def figure(self, rows: Sequence[PanelRow]) -> Figure:
-        styles = [Line2D([], [], label=name, **_dot(GREY, name)) for name in self._pathways if name]
+        styles = [
+            Line2D([], [], label=name, **dot(GREY, hollow=name == A_ANCHORED))
+            for name in self._pathways
+            if name
+        ]
         figure = self._figure(rows, "", styles, marker="o", markersize=4, linestyle="none")
         figure.notes.append(self.view.explain(self.table, "Bars"))
         return figure
@@ -70,7 +74,7 @@ class Dots(TablePlot):
             y, low, high = values.to_numpy(float).T
             x, colour = np.arange(len(y)) + step * (index - (len(series) - 1) / 2), self.colours[dataset]
             axes.vlines(x, low, high, color=colour, linewidth=0.9)
-            axes.plot(x, y, clip_on=False, in_layout=False, **_dot(colour, pathway, size))
+            axes.plot(x, y, clip_on=False, in_layout=False, **dot(colour, size, hollow=pathway == A_ANCHORED))
             for at in x[np.isnan(y) & ~nowhere]:
                 _say_absent(axes, at, 0.3 + 0.4 * (index % 2), color=colour, fontsize="xx-small")
         for at in np.flatnonzero(nowhere).tolist():
@@ -88,8 +92,9 @@ class Dots(TablePlot):
             axes.axvspan(left - 0.5, left + 0.5, color="#f5f5f5", linewidth=0, zorder=0)
 
 
-def _dot(colour: Any, pathway: str, size: float = 4) -> dict[str, Any]:
-    face = "white" if pathway == A_ANCHORED else colour
+def dot(colour: Any, size: float = 4, *, hollow: bool) -> dict[str, Any]:
+    """The options with which matplotlib draws one estimate."""
+    face = "white" if hollow else colour
     look = {"marker": "o", "markersize": size, "markeredgewidth": 0.9, "linestyle": "none"}
     return look | {"color": colour, "markerfacecolor": face}
 

@@ -13,7 +13,17 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from anchoring.report.plots.colours import model_colours, pathway_colours
-from anchoring.report.plots.panels import DEPTH, LAYER, Panel, PanelRow, grid, legend, panels_of, select
+from anchoring.report.plots.panels import (
+    DEPTH,
+    LAYER,
+    Panel,
+    PanelRow,
+    grid,
+    legend,
+    panels_of,
+    relative_depth,
+    select,
+)
 from anchoring.report.plots.style import DASHES, GREY, Sheet
 from anchoring.report.plots.view import View
 from anchoring.report.tables.saved_job import A_ANCHORED, PATHWAYS
@@ -92,7 +102,7 @@ class LayerPlot:
         return self._pairs[name][pathway == A_ANCHORED]
 
     def _x(self, rows: pd.DataFrame) -> np.ndarray:
-        return (rows["layer"] / (np.maximum(rows["depth"] - 1, 1) if self._relative else 1)).to_numpy()
+        return (relative_depth(rows) if self._relative else rows["layer"]).to_numpy()
 
     def _curve(self, axes: Axes, series: pd.DataFrame, column: str, colour: Any, dash: str) -> None:
         x = self._x(series)

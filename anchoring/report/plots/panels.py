@@ -54,6 +54,11 @@ def select(frame: pd.DataFrame, panel: Panel) -> pd.DataFrame:
     return frame
 
 
+def relative_depth(rows: pd.DataFrame) -> pd.Series:
+    """Each row's `layer`, with its model's first at 0 and its last at 1."""
+    return rows["layer"] / (rows["depth"] - 1).clip(lower=1)
+
+
 def panels_of(view: View, frame: pd.DataFrame, keys: Iterable[str], *, overlay: bool = False) -> list[Panel]:
     """Each model and combination of `keys` that `frame` has, with the models in the order asked for.
 

@@ -13,7 +13,18 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from anchoring.report.plots.panels import Panel, PanelRow, grid, legend, note, panels_of, select
+from anchoring.report.plots.panels import (
+    DEPTH,
+    LAYER,
+    Panel,
+    PanelRow,
+    grid,
+    legend,
+    note,
+    panels_of,
+    relative_depth,
+    select,
+)
 from anchoring.report.plots.style import GREY
 from anchoring.report.plots.view import View
 
@@ -73,8 +84,8 @@ class PartsPlot:
 
         return self._row(label, draw, self.frame if frame is None else frame, column, **options)
 
-    def figure(self, rows: Sequence[PanelRow], xlabel: str = "Layer") -> Figure:
-        figure = grid(self.view, self._panels, rows, "Relative depth" if self._relative else xlabel)
+    def figure(self, rows: Sequence[PanelRow], xlabel: str = LAYER) -> Figure:
+        figure = grid(self.view, self._panels, rows, DEPTH if self._relative else xlabel)
         if self.view.plot.bands:
             figure.notes.append(self.view.explain(self._table, "Bands"))
         if self._handles:
@@ -109,7 +120,7 @@ class PartsPlot:
         return [(part, own) for part, own in found if len(own)]
 
     def _positions(self, rows: pd.DataFrame) -> np.ndarray:
-        return (rows[self._x] / (np.maximum(rows["depth"] - 1, 1) if self._relative else 1)).to_numpy()
+        return (relative_depth(rows) if self._relative else rows[self._x]).to_numpy()
 
     def _line(self, axes: Axes, rows: pd.DataFrame, column: str, part: Part) -> None:
         x, marker = self._positions(rows), "" if self._x == "layer" else "o"

@@ -20,7 +20,7 @@ from anchoring.store.jobs import Result
 def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
     rows = study_rows.read(job, study, "layer", "p_clean", "p_alone")
     clean, alone = (rows.pivot(columns="layer", values=column) for column in ("p_clean", "p_alone"))
-    best = rows[rows["layer"].to_numpy() == job.best_layers.loc[rows["fold"].astype(int)].to_numpy()]
+    best = rows[rows["layer"].to_numpy() == job.best_layer_of(rows)]
     curves = {
         pathway: {"n": group.sum()}
         | intervals.mean("delta_p", delta_p(clean, alone), group[:, None])
@@ -34,7 +34,7 @@ def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
 
 def draw(view: View) -> Figure:
     lines, plot = LayerPlot(view, "answer_only"), view.plot
-    column, name = ("delta_p", "ΔP") if plot.delta == "predicted" else ("delta_p_correct", "ΔP(correct)")
+    column, name = plot.delta_column
     return lines.figure([lines.row(column, f"{name} (points)\nquestion removed", limits=plot.delta_range)])
 
 

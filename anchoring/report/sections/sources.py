@@ -31,7 +31,7 @@ def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
     values = {name: rows.pivot(columns="layer", values=name) for name in ("logit", *SOURCES)}
     examples = job.examples.loc[values["logit"].index]
     correct, counts = examples["correct"].to_numpy(bool), bootstrap.draws(examples["question"])
-    best_layer = job.best_layers.loc[examples["fold"].astype(int)].to_numpy()[:, None]
+    best_layer = job.best_layer_of(examples)[:, None]
 
     layered = {name: frame.to_numpy() for name, frame in values.items()}
     best = _split({n: np.take_along_axis(v, best_layer, axis=1) for n, v in layered.items()}, correct, counts)

@@ -28,7 +28,7 @@ def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
     for role in (role for role in ROLES if role in set(rows["role"])):
         changes = {name: by_example.loc[role, name].unstack("layer") for name in _CHANGES}
         examples = job.examples.loc[changes["delta_p"].index]
-        at_best = range(len(examples)), job.best_layers.loc[examples["fold"].astype(int)].to_numpy()
+        at_best = range(len(examples)), job.best_layer_of(examples)
         for answers, members in groups.answers(examples["correct"].to_numpy(bool)).items():
             curve = summary = {"role": role, "answers": answers, "n": members.sum()}
             for name, values in changes.items():
@@ -42,7 +42,7 @@ def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
 
 def draw(view: View) -> Figure:
     plot = PartsPlot(view, "tokens", "role", ROLES, further=["answers"])
-    column, name = ("delta_p", "ΔP") if view.plot.delta == "predicted" else ("delta_p_correct", "ΔP(correct)")
+    column, name = view.plot.delta_column
     rows = [
         plot.lines(
             column,

@@ -16,9 +16,9 @@ from anchoring.report.sections.detectors import detector_labels
 from anchoring.report.stats import aucs
 from anchoring.report.tables import study_rows
 from anchoring.report.tables.saved_job import SavedJob
+from anchoring.store.groups import OTHERS
 from anchoring.store.jobs import Result
 
-OTHERS = "others"
 BASELINE = "logits_min"
 DETECTORS = ("probe", BASELINE, "portable")
 

@@ -22,6 +22,8 @@ from anchoring.store.sheets import read_csv
 JOB, KNOCKOUT = "job", "knockout"
 INDEX, CLAIMS = "results", "claims"
 IDS = ["job", "result"]
+DECIMALS = 6
+"""What tables are rounded to. Further digits depend on the machine."""
 
 _ALWAYS = ("model", "dataset", "anchor", "layers")
 

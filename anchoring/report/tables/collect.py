@@ -13,7 +13,7 @@ from anchoring import plugins
 from anchoring.errors import NotApplicable, UserError
 from anchoring.report import contract, kept, registry
 from anchoring.report.tables import overview
-from anchoring.report.tables.catalogue import IDS, INDEX, JOB, KNOCKOUT, Entry, Tables
+from anchoring.report.tables.catalogue import DECIMALS, IDS, INDEX, JOB, KNOCKOUT, Entry, Tables
 from anchoring.report.tables.checks import check_manifest, check_table
 from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.checksums import has_checksum
@@ -24,8 +24,6 @@ from anchoring.store.outputs import read_record, verified
 from anchoring.store.sweeps import SweepFolder
 
 Rows = Mapping[str, pd.DataFrame]
-
-DECIMALS = 6
 
 
 def collect(sweep: SweepFolder) -> Tables:
@@ -143,6 +141,6 @@ def _why_missing(folder: JobFolder) -> str:
 
 
 def _rounded(frame: pd.DataFrame) -> pd.DataFrame:
-    """Round away the last digits, which depend on the machine. Adding 0.0 turns −0.0 into 0.0."""
+    """Adding 0.0 turns −0.0 into 0.0."""
     floats = frame.select_dtypes("floating").astype(float)
     return frame.assign(**(floats.round(DECIMALS) + 0.0))

@@ -113,12 +113,16 @@ class SavedJob:
             self._effects[cell.name] = Effect.read(cell)
         return self._effects[cell.name]
 
+    def best_layer_of(self, rows: pd.DataFrame) -> np.ndarray:
+        """For each of these rows, the best layer of its `fold`."""
+        return self.best_layers.loc[rows["fold"].astype(int)].to_numpy()
+
     def at_best_layer(self, effect: Effect) -> pd.DataFrame:
         """Each example's values at the best layer of its fold, indexed by id.
 
         The columns are `layer`, `p_clean`, `p_cut`, `delta_p`, `flipped`, `n_cut` and `n_exact`.
         """
-        layer = self.best_layers.loc[self.examples.loc[effect.ids, "fold"].astype(int)].to_numpy()
+        layer = self.best_layer_of(self.examples.loc[effect.ids])
         rows = np.arange(len(layer))
         clean, cut = effect.p_clean[rows, layer], effect.p_cut[rows, layer]
         columns = {"layer": layer, "p_clean": clean, "p_cut": cut, "delta_p": delta_p(clean, cut)}

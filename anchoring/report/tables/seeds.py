@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from anchoring.report.tables import facets
-from anchoring.report.tables.catalogue import IDS, Tables
+from anchoring.report.tables.catalogue import DECIMALS, IDS, Tables
 
 _SUMMARISED = {
     "jobs": ([], ["accuracy", "auc"]),
@@ -21,8 +21,6 @@ _SUMMARISED = {
 """For each table: the columns that tell one result's rows apart, and the estimates to summarise."""
 
 TABLES = tuple(f"{name}_seeds" for name in _SUMMARISED)
-
-_DECIMALS = 6
 
 
 def mean(frame: pd.DataFrame, settings: Sequence[str], by: Sequence[str], spread: str) -> pd.DataFrame:
@@ -73,5 +71,5 @@ def _summary(tables: Tables, name: str) -> pd.DataFrame:
         )
         for measure in measures
     ]
-    table = pd.concat(parts).sort_index(kind="stable").round(_DECIMALS)
+    table = pd.concat(parts).sort_index(kind="stable").round(DECIMALS)
     return table[table["seeds"] > 1].reset_index(drop=True)

@@ -3,13 +3,14 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from anchoring.config import WandbConfig
 from anchoring.errors import UserError
 from anchoring.job import Job
+from anchoring.progress import Progress
 from anchoring.store.sweeps import SweepFolder
 
 log = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ def check_login(wandb: WandbConfig) -> bool:
 
 
 @contextmanager
-def job_run(sweep: SweepFolder, job: Job) -> Iterator[Callable[[str, int, int], None]]:
+def job_run(sweep: SweepFolder, job: Job) -> Iterator[Progress]:
     """A job's run. Yields `progress(stage, done, total)`, and ends by logging the job's saved results."""
     wandb = job.config.wandb
     config = job_config(job.settings, [cell.name for cell in job.cells], [one.name for one in job.studies])

@@ -18,7 +18,7 @@ from anchoring.sweep.console import complain, count
 from anchoring.sweep.local import run_locally
 from anchoring.sweep.plan import Plan, Task, models, weights_of
 from anchoring.sweep.processes import other_process
-from anchoring.sweep.record import register, result_names
+from anchoring.sweep.record import register
 from anchoring.sweep.slurm.control import follow
 from anchoring.sweep.slurm.options import as_flags, job_options, reducer_options
 from anchoring.sweep.slurm.resources import fit_problems, time_limit
@@ -79,7 +79,7 @@ def already_queued(plan: Plan, entries: dict[str, Entry]) -> dict[str, str]:
             continue  # its task has gone on to other jobs
         # One that is completing may be on its way out.
         if entry and entry.active and entry.state != "COMPLETING":  # noqa: SIM102
-            if set(result_names(job)) <= set(record["asked"].get(job.name, [])):
+            if set(job.result_names) <= set(record["asked"].get(job.name, [])):
                 queued[job.name] = id
     return queued
 
@@ -173,7 +173,7 @@ def _queue(plan: Plan, arrays: list[Array], entries: dict[str, Entry]) -> None:
             new += ids
             for pack, id in zip(array.packs, ids, strict=True):
                 for job in pack:
-                    record["jobs"][job.name], record["asked"][job.name] = id, result_names(job)
+                    record["jobs"][job.name], record["asked"][job.name] = id, job.result_names
             lines.append(f"Queued {array.size} as {arrays_of(ids)[0]}: {describe_array(array)}")
         reducer = [RemoteReducer.freeze(plan.grid.points)]
         new += sbatch(sweep, launcher, reducer_options(launcher), reducer, arrays_of(waiting + new))

@@ -86,7 +86,7 @@ class JobExamples:
         rows = rows.assign(at=ids.get_indexer(rows.index)).query("at >= 0").sort_values(["at", "layer"])
         values = rows[list(words.SOURCES)].to_numpy(float)
         step = max(0.01, np.abs(values).max(initial=0) / 32_000)
-        best = rows[rows["layer"].to_numpy() == self.job.best_layers.loc[rows["fold"].astype(int)].to_numpy()]
+        best = rows[rows["layer"].to_numpy() == self.job.best_layer_of(rows)]
         parts = best[list(words.SOURCES)].to_numpy(float)
         # The source that does most for the probe's verdict: the highest for "right", the lowest for "wrong".
         main = np.where(best["p_clean"] > 0.5, parts.argmax(axis=1), parts.argmin(axis=1))

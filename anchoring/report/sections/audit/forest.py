@@ -10,6 +10,7 @@ from matplotlib.lines import Line2D
 
 from anchoring.errors import NotApplicable
 from anchoring.report.plots.colours import colours
+from anchoring.report.plots.dots import dot
 from anchoring.report.plots.panels import Panel, PanelRow, grid, legend, panels_of, select
 from anchoring.report.plots.style import GREY
 from anchoring.report.plots.view import View
@@ -75,8 +76,7 @@ def _gaps(axes: Axes, y: int, rows: pd.DataFrame, colour: Any) -> None:
 
 
 def _dot(colour: Any, stratum: str) -> dict[str, Any]:
-    look = {"marker": "o", "markersize": 3.6, "markeredgewidth": 0.9, "linestyle": "none"}
-    return look | {"color": colour, "markerfacecolor": colour if stratum == gaps.ALL else "white"}
+    return dot(colour, 3.6, hollow=stratum != gaps.ALL)
 
 
 def _write(axes: Axes, x: float, y: float, text: str, **look: Any) -> None:

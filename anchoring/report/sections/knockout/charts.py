@@ -119,7 +119,7 @@ def _question_rows(lines: LayerPlot) -> pd.DataFrame:
 
 def _delta_row(lines: LayerPlot, anchor: str, *, named: bool) -> PanelRow:
     plot, frame = lines.view.plot, lines.frame[lines.frame["anchor"] == anchor]
-    column, name = ("delta_p", "ΔP") if plot.delta == "predicted" else ("delta_p_correct", "ΔP(correct)")
+    column, name = plot.delta_column
     counts = _token_counts(lines.view) if anchor == "random" else None
 
     def draw(axes: Axes, panel: Panel) -> None:
