@@ -11,6 +11,9 @@ Settings = Mapping[str, Any]
 SEEDS = ("seed", "probe.seed")
 PAPER_DATASETS = ("popqa", "triviaqa", "hotpotqa", "nq")
 
+ONLY_ADD_ROWS = ("audit.float32_limit",)
+"""Settings of a further check that changes no other row. Jobs that differ in them can share a panel."""
+
 _LAST_RESORT = {"model.commit", "dataset.fingerprint", "llm.commit", "method_version", "dtype"}
 _FIRST = (
     *PAPER_DATASETS,

@@ -123,3 +123,19 @@ def test_leaving_a_detector_out_of_one_job_splits_no_panel(tmp_path, second, col
     for job in jobs:
         planted.save_studies(sweep, job, planted.studies())
     assert collect(sweep).keys("detectors") == ["model", "dataset", *columns]
+
+
+@pytest.mark.parametrize(
+    ("second", "columns"),
+    [
+        ({"dataset": "NQ", "audit": {"float32_limit": 0}}, []),
+        ({"dataset": "NQ", "audit": {"float32_limit": 0, "seeds": 1}}, ["audit.seeds"]),
+        ({"audit": {"float32_limit": 0}}, ["audit.float32_limit"]),
+    ],
+)
+def test_leaving_the_float32_check_out_of_one_job_splits_no_panel(tmp_path, second, columns):
+    jobs = [make_job(studies=["audit"], **settings) for settings in ({}, second)]
+    sweep = make_sweep(tmp_path, jobs, n=planted.N, depth=planted.DEPTH, values=cells())
+    for job in jobs:
+        planted.save_studies(sweep, job, planted.studies())
+    assert collect(sweep).keys("audit") == ["model", "dataset", *columns]
