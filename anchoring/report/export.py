@@ -36,8 +36,8 @@ def export(folders: Path | Sequence[Path], destination: Path, *, add: bool = Fal
     sources = Sources.read([*paths, out.path] if add and out.manifest.is_file() else paths)
     if sources.damage:
         raise UserError(f"Nothing was exported. {' '.join(sources.damage)}")
-    plot = parse(PlotConfig, saved_plot(sources.sweeps[0].read()))
-    plot = replace(plot, folder=None, dpi=min(plot.dpi, _DPI))
+    chosen = replace(parse(PlotConfig, saved_plot(sources.sweeps[0].read())), folder=None)
+    plot = replace(chosen, dpi=min(chosen.dpi, _DPI))  # for its own files only: `plot` starts from `chosen`
     frames = dict(sources.tables.frames)
     if "health" in frames:  # its label is one of the responses
         frames["health"] = frames["health"].assign(label="")
@@ -49,7 +49,7 @@ def export(folders: Path | Sequence[Path], destination: Path, *, add: bool = Fal
         else picture
         for picture in figures.draw_all(View.of(tables, plot), sources.kept.pictures)
     ]
-    manifest = json_bytes(sources.manifest | {"plot": asdict(plot), "copy": "export"})
+    manifest = json_bytes(sources.manifest | {"plot": asdict(chosen), "copy": "export"})
     files = {out.manifest.name: manifest} | report_files(sources, pictures, tables.lines("missing"), plot)
     write_report(out, sources, files, "export to a new folder")
 

@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from PIL import Image
 
 from anchoring import load_results
 from anchoring.cli import main
@@ -37,3 +38,10 @@ def test_an_export_that_is_its_own_source_is_left_alone(sweeps, tmp_path):
     with pytest.raises(UserError, match="use --add"):
         export([sweeps[1], out], out)
     assert tables(out) == before
+
+
+def test_plotting_an_export_gives_back_the_sweeps_resolution(sweeps, tmp_path):
+    export(sweeps[0], small := tmp_path / "small")
+    assert main(["plot", str(small), f"plot.folder={tmp_path / 'full'}"]) == 0
+    widths = [Image.open(tmp_path / name / "figures/accuracy.png").width for name in ("small", "full")]
+    assert widths[1] / widths[0] == pytest.approx(200 / 150, abs=0.01)
