@@ -18,7 +18,7 @@ from anchoring.config.base import naming_values, section
 from anchoring.config.heads import Head, parse_heads
 from anchoring.errors import UserError
 
-METHOD_VERSION = 3
+METHOD_VERSION = 4
 """Raise this with any change to the code that alters results: reruns then make new jobs beside the old."""
 
 

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from itertools import dropwhile, pairwise
+from itertools import dropwhile, pairwise, permutations
 
 from anchoring.text.choices import NAME_LINKS
 from anchoring.text.reply import TITLES, Reply
-from anchoring.text.spelling import MONTHS, are_kin, dates, is_ordinal, root
+from anchoring.text.spelling import MONTHS, Date, are_kin, dates, is_ordinal, root
 from anchoring.text.words import LINKS, Word, Words, content, find_all, fold, keys, word_set
 
 _PERSON = word_set(
@@ -85,8 +85,24 @@ def _date(reply: Reply, alias: Words) -> Iterator[range]:
         same_day = gold.day in (None, date.day) or (date.day is None and not reply.asked & {"day", "date"})
         if date.month == gold.month and same_day and gold.year in (None, date.year):
             yield date.place
-    if "year" in reply.asked or not (reply.asked & {"day", "date", "month"} or MONTHS.keys() & reply.said):
-        yield from find_all([str(gold.year)], reply.said)
+    years = find_all([str(gold.year)], reply.said)
+    if "year" in reply.asked:
+        yield from years
+    elif not (reply.asked & {"day", "date", "month"} or MONTHS.keys() & reply.said):
+        yield from (place for place in years if not _is_in_another_date(reply, place.start, gold))
+
+
+def _is_in_another_date(reply: Reply, year: int, gold: Date) -> bool:
+    """Whether the word at `year` is part of a date in digits that cannot be read as the accepted one."""
+    for date in reply.dates:
+        if year in date.place:
+            return date.month != gold.month or gold.day not in (None, date.day)
+    written = "".join(word.gap + word.key for word in reply.words[max(year - 2, 0) : year + 1])
+    either_order = re.search(r"\b(\d\d?)[-/.](\d\d?)[-/.]\d+$", written)
+    if either_order is None:
+        return False
+    readings = permutations(map(int, either_order.groups()))
+    return not any(month == gold.month and gold.day in (None, day) for month, day in readings)
 
 
 def _in_order(reply: Reply, alias: Words) -> Iterator[range]:
