@@ -7,7 +7,7 @@
 # An interrupted part resumes. Set EXPORT to write the export to another folder.
 set -euo pipefail
 
-parts=(small 1.7b-triviaqa 1.7b 3b-triviaqa 3b 3b-free)
+parts=(small 1.7b-triviaqa 1.7b 1.7b-popularity 3b-triviaqa 3b 3b-free)
 all_parts=${parts[*]}
 if [[ $# -gt 0 && $1 != *=* ]]; then
   parts=("$1")
@@ -33,6 +33,9 @@ for part in "${parts[@]}"; do
     1.7b)
       folder=reference-1.7b
       settings=(model=smollm2_1_7b_base "${other_sets[@]}") ;;
+    1.7b-popularity)  # only PopQA says how popular a question's subject is
+      folder=reference-1.7b
+      settings=(model=smollm2_1_7b_base dataset=popqa 'studies=[boundary]') ;;
     3b-triviaqa)
       folder=reference-3b
       settings=(model=smollm3_3b prompt=short dataset=triviaqa) ;;
