@@ -93,7 +93,7 @@ class Results:
         for folder in self._sources.copies.get(job, []):
             if (result := folder.effect(name) if kind == "knockout" else folder.study(name)).done:
                 return result
-        raise UserError(f"The rows of {job} are not here: load the folder that has its jobs/.")
+        raise UserError(f"The rows of {job} are not here: load the folder that has its jobs/, by itself.")
 
     def _labelled(self, frames: list[pd.DataFrame], kind: str, what: str) -> pd.DataFrame:
         if not frames:

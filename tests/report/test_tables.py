@@ -6,6 +6,7 @@ import pytest
 
 from anchoring.errors import UserError
 from anchoring.job import Cell
+from anchoring.report.export import export
 from anchoring.report.results import load_results
 from anchoring.store.io import write_table
 from tests.report.synthetic import (
@@ -121,6 +122,25 @@ def test_several_folders_count_a_result_once_and_keep_dtypes_apart(tmp_path):
     apart = load_results(tmp_path / "a", tmp_path / "gpu")
     assert apart.tables["curves"].groupby("dtype").size().to_dict() == {"bfloat16": 24, "float32": 24}
     assert apart.examples().groupby("dtype").size().tolist() == [203, 203]
+
+
+def test_a_result_from_a_run_with_other_answers_is_named_and_its_rows_are_not_mixed_in(tmp_path, caplog):
+    more = [make_job(anchors=("question", "answer"))]
+    make_sweep(tmp_path / "a")
+    make_sweep(tmp_path / "same", more)
+    make_sweep(tmp_path / "other", more, n=190)
+    export(tmp_path / "same", tmp_path / "shared")
+
+    load_results(tmp_path / "a", tmp_path / "same", tmp_path / "other")
+    load_results(tmp_path / "a", tmp_path / "shared")
+    assert "other answers" not in caplog.text
+
+    mixed = load_results(tmp_path / "a", tmp_path / "other")
+    (warning,) = [message for message in caplog.messages if "other answers" in message]
+    assert make_job().name in warning
+    assert "result answer-all-zero" in warning
+    with pytest.raises(UserError, match="are not here"):
+        mixed.per_example()
 
 
 def test_what_is_missing_is_named_with_its_reason(tmp_path):

@@ -16,7 +16,7 @@ from anchoring.report.kept import Kept
 from anchoring.report.plots.figures import Picture
 from anchoring.report.tables.catalogue import CLAIMS, JOB, KNOCKOUT, Tables
 from anchoring.report.tables.collect import collect
-from anchoring.report.tables.merge import merge
+from anchoring.report.tables.merge import merge, runs_differ
 from anchoring.store.jobs import JobFolder
 from anchoring.store.sweeps import FORMAT_VERSION, SweepFolder
 
@@ -33,7 +33,7 @@ class Sources:
     """For each job, the folders that hold its per-example files. An export has none.
 
     A folder is left out if its copy of the job is less complete than the one in the tables, or ran in
-    another dtype, because its rows would not match them.
+    another dtype or to other answers, because its rows would not match them.
     """
     kept: Kept
     """The saved sections of plug-ins that are not loaded."""
@@ -104,7 +104,9 @@ def _copies(sweeps: list[SweepFolder], parts: list[Tables], tables: Tables) -> d
             sweep.job(job)
             for sweep, part in zip(sweeps, parts, strict=True)
             for job, own in part.jobs.items()
-            if (own.settings, own.state) == (entry.settings, entry.state) and sweep.job(job).examples.exists()
+            if (own.settings, own.state) == (entry.settings, entry.state)
+            and sweep.job(job).examples.exists()
+            and not runs_differ((part, job), (tables, name))
         ]
         for name, entry in tables.jobs.items()
     }

@@ -1,11 +1,17 @@
 """The tables of several folders as one."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterable
 
+import numpy as np
 import pandas as pd
 
 from anchoring.report.tables.catalogue import IDS, Entry, Tables
+
+log = logging.getLogger(__name__)
+_OF_A_RUN = ["right", "kept_right", "kept_wrong", "auc"]
+"""The columns of the `jobs` table by which two runs of one job are told apart."""
 
 
 def merge(parts: list[Tables]) -> Tables:
@@ -19,7 +25,28 @@ def merge(parts: list[Tables]) -> Tables:
             if key not in chosen or _progress(entry) > _progress(chosen[key][0]):
                 chosen[key] = entry, part
     frames = stack((part, {key for key, (_, source) in chosen.items() if source is part}) for part in parts)
-    return Tables([entry for entry, _ in chosen.values()], frames, [k for part in parts for k in part.swept])
+    merged = Tables([entry for entry, _ in chosen.values()], frames, [k for p in parts for k in p.swept])
+    for entry, source in chosen.values():
+        if entry.state == "done" and runs_differ((source, entry.job), (merged, entry.job)):
+            log.warning(
+                "%s has other answers or probes in one folder, as from another processor. Its result %s is "
+                "from that folder, so it does not match the job's other results. Run it in the first folder, "
+                "or plot the folders apart.",
+                entry.job,
+                entry.result,
+            )
+    return merged
+
+
+def runs_differ(*copies: tuple[Tables, str]) -> bool:
+    """Whether copies of a job, each given by its tables and its name there, have other labels or probes."""
+    rows = [
+        row
+        for tables, job in copies
+        if (jobs := tables.frames.get("jobs")) is not None
+        for row in jobs.loc[jobs["job"] == job, _OF_A_RUN].to_numpy(float, na_value=np.nan)
+    ]
+    return any((abs(row - rows[0]) > 1e-5).any() for row in rows)  # a saved table has six decimals
 
 
 def stack(selections: Iterable[tuple[Tables, set[tuple[str, str]]]]) -> dict[str, pd.DataFrame]:
