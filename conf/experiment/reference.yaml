@@ -9,6 +9,9 @@ studies: [knockout, sources, audit, behaviour, transfer, detectors]
 detectors: [logits_mean, logits_min, probe_default, probe, mop, stacked]
 behaviour:
   limit: 40
+plot:  # keeps the committed export under 8 MB
+  formats: [png]
+  dpi: 130
 hydra:
   sweeper:
     params:
