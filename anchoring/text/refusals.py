@@ -23,7 +23,7 @@ _BREAK = re.compile(
     rf"(?<=\w\w[.!?])\s+|[\n;]|\b(?:but|however|although|though)\b|,\s*(?={_GUESS}|i\b)", re.IGNORECASE
 )
 _SMALL_TALK = re.compile(
-    r"\b(?:please|as an? (?:\w+ )?(?:ai|chatbot|assistant|language model)|my name is|let me know"
+    r"\b(?:please|as an? (?:[\w-]+ ){0,2}(?:ai|chatbot|assistant|language model)|my name is|let me know"
     r"|i(?:'m| am) (?:sorry|glad|happy|designed|here)|(?:i|i'd|i would) (?:recommend|suggest|apologi[sz]e)"
     r"|you (?:\w+ )?(?:check|consult))\b",
     re.IGNORECASE,

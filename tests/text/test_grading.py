@@ -126,6 +126,8 @@ def test_published_graders(grader, passed):
         "Unknown",
         "No idea!",
         "Sorry, I can't answer that. Could you tell me more about Velk?",
+        "I'm sorry, but as a text-based AI, I don't have the ability to look that up.",
+        "I'm sorry, but as a Hugging Face AI, I don't have access to the news.",
         "I'm sorry, but as an AI, I don't have access to that information. Please ask a librarian.",
     ],
 )
