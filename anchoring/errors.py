@@ -7,3 +7,8 @@ class UserError(ValueError):
 
 class NotApplicable(Exception):
     """A cell or study that means nothing for this job. The message says why, and is saved as its result."""
+
+
+def first_line(error: BaseException) -> str:
+    """Enough of a library's error to quote in a `UserError`."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0]

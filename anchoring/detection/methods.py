@@ -73,10 +73,8 @@ class DefaultProbe(TunedProbe):
     def fit(self, training: Training) -> Parameters:
         features, labels = training.features.cpu().numpy(), training.labels.numpy()
         subsets = [training.among & (training.folds != fold) for fold in range(int(training.folds.max()) + 2)]
-        with warnings.catch_warnings():
-            warnings.simplefilter(
-                "ignore", ConvergenceWarning
-            )  # stopping at 100 steps is part of the baseline
+        with warnings.catch_warnings():  # stopping at 100 steps is part of the baseline
+            warnings.simplefilter("ignore", ConvergenceWarning)
             models = [
                 LogisticRegression().fit(features[rows.numpy()], labels[rows.numpy()]) for rows in subsets
             ]

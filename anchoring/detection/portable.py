@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from anchoring.detection.methods import Method
-from anchoring.detection.training import Evidence, Parameters, Training, linear
+from anchoring.detection.training import Evidence, Parameters, Training, flatten, linear
 from anchoring.errors import NotApplicable
 from anchoring.probes.tuning import Linear
 
@@ -41,7 +41,7 @@ def assemble(probes: Mapping[int, Linear], logits: Sequence[Tensor], lowest: Ten
     """Its parameters, from its probes by layer and the training examples' `logits` and `lowest`."""
     inputs = _inputs(logits, lowest)
     spread = inputs.std(dim=0)
-    named = {f"{layer}.{part}": value for layer, one in probes.items() for part, value in vars(one).items()}
+    named = flatten({str(layer): probe for layer, probe in probes.items()})
     scale = torch.where(spread > 0, 1 / spread, 0.0)
     return named | {"layers": torch.tensor(list(probes)), "mean": inputs.mean(dim=0), "scale": scale}
 

@@ -1,6 +1,6 @@
 """What a detector is trained on, and what it is given to score."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NoReturn
@@ -80,10 +80,12 @@ class Training:
 
     def parameters(self, **models: Linear) -> Parameters:
         """The best layer and these models, as a detector keeps them."""
-        named = {
-            f"{name}.{part}": tensor for name, model in models.items() for part, tensor in vars(model).items()
-        }
-        return named | {"layer": torch.tensor(self.layer)}
+        return flatten(models) | {"layer": torch.tensor(self.layer)}
+
+
+def flatten(models: Mapping[str, Linear]) -> Parameters:
+    """The tensors of these models, under the names by which `linear` finds them."""
+    return {f"{name}.{part}": value for name, model in models.items() for part, value in vars(model).items()}
 
 
 def linear(parameters: Parameters, name: str) -> Linear:

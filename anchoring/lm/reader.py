@@ -15,7 +15,7 @@ from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 
 from anchoring import progress
 from anchoring.config import ModelConfig
-from anchoring.errors import UserError
+from anchoring.errors import UserError, first_line
 from anchoring.lm import cpu
 from anchoring.lm.quiet import without_bars
 from anchoring.lm.weights import hub
@@ -129,7 +129,7 @@ class Reader:
             with without_bars():
                 return kind.from_pretrained(folder, trust_remote_code=False, **options)
         except Exception as error:
-            raise self._refusal((str(error).strip() or type(error).__name__).splitlines()[0]) from error
+            raise self._refusal(first_line(error)) from error
         finally:
             transformers.logging.set_verbosity(verbosity)
 

@@ -50,8 +50,7 @@ def prepare(workspace: Workspace, job: Job, folder: JobFolder) -> ProbedJob:
 
 
 def _require_foundations(folder: JobFolder) -> None:
-    files = (folder.facts, folder.examples, folder.probes, folder.probe_choices)
-    lost = [file for file in files if not file.exists()]
+    lost = [file for file in folder.foundations if not file.exists()]
     if lost and (folder.effects() or folder.studies()):
         raise UserError(
             f"{lost[0]} is missing, and the job's results rest on it: restore it, or delete {folder.path} "

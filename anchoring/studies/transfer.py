@@ -14,6 +14,7 @@ from torch import Tensor
 from anchoring.detection import portable
 from anchoring.detection.pooling import SavedSet, best_layer, fit_pooled, save_for_pooling
 from anchoring.detection.saved import OF_QUESTIONS, PORTABLE, describe_job, save_detectors
+from anchoring.detection.training import flatten
 from anchoring.errors import UserError
 from anchoring.job import StudyRequest
 from anchoring.lm import cpu
@@ -118,7 +119,7 @@ def _save(group: JobGroup, fit: _Fit, unseen: Sequence[tuple[SavedSet, _Fit]]) -
     labels = torch.cat([one.labels for one, _ in unseen])
     held_out = [without.scores(one) for one, without in unseen]
     layer = best_layer(fit.sets)
-    probe = {f"probe.{part}": value for part, value in vars(fit.probes[layer]).items()}
+    probe = flatten({"probe": fit.probes[layer]})
     detectors = {PORTABLE: fit.portable, "probe": probe | {"layer": torch.tensor(layer)}}
     for name, parameters in detectors.items():
         parameters["calibration"] = platt(torch.cat([scores[name] for scores in held_out]), labels)

@@ -14,7 +14,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 
 from anchoring import progress
 from anchoring.config import Device, ModelConfig, PromptConfig
-from anchoring.errors import UserError
+from anchoring.errors import UserError, first_line
 from anchoring.lm import cpu, driver
 from anchoring.lm.architecture import context_length
 from anchoring.lm.decoder import Decoder
@@ -307,7 +307,7 @@ class Checkpoint:
         except (UserError, torch.OutOfMemoryError):
             raise
         except Exception as error:
-            reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+            reason = first_line(error)
             raise UserError(
                 f"Cannot load {self.model.id} ({reason}): model.id must be a causal language model that "
                 "transformers supports, with its tokenizer and safetensors weights."

@@ -12,7 +12,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from anchoring.config import Config, ModelConfig
-from anchoring.errors import UserError
+from anchoring.errors import UserError, first_line
 from anchoring.lm.weights import hub
 from anchoring.plugins import config_from, default_settings, import_plugins
 from anchoring.sweep.compose.overrides import RESET, Axis, assign, key_of, merge, parse_axis
@@ -136,7 +136,7 @@ def _interpolate(values: dict[str, Any]) -> Any:
     try:
         return OmegaConf.to_container(OmegaConf.create(values), resolve=True)
     except OmegaConfBaseException as error:
-        raise UserError(f"Cannot resolve {error.full_key}: {str(error).splitlines()[0]}.") from error
+        raise UserError(f"Cannot resolve {error.full_key}: {first_line(error)}.") from error
 
 
 def _absolute_paths(values: dict[str, Any], config: Config) -> dict[str, Any]:
