@@ -12,6 +12,7 @@ behaviour:
 plot:  # keeps the committed export under 8 MB
   formats: [png]
   dpi: 130
+  columns: 5
 hydra:
   sweeper:
     params:

@@ -16,7 +16,7 @@ from anchoring.report.plots.view import View
 from anchoring.report.stats.estimates import ENDS
 from anchoring.report.tables.saved_job import A_ANCHORED, PATHWAYS
 
-DOTS_CAPTION = "Where there is no estimate, the table says why."
+DOTS_CAPTION = "Where it says no estimate, the table says why. An empty place was not run."
 
 _LETTERS_TO_THE_INCH = 17
 
@@ -64,8 +64,7 @@ class Dots(TablePlot):
     def _draw(self, axes: Axes, rows: pd.DataFrame, column: str) -> None:
         series = [(dataset, pathway) for dataset in self.colours for pathway in self._pathways]
         step, size = min(0.2, 0.8 / len(series)), 4 if len(series) * len(self.labels) <= 30 else 2.6
-        known = rows[rows[column].notna()]
-        nowhere = np.array([category not in set(known[self._category]) for category in self.labels])
+        nowhere = ~self._has(rows[rows[column].notna()])
         for index, (dataset, pathway) in enumerate(series):
             own = select(rows, {"dataset": dataset, "pathway": pathway} if pathway else {"dataset": dataset})
             if own.empty:
@@ -75,11 +74,15 @@ class Dots(TablePlot):
             x, colour = np.arange(len(y)) + step * (index - (len(series) - 1) / 2), self.colours[dataset]
             axes.vlines(x, low, high, color=colour, linewidth=0.9)
             axes.plot(x, y, clip_on=False, in_layout=False, **dot(colour, size, hollow=pathway == A_ANCHORED))
-            for at in x[np.isnan(y) & ~nowhere]:
+            for at in x[np.isnan(y) & ~nowhere & self._has(select(rows, {"dataset": dataset}))]:
                 _say_absent(axes, at, 0.3 + 0.4 * (index % 2), color=colour, fontsize="xx-small")
-        for at in np.flatnonzero(nowhere).tolist():
+        for at in np.flatnonzero(nowhere & self._has(rows)).tolist():
             _say_absent(axes, at, 0.5, color=GREY, fontsize="small")
         self._label(axes)
+
+    def _has(self, rows: pd.DataFrame) -> np.ndarray:
+        """For each category, whether it is among these rows."""
+        return pd.Index(list(self.labels)).isin(rows[self._category])
 
     def _label(self, axes: Axes) -> None:
         widest = max(len(line) for label in self.labels.values() for line in label.splitlines())

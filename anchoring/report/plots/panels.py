@@ -12,12 +12,11 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from anchoring.report.plots.layout import arrange
+from anchoring.report.plots.placing import Panel as Panel
+from anchoring.report.plots.placing import places, series_of, tied_to_models
 from anchoring.report.plots.style import GREY, LINE_SPACING, Sheet
 from anchoring.report.plots.view import View
 from anchoring.report.tables import facets
-
-Panel = dict[str, str]
-"""A model and the value of each facet. A panel that compares models names none."""
 
 LAYER, DEPTH = "Layer", "Relative depth"
 OWN_HEIGHT = "It has too many rows for plot.height, and keeps its own."
@@ -64,20 +63,21 @@ def panels_of(view: View, frame: pd.DataFrame, keys: Iterable[str], *, overlay: 
 
     With `overlay`, the models share their panels.
     """
-    keys, models = list(keys), view.selected("model")
+    keys = list(keys)
     found = frame[keys if overlay else ["model", *keys]].drop_duplicates().to_dict("records")
-    datasets = view.selected("dataset")
+    tied = tied_to_models(found)
+    ranked = [*(key for key in keys if key not in tied), *([] if overlay else ["model"]), *tied]
+    asked = {"model": view.selected("model"), "dataset": view.selected("dataset")}
 
-    def place(panel: Panel) -> tuple[list[Any], int]:
-        own = [datasets.index(panel[k]) if k == "dataset" else facets.order(panel[k]) for k in keys]
-        return own, 0 if overlay else models.index(panel["model"])
+    def place(panel: Panel) -> list[Any]:
+        return [asked[key].index(panel[key]) if key in asked else facets.order(panel[key]) for key in ranked]
 
     return sorted(found, key=place)
 
 
 def grid(view: View, panels: Sequence[Panel], rows: Sequence[PanelRow], xlabel: str) -> Sheet:
     """Draw every row in every panel. Rows are stacked, or side by side if there is only one panel."""
-    plot, models = view.plot, len({panel.get("model") for panel in panels})
+    plot, models = view.plot, len(set(series_of(panels)))
     layout = arrange(plot, len(panels), models, [r.height for r in rows], max(r.least_width for r in rows))
     columns, beside = layout.columns, layout.beside
     figure = Sheet(figsize=(layout.width, layout.height), layout="constrained", plot=plot)
@@ -87,8 +87,10 @@ def grid(view: View, panels: Sequence[Panel], rows: Sequence[PanelRow], xlabel: 
         xlabel = plot.xlabel
     slots = figure.add_gridspec(len(layout.heights), columns, height_ratios=layout.heights)
     scales: dict[str, Axes] = {}
-    for index, panel in enumerate(panels):
-        block, column = divmod(index, columns)
+    taken = places(panels, columns, view.selected("model"))
+    for panel, (block, column) in zip(panels, taken, strict=True):
+        leftmost = all(other >= column for at, other in taken if at == block)
+        lowest = all(at <= block for at, other in taken if other == column)
         top = None
         for level, row in enumerate(rows):
             slot = slots[0, level] if beside else slots[block * len(rows) + level, column]
@@ -97,8 +99,8 @@ def grid(view: View, panels: Sequence[Panel], rows: Sequence[PanelRow], xlabel: 
             scales.setdefault(row.scale or row.label, axes)
             top = top or axes
             row.draw(axes, panel)
-            first, last = beside or column == 0, beside or level == len(rows) - 1
-            named = last and (beside or plot.style != "paper" or index + columns >= len(panels))
+            first, last = beside or leftmost, beside or level == len(rows) - 1
+            named = last and (beside or plot.style != "paper" or lowest)
             axes.set(xlabel=xlabel if named else "", ylabel=_ylabel(plot.ylabel, row, rows) if first else "")
             axes.yaxis.label.set_linespacing(LINE_SPACING)
             axes.title.set_linespacing(LINE_SPACING)

@@ -160,10 +160,10 @@ def test_each_study_has_its_figures_and_interactive_charts(sweep, monkeypatch):
     assert (metrics.count("sources_gap"), metrics.count("tokens_delta_p")) == (4, 2)
 
 
-def view_of_models(path, sizes):
+def view_of_models(path, sizes, **seeds):
     """`sizes` has each model's parameters, or None. The match carries 0%, 25%, 50%, … of their signal."""
-    jobs = [make_job(model, commit=model * 40, studies=["sources"]) for model in sizes]
-    sweep = make_sweep(path, jobs, n=N, depth=DEPTH)
+    jobs = [make_job(m, commit=m * 40, studies=["sources"], seed=seeds.get(m, 0)) for m in sizes]
+    sweep = make_sweep(path, jobs, swept=["seed"] if seeds else [], n=N, depth=DEPTH)
     for at, (job, size) in enumerate(zip(jobs, sizes.values(), strict=True)):
         parts = {"kind": 0.0, "answer": CORRECT * (4.0 - at), "question": 0.0, "match": CORRECT * 1.0 * at}
         rows = frames({"layer": k, "logit": 4.0 * CORRECT} | parts for k in range(DEPTH))
@@ -182,6 +182,19 @@ def test_shares_are_drawn_against_the_saved_sizes(tmp_path):
     assert means.get_ydata().tolist() == [25, 25]
     assert [label.get_text() for label in axes.get_xticklabels()] == ["135M", "7B–8B"]
     assert figure.get_suptitle() == "Left out, with no saved size: d"
+
+
+def test_no_line_joins_the_sizes_of_models_whose_settings_differ(tmp_path):
+    figure = sources.draw_sizes(view_of_models(tmp_path, {"a": 10**8, "b": 10**9, "c": 10**10}, c=1))
+    (axes,) = figure.axes
+    lines = [line for line in axes.lines if line.get_color() == sources.SOURCES["match"].colour]
+    drawn = [(line.get_marker(), line.get_ydata().tolist()) for line in lines]
+    assert drawn == [("None", [0, 25]), ("o", [0, 25]), ("None", [50]), ("s", [50])]
+    legend = figure.legends[0]
+    named = {
+        t.get_text(): line.get_marker() for t, line in zip(legend.texts, legend.get_lines(), strict=True)
+    }
+    assert (named["seed=0"], named["seed=1"]) == ("o", "s")
 
 
 def test_a_folder_without_sizes_says_so(tmp_path):

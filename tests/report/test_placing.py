@@ -1,0 +1,67 @@
+"""Where panels stand when not every model was run with the same settings and data sets."""
+
+import pandas as pd
+import pytest
+
+from anchoring.report.plots.dots import Dots
+from anchoring.report.plots.panels import PanelRow, grid, panels_of
+from anchoring.report.plots.view import View
+from anchoring.report.tables.collect import collect
+from tests.report.synthetic import QUICK, make_job, make_sweep
+
+
+@pytest.fixture(scope="module")
+def view(tmp_path_factory):
+    jobs = [make_job(model, dataset) for model in ("1B", "8B") for dataset in ("PopQA", "NQ")]
+    return View.of(collect(make_sweep(tmp_path_factory.mktemp("placing"), jobs)), QUICK)
+
+
+def drawn(view, *results):
+    """The axes at each (row, column), for results that are written as `model dataset prompt`."""
+    frame = pd.DataFrame([result.split() for result in results], columns=["model", "dataset", "prompt"])
+    row = PanelRow("y", lambda axes, panel: axes.set_label(" ".join(panel.values())))
+    figure = grid(view, panels_of(view, frame, ["dataset", "prompt"]), [row], "x")
+    return {(a.get_subplotspec().rowspan.start, a.get_subplotspec().colspan.start): a for a in figure.axes}
+
+
+def names(cells):
+    return {place: axes.get_label() for place, axes in cells.items()}
+
+
+def test_a_second_prompt_of_one_model_stands_beside_that_model(view):
+    results = ["8B PopQA short", "8B NQ short", "8B NQ free", "1B PopQA free", "1B NQ free"]
+    assert names(drawn(view, *results)) == {
+        (0, 0): "1B PopQA free",
+        (0, 1): "8B PopQA short",
+        (1, 0): "1B NQ free",
+        (1, 1): "8B NQ short",
+        (1, 2): "8B NQ free",
+    }
+
+
+def test_a_setting_that_every_model_has_gets_a_row(view):
+    cells = drawn(view, "1B NQ free", "1B NQ short", "8B NQ free", "8B NQ short")
+    assert [names(cells)[row, 1] for row in (0, 1)] == ["8B NQ short", "8B NQ free"]
+
+
+def test_a_missing_result_leaves_a_gap_and_every_row_and_column_keeps_its_label(view):
+    paper = view.with_options(style="paper")
+    cells = drawn(paper, "8B PopQA free", "1B NQ free", "8B NQ free")
+    assert names(cells) == {(0, 1): "8B PopQA free", (1, 0): "1B NQ free", (1, 1): "8B NQ free"}
+    assert [place for place, axes in cells.items() if axes.get_ylabel()] == [(0, 1), (1, 0)]
+    cells = drawn(paper, "1B PopQA free", "8B PopQA free", "8B NQ free")
+    assert [place for place, axes in cells.items() if axes.get_xlabel()] == [(0, 0), (1, 1)]
+
+
+def test_gaps_never_cost_a_row(view):
+    assert set(drawn(view, "1B PopQA free", "8B NQ free")) == {(0, 0), (0, 1)}
+
+
+def test_only_what_was_run_is_said_to_have_no_estimate(view):
+    labels = {"Q-Anchored": "Q", "A-Anchored": "A", "not run": "?"}
+    dots = Dots(view.only(model=["1B"], anchor=["question"]), "pathways", ["kind"], labels)
+    rows = dots.frame.rename(columns={"pathway": "kind"})
+    rows.loc[(rows["kind"] == "A-Anchored") & (rows["dataset"] == "NQ"), "share"] = None
+    rows = rows[(rows["kind"] != "Q-Anchored") | (rows["dataset"] != "NQ")]
+    (axes,) = dots.figure([dots.row("share", "Share", rows)]).axes
+    assert [(text.get_text(), round(text.get_position()[0])) for text in axes.texts] == [("no estimate", 1)]
