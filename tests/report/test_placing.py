@@ -1,5 +1,8 @@
 """Where panels stand when not every model was run with the same settings and data sets."""
 
+import random
+from itertools import product
+
 import pandas as pd
 import pytest
 
@@ -53,8 +56,23 @@ def test_a_missing_result_leaves_a_gap_and_every_row_and_column_keeps_its_label(
     assert [place for place, axes in cells.items() if axes.get_xlabel()] == [(0, 0), (1, 1)]
 
 
-def test_gaps_never_cost_a_row(view):
+def test_panels_close_up_where_gaps_would_be_half_of_the_figure(view):
     assert set(drawn(view, "1B PopQA free", "8B NQ free")) == {(0, 0), (0, 1)}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_results_get_a_place_each(view, seed):
+    rng = random.Random(seed)
+    every = list(map(" ".join, product(["1B", "8B"], ["PopQA", "NQ"], ["free", "short", "mine"])))
+    results = rng.sample(every, seed + 1)
+    options = {"style": rng.choice(["paper", "report"]), "columns": rng.choice([None, 2, 6])}
+    assert sorted(names(drawn(view.with_options(**options), *results)).values()) == sorted(results)
+
+
+def test_gaps_may_take_a_further_row(view):
+    results = [f"{model} {dataset} free" for model in ("1B", "8B") for dataset in ("PopQA", "NQ")]
+    cells = names(drawn(view, *results, "1B PopQA short", "8B NQ short"))
+    assert (cells[0, 0], cells[2, 1]) == ("1B PopQA short", "8B NQ short")
 
 
 def test_only_what_was_run_is_said_to_have_no_estimate(view):

@@ -78,8 +78,12 @@ def panels_of(view: View, frame: pd.DataFrame, keys: Iterable[str], *, overlay: 
 def grid(view: View, panels: Sequence[Panel], rows: Sequence[PanelRow], xlabel: str) -> Sheet:
     """Draw every row in every panel. Rows are stacked, or side by side if there is only one panel."""
     plot, models = view.plot, len(set(series_of(panels)))
-    layout = arrange(plot, len(panels), models, [r.height for r in rows], max(r.least_width for r in rows))
-    columns, beside = layout.columns, layout.beside
+    heights, least = [row.height for row in rows], max(row.least_width for row in rows)
+    columns = arrange(plot, len(panels), models, heights, least).columns
+    taken = places(panels, columns, view.selected("model"))
+    with_gaps = 1 + max(block * columns + column for block, column in taken)
+    layout = arrange(plot, with_gaps, models, heights, least)
+    beside = layout.beside
     figure = Sheet(figsize=(layout.width, layout.height), layout="constrained", plot=plot)
     if plot.height not in (None, layout.height):
         figure.notes.append(OWN_HEIGHT)
@@ -87,7 +91,6 @@ def grid(view: View, panels: Sequence[Panel], rows: Sequence[PanelRow], xlabel: 
         xlabel = plot.xlabel
     slots = figure.add_gridspec(len(layout.heights), columns, height_ratios=layout.heights)
     scales: dict[str, Axes] = {}
-    taken = places(panels, columns, view.selected("model"))
     for panel, (block, column) in zip(panels, taken, strict=True):
         leftmost = all(other >= column for at, other in taken if at == block)
         lowest = all(at <= block for at, other in taken if other == column)

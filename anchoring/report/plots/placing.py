@@ -1,6 +1,5 @@
 """Which row and column each panel takes, where not every model was run with the same settings."""
 
-import math
 from collections.abc import Sequence
 
 from anchoring.report.tables import facets
@@ -29,12 +28,12 @@ def series_of(panels: Sequence[Panel]) -> list[tuple[str | None, ...]]:
 def places(panels: Sequence[Panel], columns: int, order: Sequence[str]) -> list[tuple[int, int]]:
     """Each panel's row and column. `order` is that of the models.
 
-    A model keeps its column, with a gap where it has no result, unless the gaps would cost a further row.
+    A model keeps its column, with a gap where it has no result, unless gaps would be half of the figure.
     """
     series, tied = series_of(panels), {"model", *tied_to_models(panels)}
     others = [tuple(value for key, value in panel.items() if key not in tied) for panel in panels]
     across, down = list(dict.fromkeys(series)), list(dict.fromkeys(others))
-    if len(across) == 1 or len(across) != columns or len(down) > math.ceil(len(panels) / columns):
+    if len(across) == 1 or len(across) != columns or len(down) * columns >= 2 * len(panels):
         return [divmod(index, columns) for index in range(len(panels))]
     across.sort(key=lambda one: (order.index(str(one[0])), [facets.order(value) for value in one[1:]]))
     return [(down.index(row), across.index(column)) for row, column in zip(others, series, strict=True)]
