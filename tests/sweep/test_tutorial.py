@@ -42,7 +42,12 @@ def test_the_tutorial_can_be_followed(cli, tiny, questions, tmp_path):
     exec(python, {})
 
     named = re.findall(r"`((?:outputs|paper)/[\w/.]+)`", TUTORIAL)
-    made = ["outputs/demo/examples.html", "outputs/large/report.html", "shared/report.html", "delta_p.pdf"]
+    made = [
+        "outputs/demo/examples.html",
+        "outputs/large/report.html",
+        "shared/models/report.html",
+        "delta_p.pdf",
+    ]
     assert [path for path in [*named, *made] if not Path(path).exists()] == []
     assert pd.read_csv("paper/tables/jobs.csv")["model"].nunique() == 2
     assert len(pd.read_csv("answers.csv")) == len(rows)
