@@ -7,9 +7,10 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.installed
 	$(BIN)/anchoring experiment=demo $(ARGS)
 
-# Two processes of one thread each; ARGS=-n0 runs one.
+# Two processes of one thread each; ARGS=-n0 runs one. The tests start many more, so the source is compiled first.
 # The SLURM tests start a private cluster, and skip where SLURM's daemons are not installed.
 test: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q anchoring
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 lint: $(VENV)/.installed-dev

@@ -1,17 +1,16 @@
 """The `anchoring` command: arguments in, exit code out. Each command imports only what it needs."""
 
 import argparse
-import gc
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from anchoring.errors import UserError
 from anchoring.sweep.console import complain, logging_to_console
+from anchoring.sweep.imports import without_gc
 
 if TYPE_CHECKING:
     from anchoring.sweep.compose.grid import Grid
@@ -98,7 +97,7 @@ def _run(arguments: list[str]) -> int:
     parser.add_argument("-h", "--help", action="store_true", help="show this text")
     options = parser.parse_intermixed_args(arguments)
     if options.help or options.cfg or options.dry_run:
-        with _without_gc():
+        with without_gc():
             return _show(parser, options)
     from anchoring.sweep.launch import launch
 
@@ -115,16 +114,6 @@ def _show(parser: _Parser, options: argparse.Namespace) -> int:
         print(show_config(_grids(options)), end="")
         return 0
     return max(launch(grid, dry_run=True) for grid in _grids(options))
-
-
-@contextmanager
-def _without_gc() -> Iterator[None]:
-    """Looking for cycles takes a quarter of a command that mostly imports modules."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 def _groups_help(config_dir: Path | None) -> str:

@@ -10,11 +10,13 @@ from anchoring.errors import UserError
 from anchoring.plugins import config_from, import_plugins
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.console import complain
+from anchoring.sweep.imports import without_gc
 
 
 def reduce(folders: list[Path], plot: PlotConfig, wandb: WandbConfig) -> list[str]:
     """Build the report and print its summary. Returns what is missing from it."""
-    from anchoring.report.build import build_report
+    with without_gc():
+        from anchoring.report.build import build_report
 
     outcome = build_report(folders, plot, wandb)
     print(outcome.summary)

@@ -16,6 +16,7 @@ from anchoring.store.io import write_json
 from anchoring.store.jobs import JobFolder
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.console import logging_to
+from anchoring.sweep.imports import without_gc
 from anchoring.sweep.processes import this_process
 
 log = logging.getLogger(__name__)
@@ -61,8 +62,9 @@ def execute(job: Job, sweep: SweepFolder, *, slurm_id: str | None = None) -> str
 def _run(job: Job, sweep: SweepFolder, report: Progress) -> None:
     report("start", 0, 0)
     log.info("Running %s on %s", job.name, socket.gethostname(), extra={"console": False})
-    from anchoring.pipeline.runner import run_job
-    from anchoring.report.wandb.tracking import job_run
+    with without_gc():
+        from anchoring.pipeline.runner import run_job
+        from anchoring.report.wandb.tracking import job_run
 
     with job_run(sweep, job) as track:
 

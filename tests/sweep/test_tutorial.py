@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slurm
 
 TUTORIAL = (Path(__file__).parents[2] / "docs/tutorial.md").read_text()
 COMMANDS = [shlex.split(line) for line in re.findall(r"^anchoring (.*)$", TUTORIAL, re.MULTILINE)]
-QUICK_PLOTS = ["plot.formats=[png]", "plot.dpi=30"]
+QUICK_PLOTS = ["plot.formats=[png]", "plot.dpi=30", "plot.figures=[delta_p]"]
 QUICK_JOBS = ["~local", "device=cpu", "wandb.mode=disabled", "probe.folds=3"]
 
 
