@@ -6,6 +6,8 @@ docs/python.md shows the library, and docs/plugins.md how to add a study, a dete
 from importlib import import_module
 from typing import Any
 
+from anchoring import detection, studies  # noqa: F401 - importing them registers the built-in plug-ins
+
 # Resolved on first use, so that `import anchoring` loads neither torch nor pandas.
 _EXPORTS = {
     # Running, reading and using results
@@ -17,10 +19,10 @@ _EXPORTS = {
     "grade": "anchoring.text.grading",
     "UserError": "anchoring.errors",
     # Editing a forward pass
-    "AddVector": "anchoring.lm.edits",
-    "Edit": "anchoring.lm.edits",
-    "Knockout": "anchoring.lm.edits",
-    "Row": "anchoring.lm.layout",
+    "AddVector": "anchoring.lm.engine.edits",
+    "Edit": "anchoring.lm.engine.edits",
+    "Knockout": "anchoring.lm.engine.edits",
+    "Row": "anchoring.lm.engine.layout",
     # Writing a plug-in
     "register": "anchoring.plugins",
     "Anchor": "anchoring.plugins",

@@ -76,7 +76,7 @@ def _borrow(model: Any, tokenizer: Any, grids: list[Grid]) -> Iterator[list[str]
         raise UserError("tokenizer= goes with a loaded model: pass model= too, or leave it out.")
     if isinstance(model, str | os.PathLike):
         raise UserError(f'model= takes a loaded model: to name one, pass the override "model.id={model}".')
-    from anchoring.lm.weights.loaded import LoadedModel
+    from anchoring.lm.loading.loaded import LoadedModel
 
     loaded = LoadedModel(model, tokenizer)
     for grid in grids:
@@ -108,7 +108,7 @@ def _own_torch_settings() -> Iterator[None]:
     """Jobs set the thread count, and some need gradients even if the caller has turned them off."""
     import torch
 
-    from anchoring.lm import cpu
+    from anchoring.lm.engine import cpu
 
     with cpu.allotted_cpus(), torch.inference_mode(False), torch.enable_grad():
         yield

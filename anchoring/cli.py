@@ -93,7 +93,7 @@ def _run(arguments: list[str]) -> int:
     _add_grid_arguments(parser)
     parser.add_argument("--dry-run", action="store_true", help="show the jobs and their needs; run nothing")
     parser.add_argument("-c", "--cfg", choices=["job"], help="show the config; run nothing")
-    parser.add_argument("--resolve", action="store_true", help=argparse.SUPPRESS)  # --cfg always resolves
+
     parser.add_argument("-h", "--help", action="store_true", help="show this text")
     options = parser.parse_intermixed_args(arguments)
     if options.help or options.cfg or options.dry_run:

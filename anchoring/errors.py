@@ -6,7 +6,7 @@ class UserError(ValueError):
 
 
 class NotApplicable(Exception):
-    """A cell or study that means nothing for this job. The message says why, and is saved as its result."""
+    """A cut or study that means nothing for this job. The message says why, and is saved as its result."""
 
 
 def first_line(error: BaseException) -> str:

@@ -1,13 +1,10 @@
 """The units of work, and the settings that tell one from another.
 
-A job is one model × data set × everything else that changes answers or probes. It holds cells
+A job is one model × data set × everything else that changes answers or probes. It holds cuts
 (anchor × layers × heads × mode) and studies. Each is named after its settings, so no result can overwrite
 one that was made with others.
 """
 
-import hashlib
-import json
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,27 +12,15 @@ from typing import Any
 from anchoring import plugins
 from anchoring.config import Config, LayersConfig, Mode, flatten
 from anchoring.config.base import naming_values, section
-from anchoring.config.heads import Head, parse_heads
+from anchoring.config.method import Head, parse_heads
 from anchoring.errors import UserError
-
-METHOD_VERSION = 4
-"""Raise this with any change to the code that alters results: reruns then make new jobs beside the old."""
-
+from anchoring.naming import METHOD_VERSION, digest, slug
 
 _DATASET_SETTINGS = ("limit", "split", "config", "columns", "encoding", "sheet", "answer_separator")
 
 
-def digest(value: Any) -> str:
-    """A stable hash of anything that JSON can hold."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
-
-
-def slug(*parts: str) -> str:
-    return "-".join(re.sub(r"[^a-z0-9._]+", "-", part.lower()).strip("-.")[:60] for part in parts)
-
-
 @dataclass(frozen=True)
-class Cell:
+class Cut:
     """One knockout: which tokens are cut, in which layers and heads, and how."""
 
     anchor: str = "question"
@@ -45,7 +30,7 @@ class Cell:
     """As `knockout.heads`; None for every head."""
 
     @classmethod
-    def of(cls, point: Config) -> "Cell":
+    def of(cls, point: Config) -> "Cut":
         """The cut that a grid point describes."""
         return cls(point.anchor.name, point.layers, point.knockout.mode, point.knockout.heads)
 
@@ -106,16 +91,14 @@ class StudyRequest:
     def settings(self) -> dict[str, Any]:
         """All that tells this result from the job's others, under dotted keys."""
         study = plugins.find_study(self.kind)
-        cut = (
-            Cell.of(self.config).settings if study.uses_cut else {"knockout.mode": self.config.knockout.mode}
-        )
+        cut = Cut.of(self.config).settings if study.uses_cut else {"knockout.mode": self.config.knockout.mode}
         return cut | study.identity(self.config)
 
 
 @section
 class Job:
     points: tuple[Config, ...]
-    """Grid points that differ only in their cell and studies."""
+    """Grid points that differ only in their cut and studies."""
     model_commit: str
     """The hub commit, or a fingerprint of the model's folder."""
     data_fingerprint: str
@@ -162,18 +145,18 @@ class Job:
         return values | (config.llm.server_settings if config.uses_llm else {})
 
     @property
-    def cells(self) -> list[Cell]:
-        """The cells asked for, those that define their pathways, and those that the studies need."""
-        cells = []
+    def cuts(self) -> list[Cut]:
+        """The cuts asked for, those that define their pathways, and those that the studies need."""
+        cuts = []
         for point in self.points:
             mode = point.knockout.mode
-            cells.append(Cell(mode=mode))
+            cuts.append(Cut(mode=mode))
             for study in _with_prerequisites(point.studies, point):
-                if study.per_cell or study.uses_cut:
-                    own = Cell.of(point)
-                    cells += [Cell("question", point.layers, mode), replace(own, anchor="question"), own]
-                cells += [Cell(anchor, mode=mode) for anchor in study.needs_in(point).anchors]
-        return list({cell.name: cell for cell in cells}.values())
+                if study.name == plugins.KNOCKOUT or study.uses_cut:
+                    own = Cut.of(point)
+                    cuts += [Cut("question", point.layers, mode), replace(own, anchor="question"), own]
+                cuts += [Cut(anchor, mode=mode) for anchor in study.needs_in(point).anchors]
+        return list({cut.name: cut for cut in cuts}.values())
 
     @property
     def studies(self) -> list[StudyRequest]:
@@ -182,14 +165,14 @@ class Job:
             StudyRequest(study.name, point)
             for point in self.points
             for study in _with_prerequisites(point.studies, point)
-            if not study.per_cell
+            if study.name != plugins.KNOCKOUT
         ]
         return list({request.name: request for request in requests}.values())
 
     @property
     def result_names(self) -> list[str]:
-        """Those of its cells, and then of its studies."""
-        return [cell.name for cell in self.cells] + [study.name for study in self.studies]
+        """Those of its cuts, and then of its studies."""
+        return [cut.name for cut in self.cuts] + [study.name for study in self.studies]
 
     @property
     def needs(self) -> plugins.Needs:

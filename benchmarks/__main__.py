@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from anchoring.config import Config
 from anchoring.errors import UserError
-from anchoring.lm.weights.checkpoint import resolve_device, resolve_dtype
+from anchoring.lm.loading.checkpoint import resolve_device, resolve_dtype
 from anchoring.sweep.compose.grid import expand
 from benchmarks import counts, job, passes, probes, reducer, runs
 from benchmarks.clock import Clock

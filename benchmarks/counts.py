@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
-from anchoring.lm import attention
-from anchoring.lm.decoder import Decoder
-from anchoring.lm.edits import Edit, Knockout
-from anchoring.lm.generation import generate
+from anchoring.lm.engine import attention
+from anchoring.lm.engine.decoder import Decoder
+from anchoring.lm.engine.edits import Edit, Knockout
+from anchoring.lm.engine.generation import generate
 from tests.devices import follow, simulated_devices
 from tests.tiny import tiny_model
 

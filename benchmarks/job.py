@@ -17,9 +17,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import anchoring
 import anchoring.pipeline.runner  # neither side's imports are timed
 import anchoring.report.build
-from anchoring.lm.generation import Completion
-from anchoring.lm.prompts import Prompter
-from anchoring.lm.weights.checkpoint import Checkpoint
+from anchoring.lm.engine.generation import Completion
+from anchoring.lm.loading.checkpoint import Checkpoint
+from anchoring.lm.prompting.prompts import Prompter
 from anchoring.pipeline import answers, job_files, workspace
 from anchoring.store.jobs import JobFolder
 from benchmarks import peers, script
@@ -149,7 +149,7 @@ def _probe_and_cut(model: Any, ran: _Ran, scratch: Path, clock: Clock) -> tuple[
     )
     seconds["report"], _ = clock.timed(lambda: script.draw(found[0], found[1], scratch / "curves.png"))
 
-    (effect,) = ran.folder.effects()
+    (effect,) = ran.folder.cuts()
     table = effect.read().pivot(index="id", columns="layer").loc[[one.question.id for one in examples]]
     error = float(np.abs(found - np.stack([table["p_clean"], table["p_cut"]])).mean())
     if not error < (0.005 if ran.checkpoint.dtype == "float32" else 0.05):

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from anchoring.lm.edits import Knockout
-from anchoring.lm.layout import Row
+from anchoring.lm.engine.edits import Knockout
+from anchoring.lm.engine.layout import Row
 from anchoring.pipeline.answers import complete
 from benchmarks import peers
 from benchmarks.workload import Workload

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from anchoring.lm import attention
-from anchoring.lm.layout import Row
+from anchoring.lm.engine import attention
+from anchoring.lm.engine.layout import Row
 
 Pass = Callable[[Tensor, Tensor | None, Tensor], Tensor]
 """From ids (B T), an additive mask (B 1 T T) or None, and read positions (B) to MLP outputs (B layers W)."""

@@ -8,7 +8,7 @@ import torch
 from transformers import LlamaConfig
 
 from anchoring.config import Config, Device
-from anchoring.lm.weights.checkpoint import Checkpoint, resolve_device
+from anchoring.lm.loading.checkpoint import Checkpoint, resolve_device
 from anchoring.pipeline.activations import Activations
 from anchoring.pipeline.probed import fit_probes
 from anchoring.pipeline.workspace import Workspace

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from anchoring.config import DatasetConfig
-from anchoring.data.sources import load_questions
+from anchoring.data.load import load_questions
 
 _PHRASINGS = ("In what country is {}?", "Which country is {} in?", "What country does {} belong to?")
 

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from anchoring.lm.layout import Row
+from anchoring.lm.engine.layout import Row
 from benchmarks import peers
 
 

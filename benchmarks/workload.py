@@ -8,12 +8,12 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from anchoring.config import Config
-from anchoring.data.sources import load_questions
+from anchoring.data.load import load_questions
 from anchoring.errors import UserError
-from anchoring.lm.layout import Row
-from anchoring.lm.prompts import Prompter
-from anchoring.lm.weights import hub
-from anchoring.lm.weights.checkpoint import Checkpoint, adopt, resolve_device, resolve_dtype
+from anchoring.lm.engine.layout import Row
+from anchoring.lm.loading import hub
+from anchoring.lm.loading.checkpoint import Checkpoint, adopt, resolve_device, resolve_dtype
+from anchoring.lm.prompting.prompts import Prompter
 from anchoring.text.question_spans import question_spans
 from anchoring.text.spans import overlapping
 from benchmarks.clock import Clock

@@ -14,12 +14,12 @@ from typing import Any
 from measure_graders import read_labelled
 
 from anchoring.config import Config
-from anchoring.config.llm import LlmConfig
+from anchoring.config.helpers import LlmConfig
 from anchoring.data.questions import Question
-from anchoring.lm.weights.checkpoint import Checkpoint, resolve_device, resolve_dtype
-from anchoring.lm.weights.hub import resolve_commit
+from anchoring.lm.loading.checkpoint import Checkpoint, resolve_device, resolve_dtype
+from anchoring.lm.loading.hub import resolve_commit
 from anchoring.pipeline.labels import assistant
-from anchoring.pipeline.labels.llm_workspace import LlmWorkspace
+from anchoring.pipeline.labels.server import LlmWorkspace
 from anchoring.text.grading import grade, is_refusal
 
 

@@ -1,6 +1,6 @@
 """How far 8-bit and 4-bit weights move a job's results. It gives the table in docs/models.md.
 
-    python scripts/measure_quantization.py dataset.limit=300 sources.limit=150
+    python scripts/measure_quantization.py dataset.limit=300 report.limit=150
 
 The arguments are a job's overrides. Each quantised job takes the unquantised job's answers, labels and folds,
 and fits its own probes, so that only the weights differ. Its own answers are generated only to count how many
@@ -16,14 +16,14 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from anchoring.data.sources import load_questions
+from anchoring.data.load import load_questions
 from anchoring.job import Job
 from anchoring.pipeline.answers import answer, prompter_for
 from anchoring.pipeline.runner import open_workspace, run_job
-from anchoring.report.sections import sources
 from anchoring.report.stats.change import delta_p
 from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.jobs import JobFolder
+from anchoring.studies.sources import report
 from anchoring.sweep.compose.grid import expand
 from anchoring.sweep.plan import make_plan
 
@@ -54,7 +54,7 @@ def run(overrides: list[str], answers_of: Ran | None = None) -> Ran:
 
 def curve(job: SavedJob) -> np.ndarray:
     """Each layer's mean ΔP under the question's cut."""
-    effect = job.effect(mode="zero")
+    effect = job.scores(mode="zero")
     return delta_p(effect.p_clean, effect.p_cut).mean(axis=0)
 
 
@@ -62,7 +62,7 @@ def compare(ran: Ran, plain: Ran) -> dict[str, Any]:
     job, reference = SavedJob(ran.folder), SavedJob(plain.folder)
     own, expected = job.scored("zero"), reference.scored("zero")
     moved = own["delta_p"] - expected["delta_p"]
-    shares = sources.tabulate(job, ran.folder.study(ran.job.studies[0].name))["sources_best"]
+    shares = report.tabulate(job, ran.folder.study(ran.job.studies[0].name))["sources_best"]
     return {
         "examples": len(own),
         "right": int(own["correct"].sum()),

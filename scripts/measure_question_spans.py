@@ -16,13 +16,12 @@ from measure_assistant import add_llm_options, open_llm
 from measure_graders import half
 
 from anchoring.config import DatasetConfig, ModelConfig
+from anchoring.data.load import load_questions
 from anchoring.data.questions import Question
-from anchoring.data.sources import load_questions
-from anchoring.lm.weights.checkpoint import Checkpoint, resolve_device
-from anchoring.lm.weights.hub import resolve_commit
-from anchoring.pipeline.labels.questions import find_question_spans
-from anchoring.text.key_words import key_words
-from anchoring.text.question_spans import QuestionSpans, question_spans
+from anchoring.lm.loading.checkpoint import Checkpoint, resolve_device
+from anchoring.lm.loading.hub import resolve_commit
+from anchoring.pipeline.labels.annotate import find_question_spans
+from anchoring.text.question_spans import QuestionSpans, key_words, question_spans
 from anchoring.text.spans import Span, overlapping
 from anchoring.text.words import content, span_of, split
 

@@ -17,8 +17,8 @@ import torch
 from measure_graders import half
 
 from anchoring.config import ReaderConfig
+from anchoring.lm.loading.hub import resolve_commit
 from anchoring.lm.reader import Reader
-from anchoring.lm.weights.hub import resolve_commit
 from anchoring.text.answer_spans import PROPOSALS, choose_proposal
 from anchoring.text.entities import closed_answer, key_phrase
 from anchoring.text.spans import Span

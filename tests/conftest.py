@@ -40,8 +40,8 @@ def default_checkpoint():
     import torch
 
     from anchoring.config import ModelConfig
-    from anchoring.lm.weights.checkpoint import Checkpoint
-    from anchoring.lm.weights.hub import resolve_commit
+    from anchoring.lm.loading.checkpoint import Checkpoint
+    from anchoring.lm.loading.hub import resolve_commit
 
     return Checkpoint(ModelConfig(), resolve_commit(ModelConfig()), torch.device("cpu"), "float32")
 
@@ -74,7 +74,7 @@ class OwnPlugins:
     def imported(self):
         from anchoring.plugins import registry
 
-        return [module for module in registry._by_module if module != "anchoring.plugins.builtin"]
+        return [module for module in registry._by_module if not module.startswith("anchoring.")]
 
     def forget(self):
         from anchoring.plugins import registry

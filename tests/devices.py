@@ -19,7 +19,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from anchoring.lm.weights import gpus
+from anchoring.lm.loading import gpus
 
 KIND = "sim"
 CPU = torch.device("cpu")

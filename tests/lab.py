@@ -6,9 +6,9 @@ from pathlib import Path
 import pandas as pd
 
 from anchoring import plugins
-from anchoring.data.sources import fingerprint
+from anchoring.data.load import fingerprint
 from anchoring.job import Job
-from anchoring.lm.weights.hub import resolve_commit
+from anchoring.lm.loading.hub import resolve_commit
 from anchoring.pipeline.prepare import prepare
 from anchoring.pipeline.runner import open_workspace, run_job
 from anchoring.store.jobs import JobFolder

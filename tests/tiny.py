@@ -10,10 +10,10 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from anchoring.config import ModelConfig, PromptConfig
-from anchoring.lm.generation import generate
-from anchoring.lm.prompts import Prompter
-from anchoring.lm.weights.checkpoint import Checkpoint
-from anchoring.lm.weights.hub import resolve_commit
+from anchoring.lm.engine.generation import generate
+from anchoring.lm.loading.checkpoint import Checkpoint
+from anchoring.lm.loading.hub import resolve_commit
+from anchoring.lm.prompting.prompts import Prompter
 
 VOCABULARY = 600
 PLACES = [

@@ -2,11 +2,11 @@
 
 from anchoring.config.base import flatten, parse
 from anchoring.config.dataset import Columns, DatasetConfig
+from anchoring.config.helpers import ReaderConfig
 from anchoring.config.launcher import LauncherConfig
 from anchoring.config.method import LayersConfig, Mode, ProbeConfig, Site, Token
 from anchoring.config.model import ModelConfig
 from anchoring.config.prompt import PromptConfig
-from anchoring.config.reader import ReaderConfig
 from anchoring.config.run import Config, Device
 from anchoring.config.views import PlotConfig, WandbConfig
 

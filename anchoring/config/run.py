@@ -8,12 +8,11 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from anchoring.config.base import section
 from anchoring.config.dataset import DatasetConfig
+from anchoring.config.helpers import LlmConfig, ReaderConfig
 from anchoring.config.launcher import LauncherConfig
-from anchoring.config.llm import LlmConfig
 from anchoring.config.method import AnchorConfig, KnockoutConfig, LayersConfig, ProbeConfig
 from anchoring.config.model import ModelConfig
 from anchoring.config.prompt import PromptConfig
-from anchoring.config.reader import ReaderConfig
 from anchoring.config.views import PlotConfig, WandbConfig
 
 Device = Literal["auto", "cpu", "cuda"]

@@ -8,8 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from anchoring.config import Columns
-from anchoring.data.cells import unpack
-from anchoring.data.table import Table
+from anchoring.data.table import Table, unpack
 from anchoring.errors import UserError
 
 USUAL_NAMES = {

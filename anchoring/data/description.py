@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from anchoring.data.phrases import find_phrase
 from anchoring.data.plausibility import some
-from anchoring.data.questions import Question, Sample
+from anchoring.data.questions import Question, Sample, find_phrase
 from anchoring.data.rows import Taken
 
 _SHOWN_CHARS = 100

@@ -12,7 +12,7 @@ from pathlib import Path
 from anchoring.data.formats.delimited import read_delimited
 from anchoring.data.formats.records import read_json
 from anchoring.data.formats.workbook import read_workbook
-from anchoring.data.table import Rate, Row, Table, check_rows
+from anchoring.data.table import Rate, Record, Table, check_rows
 from anchoring.errors import UserError
 
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".txt", ".xlsx")
@@ -85,7 +85,7 @@ def read_parquet(source: Path | io.BytesIO, origin: str) -> Table:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    def read(columns: Sequence[str]) -> Iterator[Row]:
+    def read(columns: Sequence[str]) -> Iterator[Record]:
         try:
             with pq.ParquetFile(source) as file:
                 check_rows(file.metadata.num_rows, origin)

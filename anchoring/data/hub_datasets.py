@@ -11,7 +11,7 @@ from anchoring.config.dataset import HubSource
 from anchoring.data.files import read_parquet
 from anchoring.data.table import Table, check_rows
 from anchoring.errors import UserError
-from anchoring.job import digest
+from anchoring.naming import digest
 from anchoring.store.io import atomic, write_text
 
 _TIMEOUT_S = 10

@@ -9,10 +9,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from anchoring.config import Columns
-from anchoring.data.cells import looks_packed
 from anchoring.data.columns import NEVER_GUESSED, Column, describe, option_for, same_name, setting
 from anchoring.data.questions import Question, asked
-from anchoring.data.table import Row, Table
+from anchoring.data.table import Record, Table, looks_packed
 from anchoring.errors import UserError
 
 SEPARATORS = {"semicolon": ";", "bar": "|", "newline": "\n", "comma": ",", "none": None}
@@ -95,7 +94,7 @@ def _not_answers(table: Table, column: Column, questions: list[Question]) -> str
     return None
 
 
-def check_lists(table: Table, column: Column, rows: list[Row]) -> list[str]:
+def check_lists(table: Table, column: Column, rows: list[Record]) -> list[str]:
     """Refuse answer cells that seem to be lists, such as "Oslo; Christiania". A few are only noted."""
     values = [(place, column.value(cells)) for place, cells in rows]
     plain = [

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from anchoring.config import Columns
 from anchoring.config.method import FOLD_GROUPS
-from anchoring.data import cells, plausibility
+from anchoring.data import plausibility
 from anchoring.data.columns import (
     NEVER_GUESSED,
     Column,
@@ -21,7 +21,22 @@ from anchoring.data.columns import (
     same_name,
 )
 from anchoring.data.questions import Question, Sample, identity, text_id
-from anchoring.data.table import MAX_ROWS, Row, Table, check_rows
+from anchoring.data.table import (
+    MAX_ROWS,
+    NestedCell,
+    Record,
+    Table,
+    as_answers,
+    as_label,
+    as_lines,
+    as_number,
+    as_passage,
+    as_phrases,
+    as_question,
+    as_text,
+    check_rows,
+    unpack,
+)
 from anchoring.errors import UserError
 from anchoring.store.sheets import without_guard
 
@@ -96,7 +111,7 @@ def to_questions(
     return Taken(table, found, sample, [rows[index][0] for index in read], notes)
 
 
-def _read_rows(table: Table, found: dict[str, Column]) -> list[Row]:
+def _read_rows(table: Table, found: dict[str, Column]) -> list[Record]:
     rows = list(islice(table.read(sorted({column.name for column in found.values()})), MAX_ROWS + 1))
     check_rows(len(rows), table.origin)
     # `anchoring answers` and `detect` put an apostrophe before a cell that a spreadsheet would run.
@@ -130,14 +145,14 @@ class _Reader:
     answered: bool
     separator: str | None
 
-    def cell(self, row: Row, field: str, convert: Callable[[Any], T]) -> T:
+    def cell(self, row: Record, field: str, convert: Callable[[Any], T]) -> T:
         place, values = row
         if (column := self.found.get(field)) is None:
             return convert(None)
         try:
             return convert(column.value(values))
         except ValueError as error:
-            advice = self._advice(field, values) if isinstance(error, cells.NestedCell) else ""
+            advice = self._advice(field, values) if isinstance(error, NestedCell) else ""
             if self.answered and field in ("subject", "property", "popularity", "group", "id"):
                 advice += f', or ignore the column with dataset.columns.{field}=""'
             raise UserError(f"{self.table.origin}, {place}: {str(column)!r} {error}{advice}.") from None
@@ -146,7 +161,7 @@ class _Reader:
         """How to name one of the values in a nested cell."""
         column = self.found[field]
         try:
-            value = cells.unpack(values.get(column.name))
+            value = unpack(values.get(column.name))
         except ValueError:
             value = None
         names = list(nested_names(column.name, value))
@@ -160,18 +175,18 @@ class _Reader:
         likely = min(names, key=lambda name: (name.rpartition(".")[2] not in _LIKELY_KEYS, name.count(".")))
         return f"; name one of {', '.join(names[:20])}, as in {option.replace('NAME', likely)}"
 
-    def check_nested_names(self, rows: list[Row]) -> None:
+    def check_nested_names(self, rows: list[Record]) -> None:
         """Refuse a dotted name that leads to nothing in any row."""
         for field, column in self.found.items():
             if column.keys and rows and all(self.cell(row, field, lambda cell: cell is None) for row in rows):
                 values = next((values for _, values in rows if values.get(column.name)), {})
                 raise UserError(f"{self.table.origin} has no {str(column)!r}{self._advice(field, values)}.")
 
-    def gold(self, row: Row) -> tuple[str, ...]:
-        return self.cell(row, "answer", partial(cells.as_answers, separator=self.separator))
+    def gold(self, row: Record) -> tuple[str, ...]:
+        return self.cell(row, "answer", partial(as_answers, separator=self.separator))
 
-    def reason_to_skip(self, row: Row) -> str | None:
-        text = self.cell(row, "question", cells.as_question)
+    def reason_to_skip(self, row: Record) -> str | None:
+        text = self.cell(row, "question", as_question)
         if not text:
             empty = all(cell is None or not str(cell).strip() for cell in row[1].values())
             return "empty row" if empty else "no question"
@@ -184,16 +199,16 @@ class _Reader:
         if self.table.is_sheet and same_name(text, self.found["question"].name):
             return "repeated header"
         if "correct" in self.found:
-            return "no label" if self.cell(row, "correct", cells.as_label) is None else None
+            return "no label" if self.cell(row, "correct", as_label) is None else None
         return "no answer" if "answer" in self.found and not self.gold(row) else None
 
-    def popularities(self, rows: list[Row]) -> list[float | None]:
+    def popularities(self, rows: list[Record]) -> list[float | None]:
         """The whole column under one decimal mark, since 1,234 alone could be read in two ways."""
         readings, errors = [], []
         for decimal in ".,":
             try:
                 readings.append(
-                    [self.cell(row, "popularity", partial(cells.as_number, decimal=decimal)) for row in rows]
+                    [self.cell(row, "popularity", partial(as_number, decimal=decimal)) for row in rows]
                 )
             except UserError as error:
                 errors.append(error)
@@ -208,22 +223,22 @@ class _Reader:
                 )
         return readings[0]
 
-    def question(self, row: Row, popularity: float | None, group_by: str) -> Question:
-        text, gold = self.cell(row, "question", cells.as_question), self.gold(row)
+    def question(self, row: Record, popularity: float | None, group_by: str) -> Question:
+        text, gold = self.cell(row, "question", as_question), self.gold(row)
         id, subject, property, group = (
-            self.cell(row, field, cells.as_text) or None for field in ("id", "subject", "property", "group")
+            self.cell(row, field, as_text) or None for field in ("id", "subject", "property", "group")
         )
-        context = self.cell(row, "context", cells.as_passage) or None
+        context = self.cell(row, "context", as_passage) or None
         shared = {"subject": subject, "answer": gold[0] if gold else None}.get(group_by)
         if "fold" in self.found:
             is_context = self.found["fold"] == self.found.get("context")
-            shared = context if is_context else self.cell(row, "fold", cells.as_text)
+            shared = context if is_context else self.cell(row, "fold", as_text)
         question = Question(
             *("", text, gold, subject, property, popularity, group, (shared or text).casefold()),
             context=context,
-            response=self.cell(row, "response", cells.as_lines) if "response" in self.found else None,
-            correct=self.cell(row, "correct", cells.as_label),
-            exact_answer=self.cell(row, "exact_answer", cells.as_phrases),
-            exact_question=self.cell(row, "exact_question", cells.as_phrases),
+            response=self.cell(row, "response", as_lines) if "response" in self.found else None,
+            correct=self.cell(row, "correct", as_label),
+            exact_answer=self.cell(row, "exact_answer", as_phrases),
+            exact_question=self.cell(row, "exact_question", as_phrases),
         )
         return replace(question, id=id or text_id(*identity(question)))

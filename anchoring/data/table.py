@@ -1,7 +1,14 @@
-"""What every file form and the hub are read into."""
+"""The table that every source is read into, and what a cell means. A bad cell raises `ValueError`."""
 
+import ast
+import datetime
+import json
+import math
+import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 from anchoring.errors import UserError
@@ -9,7 +16,7 @@ from anchoring.errors import UserError
 MAX_ROWS = 1_000_000
 MAX_TITLE_LINES = 50
 
-Row = tuple[str, dict[str, Any]]
+Record = tuple[str, dict[str, Any]]
 """Where a row is, such as "line 3", and its cells by column."""
 
 Rate = Callable[[list[str]], int]
@@ -32,7 +39,7 @@ class Table:
     origin: str
     """The file or data set, for messages."""
     columns: list[str]
-    read: Callable[[Sequence[str]], Iterator[Row]]
+    read: Callable[[Sequence[str]], Iterator[Record]]
     """The rows, with at least these columns."""
     delimiter: str | None = None
     is_sheet: bool = False
@@ -56,3 +63,161 @@ def check_distinct(header: list[str], wanted: Sequence[str], place: str) -> None
 def header_rank(cells: list[str], rate: Rate) -> tuple[int, int]:
     """How likely a row is to be the header: by its rating, and then several cells beat one."""
     return rate(cells), min(sum(map(bool, cells)), 2)
+
+
+_INVISIBLE = re.compile("[\ufeff\u200b\u00ad]")
+_BROKEN = re.compile("[\ud800-\udfff]")
+_STRUCTURE = re.compile(r"""\[\s*(["'{\[]|\]$|(-?[\d.]+,\s*)*-?[\d.]+\s*\]$)|\{\s*["']""")
+_STRING = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
+_ANSWER_KEYS = ("value", "text", "answer", "aliases")
+_MISSING = ("", "na", "n/a", "#n/a", "nan", "none", "null", "-", "–", "—")
+_LABELS = dict.fromkeys(("1", "1.0", "true", "yes", "right", "correct"), True) | dict.fromkeys(
+    ("0", "0.0", "false", "no", "wrong", "incorrect"), False
+)
+_NOT_TEXT = "holds a character that is not text; save the file again as UTF-8"
+
+
+class NestedCell(ValueError):
+    """The cell holds an object, and the value that is wanted may be inside it."""
+
+
+def as_text(cell: Any) -> str:
+    """The cell on one line, in composed Unicode; empty if it is missing."""
+    text = as_lines(cell)
+    if "\0" in text:
+        raise ValueError(_NOT_TEXT)
+    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
+
+
+def as_lines(cell: Any) -> str:
+    """The cell with its line breaks and inner spaces, which a model's answer or a passage needs."""
+    if isinstance(cell, Unreadable):
+        raise ValueError(cell.reason)
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+        return ""
+    if isinstance(cell, list | tuple | dict):
+        raise NestedCell("holds a list or an object where one value is needed")
+    if isinstance(cell, float) and cell.is_integer():
+        cell = int(cell)
+    elif isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
+        cell = cell.date()
+    text = cell.decode() if isinstance(cell, bytes) else str(cell)
+    if _BROKEN.search(text):
+        raise ValueError(_NOT_TEXT)
+    return unicodedata.normalize("NFC", text).strip()
+
+
+def as_question(cell: Any) -> str:
+    """As `as_text`, less the CSV quoting that TriviaQA left in some of its questions."""
+    text = as_text(cell)
+    if re.fullmatch(r'"(?:[^"]|"")+"', text):
+        return text[1:-1].replace('""', '"').strip()
+    return text
+
+
+def as_answers(cell: Any, separator: str | None = None) -> tuple[str, ...]:
+    """The distinct answers in a value, a list or an object such as TriviaQA's, or in one as text."""
+    cell = unpack(cell)
+    if isinstance(cell, str) and not isinstance(cell, Numeral):
+        parts = cell.split(separator) if separator else [cell]
+        cell = [Numeral(part) if re.fullmatch(r"\s*-?\d+\.00?\s*", part) else part for part in parts]
+    return tuple(dict.fromkeys(answer for answer in _answers(cell) if answer not in ("", "<unk>")))
+
+
+def _answers(cell: Any) -> Iterator[str]:
+    if isinstance(cell, dict):
+        parts = {str(key).lower(): part for key, part in cell.items()}
+        if not parts.keys() & _ANSWER_KEYS:
+            raise NestedCell("is an object whose answer is not plain to see")
+        cell = [parts.get(key) for key in _ANSWER_KEYS]
+    if isinstance(cell, list | tuple):
+        for part in cell:
+            yield from _answers(part)
+        return
+    yield (text := as_text(cell))
+    # A program that keeps its numbers as floats writes 12 as 12.0, and a model says 12.
+    if isinstance(cell, Numeral) and abs(float(text)) < 1e18 and Decimal(text) == int(Decimal(text)):
+        yield str(int(Decimal(text)))
+
+
+def as_phrases(cell: Any) -> tuple[str, ...]:
+    """One phrase, or a list of them."""
+    cell = _unpack_if_valid(cell)
+    phrases = map(as_lines, cell if isinstance(cell, list | tuple) else [cell])
+    return tuple(dict.fromkeys(filter(None, phrases)))
+
+
+def as_label(cell: Any) -> bool | None:
+    """Right or wrong; None if the cell is empty."""
+    text = as_text(cell)
+    if text and text.lower() not in _LABELS:
+        raise ValueError(
+            f"is {text[:40]!r}, which is not a label; write 1/0, true/false, yes/no or right/wrong"
+        )
+    return _LABELS.get(text.lower())
+
+
+def as_passage(cell: Any) -> str:
+    """A text, or several as a line each: a list of texts, or titled paragraphs as HotpotQA has them."""
+    cell = _unpack_if_valid(cell)
+    if isinstance(cell, dict) and isinstance(cell.get("title"), list) and "sentences" in cell:
+        cell = list(zip(cell["title"], cell["sentences"], strict=True))
+    parts = cell if isinstance(cell, list | tuple) else [cell]
+    return "\n".join(filter(None, map(_paragraph, parts)))
+
+
+def _paragraph(part: Any) -> str:
+    match part:
+        case [title, [*sentences]]:
+            text = as_text(" ".join(map(as_text, sentences)))
+        case {"text": text}:
+            title = part.get("title")
+        case _:
+            return as_lines(part)
+    return ": ".join(filter(None, (as_text(title), as_lines(text))))
+
+
+def looks_packed(cell: Any) -> bool:
+    """Whether the cell is text that starts as a list or an object."""
+    return isinstance(cell, str) and bool(_STRUCTURE.match(cell.strip()))
+
+
+def unpack(cell: Any) -> Any:
+    """The list or object that the cell spells out, or else the cell."""
+    return _parse(cell.strip()) if looks_packed(cell) else cell
+
+
+def _unpack_if_valid(cell: Any) -> Any:
+    """For prose, which may well start with a bracket."""
+    try:
+        return unpack(cell)
+    except ValueError:
+        return cell
+
+
+def _parse(text: str) -> Any:
+    try:
+        return json.loads(text, parse_int=str, parse_float=Numeral, strict=False)
+    except (ValueError, RecursionError):
+        pass
+    try:
+        # NumPy prints ['a' 'b'], which Python would read as ['ab'].
+        if re.fullmatch(r"\[\s*\]", _STRING.sub("", text)):
+            return [ast.literal_eval(string) for string in _STRING.findall(text)]
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError, RecursionError):
+        raise ValueError('starts as a list but is not one; write it as ["one", "two"]') from None
+
+
+def as_number(cell: Any, decimal: str = ".") -> float | None:
+    """A number with this decimal mark, whose thousands may be grouped; None if it is missing."""
+    text = as_text(cell).replace("−", "-")
+    if text.lower() in _MISSING:
+        return None
+    marks = "[ '’" + ("," if decimal == "." else ".") + "]"
+    whole = rf"\d*|[1-9]\d{{0,2}}(?:{marks}\d{{2,3}})*{marks}\d{{3}}"
+    if re.fullmatch(rf"[+-]?(?=.?\d)(?:{whole})(?:\{decimal}\d*)?(?:[eE][+-]?\d+)?", text):
+        number = float(re.sub(marks, "", text).replace(decimal, "."))
+        if math.isfinite(number):
+            return number
+    raise ValueError(f"is {text[:40]!r}, which is not a number; write it like 1234.5")

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from anchoring.detection import SamplingSettings
 from anchoring.detection.methods import Method, Stacked, TunedProbe
 from anchoring.detection.training import Evidence, Parameters, Training
 from anchoring.pipeline.probed import ProbedJob, fit_probes
-from anchoring.plugins.builtin import SamplingSettings
 
 
 @dataclass

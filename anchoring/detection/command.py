@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 from anchoring.config import Columns, Device
-from anchoring.data.sources import read_unanswered
+from anchoring.data.load import read_unanswered
 from anchoring.detection.detector import Detector
 from anchoring.errors import UserError
 from anchoring.store.sheets import write_csv

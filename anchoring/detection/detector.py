@@ -18,7 +18,7 @@ from anchoring.detection.methods import Method
 from anchoring.detection.saved import CARD, PORTABLE, find_folder, read_parameters
 from anchoring.detection.training import Parameters, linear
 from anchoring.errors import NotApplicable, UserError
-from anchoring.lm.weights.source import ModelSource
+from anchoring.lm.loading.source import ModelSource
 from anchoring.pipeline.activations import read_clean, read_contrast
 from anchoring.pipeline.answers import answer, prompter_for
 from anchoring.pipeline.arguments import read_questions, warn_without_passages

@@ -11,11 +11,10 @@ from anchoring.detection.reweighting import Reweighter
 from anchoring.detection.samples import draw_samples
 from anchoring.detection.training import Evidence
 from anchoring.errors import NotApplicable
-from anchoring.job import digest
+from anchoring.naming import digest
 from anchoring.pipeline.activations import read_prompt_end
-from anchoring.pipeline.answers import prompter_for
+from anchoring.pipeline.answers import first_choice_probability, prompter_for
 from anchoring.pipeline.examples import Example
-from anchoring.pipeline.word_choice import first_choice_probability
 from anchoring.pipeline.workspace import Workspace
 from anchoring.probes.pathways import Contrast, Layers
 

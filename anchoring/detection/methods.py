@@ -12,11 +12,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
+from anchoring.detection import SamplingSettings
 from anchoring.detection.training import Evidence, Parameters, Training, linear
 from anchoring.pipeline.probed import ProbedJob
-from anchoring.plugins.builtin import SamplingSettings
-from anchoring.probes.calibration import fit_calibrated
-from anchoring.probes.tuning import Linear, can_fit, fit_linear
+from anchoring.probes.tuning import Linear, can_fit, fit_calibrated, fit_linear
 
 _STACKED_LAYERS = 10
 

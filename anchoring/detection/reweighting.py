@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, pad
 
+from anchoring.detection import ReweightingSettings
 from anchoring.detection.methods import Method
 from anchoring.detection.training import Evidence, Parameters, Training, linear
-from anchoring.lm.edits import Reweight
+from anchoring.lm.engine.edits import Reweight
 from anchoring.pipeline.examples import Example
 from anchoring.pipeline.probed import ProbedJob
 from anchoring.pipeline.workspace import Workspace
-from anchoring.plugins.builtin import ReweightingSettings
 from anchoring.probes.solver import balanced_weights
 
 _STEP_EXAMPLES = 96

@@ -8,16 +8,16 @@ from math import log
 import torch
 from torch import Tensor
 
+from anchoring.detection import SamplingSettings
 from anchoring.detection.sampler import Sampler
 from anchoring.errors import NotApplicable
-from anchoring.job import digest
-from anchoring.lm.generation import Completion
+from anchoring.lm.engine.generation import Completion
+from anchoring.naming import digest
 from anchoring.pipeline import answers
 from anchoring.pipeline.examples import Example
+from anchoring.pipeline.labels.annotate import find_answer_spans
 from anchoring.pipeline.labels.assistant import assistant_workspace
-from anchoring.pipeline.labels.responses import find_answer_spans
 from anchoring.pipeline.workspace import Workspace
-from anchoring.plugins.builtin import SamplingSettings
 from anchoring.store.cache import Arrays
 from anchoring.text.grading import grade, is_refusal
 from anchoring.text.spans import covered_text

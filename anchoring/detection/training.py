@@ -8,10 +8,10 @@ from typing import NoReturn
 import torch
 from torch import Tensor
 
+from anchoring.detection import SamplingSettings
 from anchoring.detection.samples import Samples
 from anchoring.errors import NotApplicable
 from anchoring.pipeline.activations import Activations
-from anchoring.plugins.builtin import SamplingSettings
 from anchoring.probes.pathways import Contrast, Layers, fit_gate
 from anchoring.probes.tuning import Linear, Parameters, fit_linear
 

@@ -13,10 +13,10 @@ from sklearn.preprocessing import StandardScaler
 from anchoring.config import Device
 from anchoring.config.model import Quantization
 from anchoring.doctor.findings import Finding, attempt
-from anchoring.lm import cpu, driver
+from anchoring.lm.engine import cpu
+from anchoring.lm.loading import gpus
+from anchoring.lm.loading.checkpoint import resolve_dtype
 from anchoring.lm.trial import Trial
-from anchoring.lm.weights import gpus
-from anchoring.lm.weights.checkpoint import resolve_dtype
 from anchoring.probes.crossfit import fit_probe
 
 TOLERANCE = {"float32": 1e-3, "float16": 0.02, "bfloat16": 0.1}
@@ -47,7 +47,7 @@ def check_hardware(
 def check_gpus(*, required: bool) -> Iterator[Finding]:
     build = f"torch is built for CUDA {torch.version.cuda}" if torch.version.cuda else "torch has no CUDA"
     if gpus.first() is None:
-        if reason := driver.why_no_gpu():
+        if reason := gpus.why_no_gpu():
             yield Finding("fail", "GPU", reason)
         else:
             remedy = (
@@ -68,10 +68,10 @@ def check_gpus(*, required: bool) -> Iterator[Finding]:
 def _check_driver(build: str) -> Finding:
     """torch has found a GPU, so a doubt is a warning: the tiny model shows whether it works."""
     try:
-        listed = driver.find_gpus()
-    except driver.DriverError as error:
+        listed = gpus.find_gpus()
+    except gpus.DriverError as error:
         return Finding("warn", "driver", f"{build}, and nvidia-smi fails ({error}): have the driver checked.")
-    if listed and (reason := driver.mismatch(listed)):
+    if listed and (reason := gpus.mismatch(listed)):
         return Finding("warn", "driver", reason)
     return Finding("ok", "driver", f"{listed[0].driver if listed else 'version unknown'}, and {build}")
 

@@ -16,9 +16,9 @@ from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 from anchoring import progress
 from anchoring.config import ModelConfig
 from anchoring.errors import UserError, first_line
-from anchoring.lm import cpu
-from anchoring.lm.quiet import without_bars
-from anchoring.lm.weights import hub
+from anchoring.lm.engine import cpu
+from anchoring.lm.loading import hub
+from anchoring.lm.loading.quiet import without_bars
 
 WINDOW = 384
 """Tokens in one pass, as in training on SQuAD. A longer text is read in overlapping windows."""

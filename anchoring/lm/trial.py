@@ -15,12 +15,12 @@ from transformers import LlamaConfig, LlamaForCausalLM
 
 from anchoring.config import ModelConfig
 from anchoring.config.model import Quantization
-from anchoring.lm.edits import Knockout, Reweight
-from anchoring.lm.generation import generate, token_logprobs
-from anchoring.lm.layout import Row
-from anchoring.lm.quiet import without_bars
-from anchoring.lm.weights import gpus, quantization
-from anchoring.lm.weights.checkpoint import Checkpoint
+from anchoring.lm.engine.edits import Knockout, Reweight
+from anchoring.lm.engine.generation import generate, token_logprobs
+from anchoring.lm.engine.layout import Row
+from anchoring.lm.loading import gpus, quantization
+from anchoring.lm.loading.checkpoint import Checkpoint
+from anchoring.lm.loading.quiet import without_bars
 
 _VOCABULARY = 128
 _NEW_TOKENS = 4

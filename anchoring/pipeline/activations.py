@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from anchoring.config import Mode
-from anchoring.lm.edits import AlignedKnockout, Knockout
-from anchoring.lm.layout import Row
+from anchoring.lm.engine.edits import AlignedKnockout, Knockout
+from anchoring.lm.engine.layout import Row
 from anchoring.pipeline.examples import Example
 from anchoring.pipeline.workspace import Workspace
 from anchoring.probes.pathways import Contrast

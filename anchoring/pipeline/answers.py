@@ -10,11 +10,18 @@ import torch
 from anchoring.config import PromptConfig
 from anchoring.data.questions import Question
 from anchoring.errors import UserError
-from anchoring.lm.edits import Edit
-from anchoring.lm.generation import Choose, Completion, Prompts, generate, token_logprobs
-from anchoring.lm.prompts import Prompt, Prompter
-from anchoring.lm.replies import Offsets
-from anchoring.lm.weights.checkpoint import Checkpoint
+from anchoring.lm.engine.edits import Edit
+from anchoring.lm.engine.generation import (
+    Choose,
+    Completion,
+    Prompts,
+    generate,
+    next_logprobs,
+    token_logprobs,
+)
+from anchoring.lm.loading.checkpoint import Checkpoint
+from anchoring.lm.prompting.prompts import Prompt, Prompter
+from anchoring.lm.prompting.replies import Offsets
 from anchoring.pipeline import drops
 from anchoring.pipeline.workspace import Workspace
 from anchoring.store.cache import Arrays
@@ -185,3 +192,28 @@ def from_arrays(arrays: Arrays) -> list[Completion]:
         Completion(arrays["ids"][a:b].tolist(), arrays["logprobs"][a:b].tolist(), None if stop < 0 else stop)
         for (a, b), stop in zip(pairwise(arrays["bounds"]), arrays["stop"].tolist(), strict=True)
     ]
+
+
+def first_choice_probability(
+    workspace: Workspace, label: str, prompter: Prompter, texts: Sequence[str], words: tuple[str, str]
+) -> list[float]:
+    """For each text, the probability that the reply is the first word, given that it is one of the two."""
+    if not texts:
+        return []
+    tokens = [prompter.first_token(word) for word in words]
+    if tokens[0] == tokens[1]:
+        raise UserError(
+            f"The model's tokenizer begins {words[0]!r} and {words[1]!r} alike: choose another model."
+        )
+
+    def compute(part: Sequence[tuple[int, ...]]) -> Arrays:
+        return {
+            "p": next_logprobs(workspace.checkpoint.decoder, part, tokens)
+            .double()
+            .softmax(dim=1)[:, 0]
+            .numpy()
+        }
+
+    prompts = [prompt.ids for prompt in encode(workspace.checkpoint, prompter, texts)]
+    shards = workspace.shards("choice", tokens, prompts, compute)
+    return [p for arrays in workspace.fill(label, shards) for p in arrays["p"].tolist()]

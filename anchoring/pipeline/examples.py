@@ -1,13 +1,13 @@
 """An example: a question, the model's answer, and where the exact tokens of both are."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from anchoring.config import Token
 from anchoring.data.questions import Question
 from anchoring.errors import UserError
-from anchoring.lm.layout import Row
+from anchoring.lm.engine.layout import Row
 from anchoring.pipeline import drops
 from anchoring.pipeline.answers import Answer
 from anchoring.plugins import find_anchor
@@ -117,3 +117,13 @@ def make_example(
         truncated=answer.truncated,
         context_tokens=answer.prompt.context_tokens,
     )
+
+
+Patch = Mapping[int, tuple[int, ...]]
+"""For each position that changes, the tokens that take its place: none, one or several."""
+
+
+def substitute(example: Example, patch: Patch) -> Row:
+    """The patched input, read at the token that the probes read before, wherever it has moved to."""
+    ids = tuple(new for at, token in enumerate(example.row().ids) for new in patch.get(at, (token,)))
+    return Row(ids, (len(ids) - 1,))

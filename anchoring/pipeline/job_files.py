@@ -15,8 +15,7 @@ from torch import Tensor
 from anchoring.data.questions import Question
 from anchoring.pipeline.examples import Example
 from anchoring.probes.crossfit import Probes
-from anchoring.store.checksums import has_checksum
-from anchoring.store.io import read_bytes, read_table, unreadable, write_checked, write_table
+from anchoring.store.io import has_checksum, read_bytes, read_table, unreadable, write_checked, write_table
 from anchoring.store.jobs import JobFolder
 
 _COLUMN_OF = {"text": "question", "response": "given_response", "correct": "given_correct"}

@@ -2,27 +2,29 @@
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from anchoring.config import PromptConfig
+from anchoring.data.load import sample_of
 from anchoring.data.questions import Question
-from anchoring.data.sources import sample_of
 from anchoring.errors import UserError
 from anchoring.job import Job
-from anchoring.lm.driver import describe_device
-from anchoring.lm.prompts import Prompter
+from anchoring.lm.loading.gpus import describe_device
+from anchoring.lm.prompting.prompts import Prompter
 from anchoring.pipeline import drops, job_files
 from anchoring.pipeline.activations import read_clean
 from anchoring.pipeline.answers import Answer, answer, prompter_for
 from anchoring.pipeline.examples import Example, make_example
+from anchoring.pipeline.labels.annotate import find_answer_spans, find_question_spans, grade_examples
 from anchoring.pipeline.labels.assistant import assistant_workspace
 from anchoring.pipeline.labels.health import count_health, log_health
-from anchoring.pipeline.labels.llm_workspace import LlmWorkspace
-from anchoring.pipeline.labels.questions import find_question_spans
-from anchoring.pipeline.labels.responses import find_answer_spans, grade_examples
+from anchoring.pipeline.labels.server import LlmWorkspace
 from anchoring.pipeline.probed import ProbedJob, fit_probes
 from anchoring.pipeline.workspace import Workspace
-from anchoring.probes.folds import assign_folds
+from anchoring.probes.crossfit import assign_folds
+from anchoring.store.io import checksum_path, damage, has_checksum, matches, write_checked
 from anchoring.store.jobs import JobFolder
 
 log = logging.getLogger(__name__)
@@ -51,7 +53,7 @@ def prepare(workspace: Workspace, job: Job, folder: JobFolder) -> ProbedJob:
 
 def _require_foundations(folder: JobFolder) -> None:
     lost = [file for file in folder.foundations if not file.exists()]
-    if lost and (folder.effects() or folder.studies()):
+    if lost and (folder.cuts() or folder.studies()):
         raise UserError(
             f"{lost[0]} is missing, and the job's results rest on it: restore it, or delete {folder.path} "
             "to run the job anew."
@@ -157,4 +159,47 @@ def _require_both_classes(
     raise UserError(
         f"Probes need at least {MINIMUM} right and {MINIMUM} wrong answers, and there are {right} right and "
         f"{wrong} wrong{dropped}: {remedy}. The answers are saved in {folder.examples}."
+    )
+
+
+logger = logging.getLogger(__name__)
+
+
+def repair(workspace: Workspace, job: Job, folder: JobFolder) -> None:
+    """Replace each damaged or lost file, if making it again gives the very bytes that were saved.
+
+    Another machine or batch size can round its way to other answers or probes, which the saved results
+    would not belong to. The folder is then left as it is, and `UserError` says what to do.
+    """
+    broken = [path for path in folder.foundations if damage(path)]
+    if not folder.has_results():  # nothing rests on them, so `prepare` may start afresh
+        for path in broken:
+            path.unlink(missing_ok=True)
+            checksum_path(path).unlink(missing_ok=True)
+        return
+    if not broken:
+        return
+    for path in broken:
+        if not has_checksum(path):
+            raise _beyond_repair(path, folder, "it has no checksum to hold a new one to")
+        logger.warning("%s is damaged or missing; making it again.", path)
+    with TemporaryDirectory(prefix="anchoring-") as scratch:
+        again = JobFolder(Path(scratch))
+        for path in {folder.facts, folder.examples} - set(broken):
+            write_checked(again.path / path.name, path.read_bytes())
+        prepare(workspace, job, again)
+        remade = {path: (again.path / path.name).read_bytes() for path in broken}
+    for path, data in remade.items():
+        only_checksum_damaged = path.is_file() and path.read_bytes() == data
+        if not (matches(path, data) or only_checksum_damaged):
+            raise _beyond_repair(path, folder, "making it again gave other bytes, as another machine can")
+    for path, data in remade.items():
+        write_checked(path, data)
+
+
+def _beyond_repair(path: Path, folder: JobFolder, why: str) -> UserError:
+    return UserError(
+        f"{path} is {'damaged' if path.exists() else 'missing'}, the job's results rest on it, and {why}. "
+        f"Nothing was changed: restore it from a copy, or move {folder.path} out of the sweep to run the "
+        "job anew."
     )

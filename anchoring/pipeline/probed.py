@@ -12,14 +12,13 @@ from torch import Tensor
 
 from anchoring.config import Mode
 from anchoring.errors import NotApplicable
-from anchoring.job import digest
-from anchoring.lm.edits import Edit
-from anchoring.lm.layout import Row
+from anchoring.lm.engine.edits import Edit
+from anchoring.lm.engine.layout import Row
+from anchoring.naming import digest
 from anchoring.pipeline.activations import Activations, read_contrast
 from anchoring.pipeline.examples import Example
 from anchoring.pipeline.workspace import Workspace
-from anchoring.probes.crossfit import Probe, Probes, fit_probe
-from anchoring.probes.folds import is_learnable
+from anchoring.probes.crossfit import Probe, Probes, fit_probe, is_learnable
 from anchoring.probes.pathways import Contrast, Layers
 from anchoring.probes.tuning import Parameters
 from anchoring.store.cache import Arrays
@@ -29,7 +28,7 @@ from anchoring.store.keys import value_key
 
 @dataclass(frozen=True)
 class Findings:
-    """What a cell or a study saves."""
+    """What a cut or a study saves."""
 
     table: pd.DataFrame
     """Rows about single examples, each with the example's `id`."""

@@ -1,4 +1,4 @@
-"""Running a job: its probes, then its cells, then its studies. What is saved already is skipped."""
+"""Running a job: its probes, then its cuts, then its studies. What is saved already is skipped."""
 
 import logging
 from collections.abc import Callable
@@ -8,17 +8,15 @@ from typing import Any
 from anchoring import plugins
 from anchoring.errors import NotApplicable, UserError
 from anchoring.job import Job
-from anchoring.lm import cpu
-from anchoring.lm.driver import describe_device
-from anchoring.lm.weights.checkpoint import Checkpoint, resolve_device, resolve_dtype
-from anchoring.pipeline.prepare import prepare
+from anchoring.lm.engine import cpu
+from anchoring.lm.loading.checkpoint import Checkpoint, resolve_device, resolve_dtype
+from anchoring.lm.loading.gpus import describe_device
+from anchoring.pipeline.prepare import prepare, repair
 from anchoring.pipeline.probed import Findings
-from anchoring.pipeline.repair import repair
 from anchoring.pipeline.workspace import Timings, Workspace
 from anchoring.progress import Progress
-from anchoring.store.io import damage, write_json
+from anchoring.store.io import clear_stale, damage, write_json
 from anchoring.store.jobs import JobFolder, Result
-from anchoring.store.partials import clear_stale
 
 logger = logging.getLogger(__name__)
 
@@ -62,19 +60,19 @@ def open_workspace(job: Job, folder: JobFolder, progress: Progress) -> Workspace
 
 
 def _run(workspace: Workspace, job: Job, folder: JobFolder) -> None:
-    for cell in job.cells:
-        cell.layers.resolve(workspace.checkpoint.depth)
+    for cut in job.cuts:
+        cut.layers.resolve(workspace.checkpoint.depth)
     repair(workspace, job, folder)
     probed = prepare(workspace, job, folder)
     probed.keeps_cut_activations = job.needs.cut_activations
-    knockout = plugins.find_study("knockout")
-    for cell in job.cells:
+    knockout = plugins.find_study(plugins.KNOCKOUT)
+    for cut in job.cuts:
         with workspace.timings.stage(knockout.name):
             _save(
-                folder.effect(cell.name),
+                folder.cut(cut.name),
                 knockout.name,
-                cell.settings,
-                partial(knockout.load_run(), probed, cell),
+                cut.settings,
+                partial(knockout.load_run(), probed, cut),
             )
 
     failures = []

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from anchoring import progress
 from anchoring.config import Config
-from anchoring.lm.weights.checkpoint import Checkpoint
+from anchoring.lm.loading.checkpoint import Checkpoint
 from anchoring.progress import Progress
 from anchoring.store.cache import Arrays, Shard
 from anchoring.store.keys import value_key

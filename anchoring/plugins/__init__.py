@@ -3,16 +3,17 @@
 Importing this package loads neither torch, pandas nor matplotlib.
 """
 
-from anchoring.plugins import builtin as builtin  # importing it registers the built-in ones
-from anchoring.plugins.kinds import Anchor, Cost, DetectorMethod, Limit, Needs, Plugin, Study
-from anchoring.plugins.naming import import_named, import_plugins, search_path
+from anchoring.plugins.kinds import KNOCKOUT, Anchor, Cost, DetectorMethod, Limit, Needs, Plugin, Study
 from anchoring.plugins.registry import (
     anchors,
     detectors,
     find_anchor,
     find_detector,
     find_study,
+    import_named,
+    import_plugins,
     register,
+    search_path,
     studies,
 )
 from anchoring.plugins.settings import (
@@ -23,6 +24,7 @@ from anchoring.plugins.settings import (
 )
 
 __all__ = [
+    "KNOCKOUT",
     "Anchor",
     "Cost",
     "DetectorMethod",

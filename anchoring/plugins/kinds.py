@@ -7,19 +7,15 @@ on first use, so that commands which only plan or plot do not wait for torch.
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from pydantic import PositiveInt
 
 from anchoring.config import Config, flatten, parse
 from anchoring.config.base import naming_values, section
 
-if TYPE_CHECKING:
-    from anchoring.detection.methods import Method
-    from anchoring.pipeline.examples import Example
-    from anchoring.pipeline.probed import Findings
-    from anchoring.report.section import Section
-    from anchoring.store.groups import JobGroup, Parts
+KNOCKOUT = "knockout"
+"""The study that every job runs. It runs once for each cut, where any other runs once for each request."""
 
 
 @section
@@ -39,7 +35,7 @@ class Needs:
     gradients: bool = False
     """It runs a backward pass through the model, so the GPUs keep room for one."""
     anchors: tuple[str, ...] = ()
-    """Cells that cut these anchors in all layers. The question's cell is always there."""
+    """Cuts of these anchors in all layers. The question's cut is always there."""
     studies: tuple[str, ...] = ()
     """Studies that run before it."""
 
@@ -91,7 +87,7 @@ class Plugin:
 
     @property
     def builtin(self) -> bool:
-        return self.module == "anchoring.plugins.builtin"
+        return self.module.startswith("anchoring.")
 
     @property
     def key(self) -> str:
@@ -116,21 +112,19 @@ class Study(Plugin):
 
     kind = "study"
 
-    run: "Callable[..., Findings] | str"
-    """`run(job, request)` takes a `ProbedJob` and a `StudyRequest`, and returns the rows to save."""
-    section: "Section | str | None" = None
-    """Turns the saved rows into tables and figures. Without one they are only saved."""
+    run: Callable[..., Any] | str
+    """`run(job, request)` takes a `ProbedJob` and a `StudyRequest`, and returns the `Findings` to save."""
+    section: Any = None
+    """A `Section`, which turns the saved rows into tables and figures. Without one they are only saved."""
     _: KW_ONLY
     needs: Needs = Needs()
-    per_cell: bool = False
-    """`run` is called once for each `Cell` of the job, in place of a request, as the knockout's is."""
     uses_cut: bool = False
     """It makes the cut of its grid point, so `anchor`, `layers` and `knockout.heads` name its results too."""
     parts: Callable[[Config], Sequence[Plugin]] | None = None
     """Other plug-ins that it runs, as `detectors` does. Their settings and needs count as its own."""
     row_selector: str | None = None
     """The config key that lists those parts. Leaving one out changes no other's rows."""
-    across: "Callable[[JobGroup], Mapping[str, Parts]] | str | None" = None
+    across: Callable[..., Mapping[str, Any]] | str | None = None
     """A step between the jobs and the report, with no model. `across(group)` is given the finished jobs that
     differ only in their data set, and returns further tables for each one's result, by job and part."""
 
@@ -148,13 +142,13 @@ class Study(Plugin):
             values[self.row_selector] = sorted(set(getattr(config, self.row_selector)))
         return values
 
-    def load_run(self) -> "Callable[..., Findings]":
+    def load_run(self) -> Callable[..., Any]:
         return _load(self.run)
 
-    def load_across(self) -> "Callable[[JobGroup], Mapping[str, Parts]]":
+    def load_across(self) -> Callable[..., Mapping[str, Any]]:
         return _load(self.across)
 
-    def load_section(self) -> "Section | None":
+    def load_section(self) -> Any:
         return _load(self.section)
 
 
@@ -164,14 +158,14 @@ class DetectorMethod(Plugin):
 
     kind = "detector"
 
-    method: "Method | Callable[[Any], Method] | str"
+    method: Any
     """A `Method`; with `settings`, a class or function that makes one from them."""
     label: str = ""
     """What figures and the report call it; its name when empty."""
     _: KW_ONLY
     needs: Needs = Needs()
 
-    def load_method(self, config: Config) -> "Method":
+    def load_method(self, config: Config) -> Any:
         method = _load(self.method)
         return method if self.settings is None else method(self.settings_in(config))
 
@@ -182,8 +176,8 @@ class Anchor(Plugin):
 
     kind = "anchor"
 
-    tokens: "Callable[[Example, int], Sequence[int]]"
-    """From an example and the sweep's seed to positions in `example.input_ids`."""
+    tokens: Callable[[Any, int], Sequence[int]]
+    """From an `Example` and the sweep's seed to positions in `example.input_ids`."""
     label: str = ""
     """What a figure calls the cut, such as "subject cut"."""
     _: KW_ONLY
@@ -194,7 +188,7 @@ class Anchor(Plugin):
 
     @property
     def saved_name(self) -> str:
-        """The `anchor` of its cells: the name, and for an outside anchor its version."""
+        """The `anchor` of its cuts: the name, and for an outside anchor its version."""
         return f"{self.name}-{self.version}" if self.version else self.name
 
 

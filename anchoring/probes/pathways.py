@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from anchoring.errors import NotApplicable
-from anchoring.probes.calibration import fit_calibrated
 from anchoring.probes.crossfit import Probes
-from anchoring.probes.tuning import Linear, can_fit, fit_linear
+from anchoring.probes.tuning import Linear, can_fit, fit_calibrated, fit_linear
 
 Layers = Callable[[int], Tensor]
 """Gives a layer's activations, E W."""

@@ -1,8 +1,9 @@
-"""Choosing the L2 strength by log-loss on folds that a model was not fitted on."""
+"""Choosing the L2 strength by log-loss on held-out folds, and calibrating scores into probabilities."""
 
 from dataclasses import dataclass
 
 import torch
+from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
@@ -101,3 +102,17 @@ def fit_linear(
 def can_fit(labels: Tensor, folds: Tensor, among: Tensor) -> bool:
     """Whether both classes remain `among` those examples when any one fold is set aside."""
     return all(len(folds[among & (labels == value)].unique()) >= 2 for value in (False, True))
+
+
+def platt(scores: Tensor, labels: Tensor) -> Tensor:
+    """The slope and intercept that make sigmoid(slope · score + intercept) the probability of the label."""
+    mean, spread = scores.mean().item(), scores.std().item() or 1.0
+    model = LogisticRegression().fit(((scores - mean) / spread)[:, None].numpy(), labels.numpy())
+    slope = model.coef_.item() / spread
+    return torch.tensor([slope, model.intercept_.item() - slope * mean], dtype=torch.float64)
+
+
+def fit_calibrated(features: Tensor, labels: Tensor, folds: Tensor, among: Tensor) -> Linear:
+    """A probe whose probabilities follow the classes' real shares, which balancing hides."""
+    model = fit_linear(features, labels, folds, among)
+    return model.rescaled(*platt(model.logits(features.cpu(), folds)[among], labels[among]))

@@ -7,17 +7,16 @@ from pathlib import Path
 
 from anchoring.config import PlotConfig, WandbConfig
 from anchoring.errors import UserError
-from anchoring.report import kept, registry
-from anchoring.report.claims.verdicts import describe_verdicts
-from anchoring.report.latex.contents import latex_files
+from anchoring.report import figures, registry, saved_sections
+from anchoring.report.claims import describe_verdicts
+from anchoring.report.collect import has_jobs
+from anchoring.report.figures import Picture
+from anchoring.report.inputs import ReportInputs
+from anchoring.report.latex import latex_files
 from anchoring.report.page.render import pages
-from anchoring.report.plots import figures
-from anchoring.report.plots.figures import Picture
 from anchoring.report.plots.view import View
 from anchoring.report.summary import summarise
 from anchoring.report.tables.catalogue import CLAIMS, INDEX
-from anchoring.report.tables.collect import has_jobs
-from anchoring.report.tables.folders import Sources
 from anchoring.report.wandb.publish import publish
 from anchoring.store.io import json_bytes
 from anchoring.store.outputs import replace_outputs
@@ -34,42 +33,42 @@ class Outcome:
 
 
 def build_report(folders: list[Path], plot: PlotConfig, wandb: WandbConfig) -> Outcome:
-    sources = Sources.read(folders)
-    out = _destination(sources, plot)
-    pictures = figures.draw_all(View.of(sources.tables, plot), sources.kept.pictures)
-    missing = sources.missing(pictures)
-    files = report_files(sources, pictures, missing, plot)
-    if out not in sources.sweeps:
-        manifest = sources.manifest | {"plot": asdict(plot) | {"folder": None}, "copy": "plot"}
+    inputs = ReportInputs.read(folders)
+    out = _destination(inputs, plot)
+    pictures = figures.draw_all(View.of(inputs.tables, plot), inputs.kept.pictures)
+    missing = inputs.missing(pictures)
+    files = report_files(inputs, pictures, missing, plot)
+    if out not in inputs.sweeps:
+        manifest = inputs.manifest | {"plot": asdict(plot) | {"folder": None}, "copy": "plot"}
         files = {out.manifest.name: json_bytes(manifest)} | files
-    write_report(out, sources, files, f"run `anchoring plot {_folders(sources)} plot.folder=<a new folder>`")
+    write_report(out, inputs, files, f"run `anchoring plot {_folders(inputs)} plot.folder=<a new folder>`")
     drawn = any(picture.files for picture in pictures)
     places = [f"Figures  {out.figures if drawn else 'none: there is no result to draw'}"]
     places += [f"Tables   {out.tables}", f"Report   {out.report}"]
     if wandb.mode != "disabled":
-        places.append(f"W&B      {publish(out, sources, pictures, wandb) or 'nothing was logged'}")
-    notices = sources.kept.notices(sources.tables, _folders(sources))
-    blocks = [summarise(sources.tables, missing), describe_verdicts(sources.verdicts), *notices.values()]
+        places.append(f"W&B      {publish(out, inputs, pictures, wandb) or 'nothing was logged'}")
+    notices = inputs.kept.notices(inputs.tables, _folders(inputs))
+    blocks = [summarise(inputs.tables, missing), describe_verdicts(inputs.verdicts), *notices.values()]
     return Outcome("\n\n".join(filter(None, [*blocks, "\n".join(places)])), missing)
 
 
 def report_files(
-    sources: Sources, pictures: list[Picture], missing: list[str], plot: PlotConfig
+    inputs: ReportInputs, pictures: list[Picture], missing: list[str], plot: PlotConfig
 ) -> dict[str, bytes]:
     """Every file of a report, by its path within the folder. A new kind of output is added here."""
-    files = {f"tables/{name}.csv": csv_text(table).encode() for name, table in sources.labelled.items()}
-    files |= latex_files(View.of(sources.tables, plot), sources.labelled.get(CLAIMS))
+    files = {f"tables/{name}.csv": csv_text(table).encode() for name, table in inputs.labelled.items()}
+    files |= latex_files(View.of(inputs.tables, plot), inputs.labelled.get(CLAIMS))
     files |= {f"figures/{one.name}.{suffix}": data for one in pictures for suffix, data in one.files.items()}
-    files |= kept.record_file(sources.manifest["name"], sources.tables, sources.kept, pictures)
-    return files | pages(sources, pictures, missing)
+    files |= saved_sections.record_file(inputs.manifest["name"], inputs.tables, inputs.kept, pictures)
+    return files | pages(inputs, pictures, missing)
 
 
-def write_report(out: SweepFolder, sources: Sources, files: dict[str, bytes], remedy: str) -> None:
+def write_report(out: SweepFolder, inputs: ReportInputs, files: dict[str, bytes], remedy: str) -> None:
     """Put `files` in the place of the folder's earlier report. `remedy` is for a file that is in the way."""
     of_plugins = []
     with suppress(UserError):  # a damaged record is replaced or refused like any other file
-        of_plugins = [name for record in kept.read_records(out).values() for name in record.tables]
-    in_place = out in sources.sweeps
+        of_plugins = [name for record in saved_sections.read_records(out).values() for name in record.tables]
+    in_place = out in inputs.sweeps
     rebuildable = in_place and has_jobs(out)
     keep = [out.manifest.name] if in_place else []
     if in_place and not rebuildable:  # a plug-in's tables could not be made again
@@ -86,13 +85,13 @@ def write_report(out: SweepFolder, sources: Sources, files: dict[str, bytes], re
     )
 
 
-def _folders(sources: Sources) -> str:
-    return shlex.join(str(sweep.path) for sweep in sources.sweeps)
+def _folders(inputs: ReportInputs) -> str:
+    return shlex.join(str(sweep.path) for sweep in inputs.sweeps)
 
 
-def _destination(sources: Sources, plot: PlotConfig) -> SweepFolder:
+def _destination(inputs: ReportInputs, plot: PlotConfig) -> SweepFolder:
     """Where to write: `plot.folder`, else the sweep's own, or for several a new one named `a+b`."""
-    paths = [sweep.path.resolve() for sweep in sources.sweeps]
+    paths = [sweep.path.resolve() for sweep in inputs.sweeps]
     if plot.folder:
         out = SweepFolder(Path(plot.folder).expanduser())
     elif len(paths) > 1:
@@ -100,9 +99,9 @@ def _destination(sources: Sources, plot: PlotConfig) -> SweepFolder:
             paths[0].with_name("+".join(path.name for path in paths).encode()[:200].decode(errors="ignore"))
         )
     else:
-        return sources.sweeps[0]
+        return inputs.sweeps[0]
     if paths == [out.path.resolve()]:
-        return sources.sweeps[0]
+        return inputs.sweeps[0]
     taken = out.manifest.exists() and (out.read().get("copy") != "plot" or out.jobs.exists())
     if taken or out.path.resolve() in paths:
         raise UserError(f"{out.path} holds other results: set plot.folder to another folder.")

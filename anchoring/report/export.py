@@ -8,12 +8,12 @@ from pathlib import Path
 from anchoring.config import PlotConfig, parse
 from anchoring.config.views import saved_plot
 from anchoring.errors import UserError
+from anchoring.report import figures
 from anchoring.report.build import report_files, write_report
+from anchoring.report.inputs import ReportInputs
 from anchoring.report.page.render import shrink
-from anchoring.report.plots import figures
 from anchoring.report.plots.view import View
 from anchoring.report.tables.catalogue import Entry, Tables
-from anchoring.report.tables.folders import Sources
 from anchoring.store.io import json_bytes
 from anchoring.store.outputs import RECORD
 from anchoring.store.sweeps import SweepFolder
@@ -33,28 +33,28 @@ def export(folders: Path | Sequence[Path], destination: Path, *, add: bool = Fal
     out = SweepFolder(destination.expanduser())
     paths = [folders] if isinstance(folders, Path) else list(folders)
     _check(out, paths)
-    sources = Sources.read([*paths, out.path] if add and out.manifest.is_file() else paths)
-    if sources.damage:
-        raise UserError(f"Nothing was exported. {' '.join(sources.damage)}")
-    chosen = replace(parse(PlotConfig, saved_plot(sources.sweeps[0].read())), folder=None)
+    inputs = ReportInputs.read([*paths, out.path] if add and out.manifest.is_file() else paths)
+    if inputs.damage:
+        raise UserError(f"Nothing was exported. {' '.join(inputs.damage)}")
+    chosen = replace(parse(PlotConfig, saved_plot(inputs.sweeps[0].read())), folder=None)
     plot = replace(chosen, dpi=min(chosen.dpi, _DPI))  # for its own files only: `plot` starts from `chosen`
-    frames = dict(sources.tables.frames)
+    frames = dict(inputs.tables.frames)
     if "health" in frames:  # its label is one of the responses
         frames["health"] = frames["health"].assign(label="")
-    tables = Tables(map(_public, sources.tables.entries.values()), frames, sources.tables.swept)
-    sources = replace(sources, tables=tables, copies={})
+    tables = Tables(map(_public, inputs.tables.entries.values()), frames, inputs.tables.swept)
+    inputs = replace(inputs, tables=tables, copies={})
     pictures = [
         replace(picture, files=picture.files | {"png": shrink(picture.files["png"])})
         if picture.files
         else picture
-        for picture in figures.draw_all(View.of(tables, plot), sources.kept.pictures)
+        for picture in figures.draw_all(View.of(tables, plot), inputs.kept.pictures)
     ]
-    manifest = json_bytes(sources.manifest | {"plot": asdict(chosen), "copy": "export"})
-    files = {out.manifest.name: manifest} | report_files(sources, pictures, tables.lines("missing"), plot)
-    write_report(out, sources, files, "export to a new folder")
+    manifest = json_bytes(inputs.manifest | {"plot": asdict(chosen), "copy": "export"})
+    files = {out.manifest.name: manifest} | report_files(inputs, pictures, tables.lines("missing"), plot)
+    write_report(out, inputs, files, "export to a new folder")
 
 
-def _check(out: SweepFolder, sources: list[Path]) -> None:
+def _check(out: SweepFolder, inputs: list[Path]) -> None:
     if not out.path.exists() or (
         out.path.is_dir() and {path.name for path in out.path.iterdir()} <= {RECORD}
     ):
@@ -62,7 +62,7 @@ def _check(out: SweepFolder, sources: list[Path]) -> None:
     earlier = out.manifest.is_file() and out.read().get("copy") == "export" and not out.jobs.exists()
     if not earlier:
         raise UserError(f"{out.path} is in use: export to a new or empty folder, or over an earlier export.")
-    if out.path.resolve() in [source.expanduser().resolve() for source in sources]:
+    if out.path.resolve() in [source.expanduser().resolve() for source in inputs]:
         raise UserError(f"{out.path} is in use as a source: to add to it, name it once and use --add.")
 
 

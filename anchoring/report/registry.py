@@ -5,7 +5,7 @@ import pandas as pd
 from anchoring import plugins
 from anchoring.errors import UserError
 from anchoring.report import contract
-from anchoring.report.claims.verdicts import claims
+from anchoring.report.claims import claims
 from anchoring.report.section import Chart, Section
 from anchoring.report.tables import overview, seeds
 from anchoring.report.tables.catalogue import CLAIMS, INDEX, Tables

@@ -10,13 +10,12 @@ from matplotlib.figure import Figure
 
 from anchoring.config import PlotConfig, parse
 from anchoring.errors import NotApplicable, UserError
-from anchoring.report import registry
+from anchoring.report import figures, registry
+from anchoring.report.inputs import ReportInputs
 from anchoring.report.page.samples import per_example
-from anchoring.report.plots import figures
 from anchoring.report.plots.view import View
 from anchoring.report.section import Chart
 from anchoring.report.summary import summarise
-from anchoring.report.tables.folders import Sources
 from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.jobs import Result
 
@@ -26,24 +25,24 @@ log = logging.getLogger(__name__)
 class Results:
     """The results of one or more sweeps. Nothing is written to their folders."""
 
-    def __init__(self, sources: Sources) -> None:
-        self._sources, default = sources, View.of(sources.tables, PlotConfig())
-        self.tables: dict[str, pd.DataFrame] = sources.labelled
+    def __init__(self, inputs: ReportInputs) -> None:
+        self._inputs, default = inputs, View.of(inputs.tables, PlotConfig())
+        self.tables: dict[str, pd.DataFrame] = inputs.labelled
         """Each file of `tables/`, under its name without `.csv`."""
         self.figures: list[str] = [
             chart.name for chart in self._charts().values() if figures.is_drawn(chart, default)
         ]
         """The figures that a report of these results has. `figure` takes their names."""
-        self.missing: list[str] = sources.missing()
-        """A line for each job, cell or study that has no result, and for each damaged file."""
+        self.missing: list[str] = inputs.missing()
+        """A line for each job, cut or study that has no result, and for each damaged file."""
 
     def __repr__(self) -> str:
-        tables = self._sources.tables
-        return "\n\n".join([summarise(tables, self.missing), *self._sources.kept.notices(tables).values()])
+        tables = self._inputs.tables
+        return "\n\n".join([summarise(tables, self.missing), *self._inputs.kept.notices(tables).values()])
 
     def figure(self, name: str = "delta_p", **options: Any) -> Figure:
         """Draw a figure. The options are the `plot.*` keys, such as `datasets=["NQ"]` or `width=5.5`."""
-        kept = [picture.study for picture in self._sources.kept.pictures if picture.name == name]
+        kept = [picture.study for picture in self._inputs.kept.pictures if picture.name == name]
         if kept and name not in self._charts():
             raise UserError(
                 f"The figure {name} is drawn by the study {kept[0]}: import its module, then load the "
@@ -56,7 +55,7 @@ class Results:
                 f"{unknown.pop()} is not a plot option: choose from {list(asdict(PlotConfig()))}."
             )
         chart = self._charts()[name]
-        view = View.of(self._sources.tables, parse(PlotConfig, options | {"apply_to": [name]}))
+        view = View.of(self._inputs.tables, parse(PlotConfig, options | {"apply_to": [name]}))
         try:
             if not view.has(chart.table):
                 raise NotApplicable("no result matches the options.")
@@ -72,14 +71,14 @@ class Results:
         """
         frames = [
             per_example(SavedJob(folder), mode).assign(job=name, result="")
-            for name, folder in self._sources.jobs.items()
+            for name, folder in self._inputs.jobs.items()
         ]
         return self._labelled(frames, "job", "examples")
 
     def per_example(self, kind: str = "knockout", part: str = "") -> pd.DataFrame:
-        """The saved rows of every cell (`id`, `layer`, `p_clean`, `p_cut`), or of a study of this kind."""
+        """The saved rows of every cut (`id`, `layer`, `p_clean`, `p_cut`), or of a study of this kind."""
         frames = []
-        for entry in self._sources.tables.entries.values():
+        for entry in self._inputs.tables.entries.values():
             if entry.kind == kind and entry.state == "done":
                 result = self._saved(entry.job, entry.result, kind)
                 if part in result.note["parts"]:
@@ -87,11 +86,11 @@ class Results:
         return self._labelled(frames, kind, f"{kind} {part}".strip())
 
     def _charts(self) -> dict[str, Chart]:
-        return {chart.name: chart for chart in registry.charts() if chart.table in self._sources.tables}
+        return {chart.name: chart for chart in registry.charts() if chart.table in self._inputs.tables}
 
     def _saved(self, job: str, name: str, kind: str) -> Result:
-        for folder in self._sources.copies.get(job, []):
-            if (result := folder.effect(name) if kind == "knockout" else folder.study(name)).done:
+        for folder in self._inputs.copies.get(job, []):
+            if (result := folder.cut(name) if kind == "knockout" else folder.study(name)).done:
                 return result
         raise UserError(f"The rows of {job} are not here: load the folder that has its jobs/, by itself.")
 
@@ -100,14 +99,14 @@ class Results:
             raise UserError(
                 f"These folders have no rows of {what}: they are in jobs/, which an export lacks."
             )
-        frame, tables = pd.concat(frames, ignore_index=True), self._sources.tables
+        frame, tables = pd.concat(frames, ignore_index=True), self._inputs.tables
         keys = tables.keys(kind)
         return tables.label(frame.rename(columns={key: f"{kind}_{key}" for key in keys}), keys)
 
 
 def load_results(*folders: str | Path) -> Results:
     """Read sweep folders, exported ones too. Settings that differ between them become columns."""
-    sources = Sources.read(folders)
-    for message in sources.damage:
+    inputs = ReportInputs.read(folders)
+    for message in inputs.damage:
         log.warning("%s Whatever rests on it is left out.", message)
-    return Results(sources)
+    return Results(inputs)

@@ -20,9 +20,8 @@ A plug-in imports this module even for `--dry-run`, so pandas and matplotlib are
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from anchoring.report.claims.claim import Check, Claim
 from anchoring.report.stats.change import delta_p, flipped
 
 if TYPE_CHECKING:
@@ -77,6 +76,36 @@ class Curve:
     """The column that tells a data set's lines apart, if the table has it."""
 
 
+Find = Callable[..., dict[str, Any]]
+"""`find(table, column=value, ...)` gives the first matching row of the result being judged.
+
+It sees only the tables that have no `layer` column.
+"""
+
+
+@dataclass(frozen=True)
+class Check:
+    """One condition of a claim. A claim is supported if all its checks pass."""
+
+    evidence: str
+    """The numbers that were looked at, as text."""
+    passed: bool | None
+    """None when there are too few examples to tell."""
+    otherwise: str
+    """The reason to print if it did not pass."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A row of `claims.csv` for each result of the study whose section lists it."""
+
+    text: str
+    checks: Callable[[Find], list[Check]]
+    """May raise `NotApplicable`."""
+    headline: bool = False
+    """List it before the other claims."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Section:
     """A study's part of the report. It is given the results of the study that it is registered with."""
@@ -102,9 +131,9 @@ def read_rows(job: "SavedJob", result: "Result", *numbers: str, part: str = "") 
     `numbers` names the saved columns that must be there and be finite. `part` names a further saved table.
     The other columns of `SavedJob.scored` are added too, unless the study saved one of the same name.
     """
-    from anchoring.report.tables import study_rows
+    from anchoring.report.tables import saved_job
 
-    return study_rows.read(job, result, *numbers, part=part)
+    return saved_job.read(job, result, *numbers, part=part)
 
 
 def mean_by_layer(rows: "pd.DataFrame", **values: "ArrayLike") -> "pd.DataFrame":
@@ -114,7 +143,7 @@ def mean_by_layer(rows: "pd.DataFrame", **values: "ArrayLike") -> "pd.DataFrame"
     number for each of those rows; booleans become percentages. The table has `layer`, `pathway`, `n`, and
     for each name the columns `<name>`, `<name>_low` and `<name>_high`, which are empty for a small group.
     """
-    from anchoring.report.stats import groups
+    from anchoring.report.tables import groups
 
     return groups.mean_by_layer(rows, values)
 

@@ -46,7 +46,7 @@ def _job(tables: Tables, job: dict[str, Any]) -> str:
         layers = ", ".join(dict.fromkeys(sorted(job["best_layers"].split(), key=int)))
         chance = "" if job["auc_low"] > 50 else ": no better than chance"
         lines.append(f"Probe AUC  {estimate(job, 'auc')} (best layers: {layers}){chance}")
-    return "\n  ".join([*lines, *_cells(tables, name)])
+    return "\n  ".join([*lines, *_cuts(tables, name)])
 
 
 def _health(rows: list[dict[str, Any]]) -> list[str]:
@@ -71,15 +71,13 @@ def _health(rows: list[dict[str, Any]]) -> list[str]:
     return lines + [f"Warning    {health.warning(row)}" for row in rows if row["warning"]]
 
 
-def _cells(tables: Tables, job: str) -> list[str]:
+def _cuts(tables: Tables, job: str) -> list[str]:
     lines = []
     for row in _rows(tables, "pathways", job):
         if row["pathway"] == PATHWAYS[0]:
             own = tables.entries[job, row["result"]].settings
-            cell = facets.describe({key: own[key] for key in tables.keys(KNOCKOUT) if own.get(key)})
-            lines.append(
-                cell + (f" (without {row['left_out']} rows that lack it)" if row["left_out"] else "")
-            )
+            cut = facets.describe({key: own[key] for key in tables.keys(KNOCKOUT) if own.get(key)})
+            lines.append(cut + (f" (without {row['left_out']} rows that lack it)" if row["left_out"] else ""))
         if row["pathway"] in PATHWAYS:
             share = f"share {row['share']:5.1f}% (n={row['n']})"
             lines.append(f"  {row['pathway']}  {share:<22} ΔP {estimate(row, 'delta_p')}")

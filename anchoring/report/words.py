@@ -3,6 +3,7 @@
 The CSV files keep the saved names. A name that is not listed here, such as a plug-in's, is shown as it is.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 from anchoring import plugins
@@ -224,3 +225,14 @@ def anchor(saved_name: str) -> str:
 def detector(name: str) -> str:
     """The label that a detector was registered with."""
     return next((one.label for one in plugins.detectors() if one.name == name), "") or name
+
+
+def detector_labels(names: Iterable[str]) -> dict[str, str]:
+    """What readers call each of these detectors, in the report's order. One with no label keeps its name."""
+    return {name: detector(name) for name in detectors_in_order(names)}
+
+
+def detectors_in_order(names: Iterable[str]) -> list[str]:
+    """The built-in detectors in their order, then any others by name, whether or not they are loaded."""
+    present, builtin = set(names), [one.name for one in plugins.detectors() if one.builtin]
+    return [name for name in builtin if name in present] + sorted(present.difference(builtin))

@@ -15,7 +15,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from anchoring.job import METHOD_VERSION, digest
+from anchoring.naming import METHOD_VERSION, digest
 from anchoring.store.io import write_bytes
 
 logger = logging.getLogger(__name__)

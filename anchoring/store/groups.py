@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from anchoring.errors import NotApplicable, UserError
-from anchoring.job import digest, slug
-from anchoring.store.checksums import checksum_path
-from anchoring.store.io import damage
+from anchoring.naming import digest, slug
+from anchoring.store.io import checksum_path, damage
 from anchoring.store.jobs import JobFolder, Result
 
 if TYPE_CHECKING:

@@ -1,20 +1,115 @@
-"""Writing files so that a reader sees all of one or none of it, without file locks, and reading them back."""
+"""Writing files so that a reader sees all of one or none of it, and telling a damaged file from a sound one.
+
+The SHA-256 of a saved result `x` is kept beside it in `.x.sha256`, in the format of `sha256sum`. Each file
+has its own, so that processes which save different results never write to the same record.
+"""
 
 import errno
+import hashlib
 import io
 import json
 import os
+import re
+import socket
+import time
+import uuid
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from anchoring.errors import UserError
-from anchoring.store import checksums
-from anchoring.store.partials import partial_path
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def checksum_path(path: Path) -> Path:
+    return path.with_name(f".{path.name}.sha256")
+
+
+def checksum_line(path: Path, data: bytes) -> bytes:
+    return f"{sha256(data)}  {path.name}\n".encode()
+
+
+def has_checksum(path: Path) -> bool:
+    return checksum_path(path).exists()
+
+
+def matches(path: Path, data: bytes) -> bool | None:
+    """Whether `data` is what was saved at `path`; None if no checksum was recorded."""
+    try:
+        return checksum_path(path).read_bytes()[:64] == sha256(data).encode()
+    except FileNotFoundError:
+        return None
+
+
+def fault(path: Path, data: bytes) -> str | None:
+    """What is wrong with `data` as the content of `path`. With no checksum, only its outline is checked."""
+    match = matches(path, data)
+    if match is None:
+        return None if _is_whole(path.suffix, data) else "it is cut short or damaged"
+    return None if match else "it is damaged: it does not match its checksum"
+
+
+def _is_whole(suffix: str, data: bytes) -> bool:
+    try:
+        if suffix == ".parquet":
+            return len(data) > 12 and data[:4] == data[-4:] == b"PAR1"
+        if suffix == ".safetensors":
+            start = 8 + int.from_bytes(data[:8], "little")
+            tensors = [one for name, one in json.loads(data[8:start]).items() if name != "__metadata__"]
+            return len(data) == start + max((one["data_offsets"][1] for one in tensors), default=0)
+        if suffix == ".json":
+            json.loads(data)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return False
+    return True
+
+
+_NAME = re.compile(r"\.(?:(?P<machine>[0-9a-f]{8})-(?P<pid>\d{1,9})-)?[0-9a-f]{32}\.partial")
+_ABANDONED_AFTER_S = 24 * 3600
+
+
+def partial_path(path: Path) -> Path:
+    """A unique name beside `path` that says which process writes it."""
+    return path.with_name(f".{_machine()}-{os.getpid()}-{uuid.uuid4().hex}.partial")
+
+
+def clear_stale(folder: Path) -> None:
+    """Remove the partial files under `folder` whose writer has ended.
+
+    A process on another machine cannot be asked, so its file stays until it has been untouched for a day.
+    """
+    for path in folder.rglob(".*.partial"):
+        if name := _NAME.fullmatch(path.name):
+            with suppress(OSError):  # it was just renamed, or is another user's
+                if name["machine"] == _machine():
+                    stale = not _is_alive(int(name["pid"]))
+                else:
+                    stale = time.time() - path.stat().st_mtime > _ABANDONED_AFTER_S
+                if stale:
+                    path.unlink()
+
+
+def _machine() -> str:
+    """Containers can share a host's name and still number their processes apart."""
+    namespace = Path("/proc/self/ns/pid")
+    place = f"{socket.gethostname()} {namespace.stat().st_ino if namespace.exists() else ''}"
+    return f"{zlib.crc32(place.encode()):08x}"
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return True
 
 
 @contextmanager
@@ -57,7 +152,7 @@ def write_checked(path: Path, data: bytes) -> None:
 
     The checksum goes first, so that an interruption cannot leave a result without one.
     """
-    write_bytes(checksums.checksum_path(path), checksums.checksum_line(path, data))
+    write_bytes(checksum_path(path), checksum_line(path, data))
     write_bytes(path, data)
 
 
@@ -78,11 +173,11 @@ def read_bytes(path: Path) -> bytes:
     """The file's content. Raises `UserError` if it is missing or damaged."""
     try:
         data = path.read_bytes()
-        fault = checksums.fault(path, data)
+        problem = fault(path, data)
     except OSError as error:
         raise unreadable(path, error.strerror or error) from error
-    if fault:
-        raise unreadable(path, fault)
+    if problem:
+        raise unreadable(path, problem)
     return data
 
 
@@ -115,6 +210,6 @@ def read_table(path: Path, columns: list[str] | None = None) -> "pd.DataFrame":
 
 def unreadable(path: Path, cause: object) -> UserError:
     remedy = "run the sweep's command again"
-    if not checksums.has_checksum(path):
+    if not has_checksum(path):
         remedy = f"delete it and {remedy}" if path.exists() else remedy
     return UserError(f"Cannot read {path} ({' '.join(str(cause).split())}). Restore it, or {remedy}.")

@@ -8,8 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from anchoring.errors import UserError
 from anchoring.job import Job
-from anchoring.store.checksums import has_checksum
-from anchoring.store.io import damage, read_json, read_table, unreadable, write_json, write_table
+from anchoring.store.io import (
+    damage,
+    has_checksum,
+    read_json,
+    read_table,
+    unreadable,
+    write_json,
+    write_table,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,7 +28,7 @@ DETECTOR_FILES = ("detectors.json", "detectors.safetensors")
 
 @dataclass(frozen=True)
 class Result:
-    """A cell's or a study's tables, and the note beside them. The note is written last."""
+    """A cut's or a study's tables, and the note beside them. The note is written last."""
 
     folder: Path
     name: str
@@ -117,7 +124,7 @@ class JobFolder:
                 return seconds
         return {}
 
-    def effect(self, name: str) -> Result:
+    def cut(self, name: str) -> Result:
         return Result(self.path / "effects", name)
 
     def study(self, name: str) -> Result:
@@ -127,21 +134,21 @@ class JobFolder:
         """Where a `detectors` study keeps its fitted detectors."""
         return self.path / "detectors" / study
 
-    def effects(self) -> list[Result]:
+    def cuts(self) -> list[Result]:
         return self._saved("effects")
 
     def studies(self) -> list[Result]:
         return self._saved("studies")
 
     def is_complete(self, job: Job) -> bool:
-        return self.has([cell.name for cell in job.cells], [study.name for study in job.studies])
+        return self.has([cut.name for cut in job.cuts], [study.name for study in job.studies])
 
-    def has(self, cells: list[str], studies: list[str]) -> bool:
-        results = [*map(self.effect, cells), *map(self.study, studies)]
+    def has(self, cuts: list[str], studies: list[str]) -> bool:
+        results = [*map(self.cut, cuts), *map(self.study, studies)]
         return not any(map(damage, self.foundations)) and all(result.done for result in results)
 
     def has_results(self) -> bool:
-        """Whether any cell or study was saved, be it damaged by now."""
+        """Whether any cut or study was saved, be it damaged by now."""
         return bool(self._noted("effects") or self._noted("studies"))
 
     def damage(self) -> list[str]:

@@ -12,9 +12,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from anchoring.errors import UserError
-from anchoring.store.checksums import sha256
-from anchoring.store.io import read_json, write_bytes, write_json
-from anchoring.store.partials import clear_stale
+from anchoring.store.io import clear_stale, read_json, sha256, write_bytes, write_json
 
 log = logging.getLogger(__name__)
 

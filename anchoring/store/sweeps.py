@@ -102,8 +102,8 @@ class SweepFolder:
         """Record a launch.
 
         Args:
-            jobs: are added to the manifest with their cells and studies, as are the `swept` keys.
-            refused: jobs that failed a check. They are added without cells, which may be impossible ones.
+            jobs: are added to the manifest with their cuts and studies, as are the `swept` keys.
+            refused: jobs that failed a check. They are added without cuts, which may be impossible ones.
             withdrawn: the names of jobs to take out first.
             latest: each replaces its entry, except that `pins` and `slurm` are added to theirs.
         """
@@ -111,7 +111,7 @@ class SweepFolder:
             job.name: {"settings": job.settings, "cells": [], "studies": []} for job in (*jobs, *refused)
         }
         for job in jobs:
-            entries[job.name]["cells"] = [cell.name for cell in job.cells]
+            entries[job.name]["cells"] = [cut.name for cut in job.cuts]
             entries[job.name]["studies"] = [study.name for study in job.studies]
         self._read_manifest()  # refuses a folder of another program or of a later release
         name = f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:8]}.json"

@@ -13,7 +13,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 
 from anchoring.config import flatten
 from anchoring.config.method import FOLD_GROUPS
-from anchoring.data.phrases import as_phrase
+from anchoring.data.questions import as_phrase
 from anchoring.errors import UserError
 from anchoring.pipeline.drops import REFUSAL
 from anchoring.plugins import config_values

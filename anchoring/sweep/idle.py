@@ -9,7 +9,8 @@ from typing import Any
 
 from anchoring.config import Config, flatten
 from anchoring.errors import UserError
-from anchoring.job import Job, digest
+from anchoring.job import Job
+from anchoring.naming import digest
 from anchoring.plugins import config_from, config_values, settings_types
 from anchoring.sweep.compose.grid import Grid
 from anchoring.sweep.compose.overrides import RESET, assign
@@ -97,9 +98,9 @@ def _work(point: Config) -> Hashable:
         (point,), f"{model.id}@{model.revision} {model.adapter}@{model.adapter_revision}", rows, helpers
     )
     settings = {key: value for key, value in job.settings.items() if key not in _LABELS}
-    # Kept apart from the cells that other studies need, which may happen to include the chosen one.
-    chosen = replace(job, points=(replace(point, studies=tuple({"knockout"} & set(point.studies))),)).cells
-    return digest(settings), frozenset(job.result_names), frozenset(cell.name for cell in chosen)
+    # Kept apart from the cuts that other studies need, which may happen to include the chosen one.
+    chosen = replace(job, points=(replace(point, studies=tuple({"knockout"} & set(point.studies))),)).cuts
+    return digest(settings), frozenset(job.result_names), frozenset(cut.name for cut in chosen)
 
 
 def _hint(grid: Grid, key: str) -> str:

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable
 
 from anchoring.job import Job
-from anchoring.lm.weights import kept
+from anchoring.lm.loading import in_memory
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.across import run_across
 from anchoring.sweep.checks import shared_problems
@@ -38,7 +38,7 @@ def run_locally(plan: Plan, on_problem: Callable[[str], None] = complain) -> int
     failures = _run_each(sweep, by_weights(pending))
     try:
         failures += run_across(sweep)
-        if any(sweep.job(name).effects() for name in sweep.read()["jobs"]):
+        if any(sweep.job(name).cuts() for name in sweep.read()["jobs"]):
             reduce([sweep.path], plan.config.plot, plan.config.wandb)
     finally:
         for problem in plan.problems + taken + failures:
@@ -79,7 +79,7 @@ def _run_each(sweep: SweepFolder, jobs: list[Job]) -> list[str]:
     """Returns a line for each job that failed."""
     failures, waiting = [], [sweep.job(job.name) for job in jobs]
     try:
-        with heartbeat(list(waiting)), kept.keeping():
+        with heartbeat(list(waiting)), in_memory.keeping():
             for number, job in enumerate(jobs, 1):
                 log.info("Job %d of %d: %s", number, len(jobs), job.name)
                 folder = waiting.pop(0)

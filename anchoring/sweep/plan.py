@@ -9,12 +9,12 @@ from importlib import import_module
 from typing import Any, TypeVar
 
 from anchoring.config import Config, ModelConfig, PlotConfig
-from anchoring.data.sources import fingerprint, sample_of
+from anchoring.data.load import fingerprint, sample_of
 from anchoring.errors import UserError
-from anchoring.job import Job, digest
-from anchoring.lm.weights import hub
-from anchoring.lm.weights.formats import require_loadable
-from anchoring.lm.weights.memory import depth_and_width, weight_bytes
+from anchoring.job import Job
+from anchoring.lm.loading import hub
+from anchoring.lm.loading.memory import depth_and_width, require_loadable, weight_bytes
+from anchoring.naming import digest
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.compose.grid import Grid
 from anchoring.sweep.idle import check_idle_settings
@@ -189,7 +189,7 @@ def _check_models(tasks: list[Task], commits: dict[str, Any]) -> None:
                 task.problems += _complaints(_attempt({"format": check}).values())
         if shape := task.shapes[0]:
             depth, heads = depth_and_width(shape)[0], _query_heads(shape)
-            ranges = {cell.name: partial(cell.check, depth, heads) for cell in task.job.cells}
+            ranges = {cut.name: partial(cut.check, depth, heads) for cut in task.job.cuts}
             task.problems += _complaints(_attempt(ranges, threads=1).values())
 
 
@@ -237,13 +237,13 @@ def _check_plot_options(plan: Plan) -> None:
     plot, default = plan.config.plot, PlotConfig()
     if all(getattr(plot, key) == getattr(default, key) for key in _CHECKED_PLOT_KEYS):
         return
-    from anchoring.report.plots.options import Expected, check_options  # matplotlib is slow to import
+    from anchoring.report.figures import Expected, check_options  # matplotlib is slow to import
 
     sweep, jobs = plan.sweep, Expected()
     for name, saved in (sweep.read()["jobs"] if sweep.exists else {}).items():
-        results = [*sweep.job(name).effects(), *sweep.job(name).studies()]
+        results = [*sweep.job(name).cuts(), *sweep.job(name).studies()]
         jobs[name] = saved["settings"], [result.note["settings"] for result in results]
     for job in (task.job for task in plan.tasks):
         _, asked = jobs.setdefault(job.name, (job.settings, []))
-        asked += [cell.settings for cell in job.cells] + [study.settings for study in job.studies]
+        asked += [cut.settings for cut in job.cuts] + [study.settings for study in job.studies]
     check_options(plot, jobs)

@@ -1,7 +1,7 @@
 """Downloading a sweep's models and data sets, for compute nodes without a network."""
 
 from anchoring.errors import UserError
-from anchoring.lm.weights import hub
+from anchoring.lm.loading import hub
 from anchoring.sweep.console import complain
 from anchoring.sweep.plan import UNRESOLVED, Plan, models
 

@@ -3,7 +3,7 @@
 from math import ceil
 from typing import NamedTuple
 
-from anchoring.lm.weights.planner import DoesNotFit
+from anchoring.lm.loading.planner import DoesNotFit
 from anchoring.sweep.checks import shared_problems
 from anchoring.sweep.console import complain, count, table
 from anchoring.sweep.cost import estimate
@@ -78,14 +78,14 @@ def _shares(plan: Plan) -> dict[str, _Share]:
 def _row(plan: Plan, task: Task, queued: dict[str, str], share: _Share | None) -> dict[str, str]:
     job, config = task.job, task.job.config
     folder = plan.sweep.job(job.name)
-    cells = [folder.effect(cell.name).done for cell in job.cells]
+    cuts = [folder.cut(cut.name).done for cut in job.cuts]
     studies = [folder.study(study.name).done for study in job.studies]
     row = {
         "model": config.model.name,
         "dataset": config.dataset.title,
         "prompt": config.prompt.name,
         "job": "" if task.problems else job.name.rpartition("-")[2],
-        "cells": f"{sum(cells)}/{len(cells)}",
+        "cells": f"{sum(cuts)}/{len(cuts)}",
         "studies": f"{sum(studies)}/{len(studies)}",
     }
     if share is None:

@@ -119,7 +119,7 @@ def _state(
 def _slurm_state(
     sweep: SweepFolder, name: str, status: dict[str, Any], id: str, entries: dict[str, Entry]
 ) -> JobState:
-    # A job that was given more cells while it ran has a second, later id.
+    # A job that was given more cuts while it ran has a second, later id.
     writer = entries.get(status.get("slurm_id", ""))
     if writer and writer.state == "RUNNING" and status["state"] == "running":
         return JobState(name, "running", _progress(status))

@@ -10,7 +10,7 @@ from typing import Any
 
 from anchoring.errors import UserError
 from anchoring.job import Job
-from anchoring.lm.weights import kept
+from anchoring.lm.loading import in_memory
 from anchoring.progress import Progress
 from anchoring.store.io import write_json
 from anchoring.store.jobs import JobFolder
@@ -50,12 +50,12 @@ def execute(job: Job, sweep: SweepFolder, *, slurm_id: str | None = None) -> str
             reason = " ".join(f"{type(error).__name__}: {error}".split())[:500]
             # As text, since a record that holds the traceback keeps the model alive.
             log.error("%s", traceback.format_exc(), extra={"console": False})
-            kept.drop()  # it may be in any state
+            in_memory.drop()  # it may be in any state
     if reason:
         write_status(folder, "failed", reason=reason, **owner)
     else:
         write_status(folder, "done")
-    kept.free_memory()
+    in_memory.free_memory()
     return reason
 
 

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Literal
 
-from anchoring.text.claims import asking_part, claimed
+from anchoring.text.assertions import asking_part, claimed
 from anchoring.text.entities import FILLER, key_phrase
 from anchoring.text.refusals import without_small_talk
 from anchoring.text.spelling import terms

@@ -5,7 +5,7 @@ import string
 from collections.abc import Callable, Iterator, Sequence
 
 from anchoring.text import choices
-from anchoring.text.claims import asking_part, claimed
+from anchoring.text.assertions import asking_part, claimed
 from anchoring.text.matching import places
 from anchoring.text.refusals import is_refusal, without_doubts
 from anchoring.text.reply import Reply

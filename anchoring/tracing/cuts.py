@@ -5,7 +5,7 @@ from typing import Any
 
 from anchoring.config import LayersConfig, parse
 from anchoring.errors import UserError
-from anchoring.lm.edits import Edit, Knockout
+from anchoring.lm.engine.edits import Edit, Knockout
 
 
 def choose_edit(depth: int, layers: Any, heads: Any, mode: Any, edit: Any) -> Edit:

@@ -93,8 +93,8 @@ class FittedJob:
         return list(zip(examples, folds.tolist(), strict=True))
 
     def some_results(self, count: int) -> list[tuple[Example, int, Tensor]]:
-        """A few scored examples with their folds and saved clean probabilities; none if no cell finished."""
-        effect = next((one for one in self.folder.effects() if one.note["parts"]), None)
+        """A few scored examples with their folds and saved clean probabilities; none if no cut finished."""
+        effect = next((one for one in self.folder.cuts() if one.note["parts"]), None)
         if effect is None:
             return []
         saved = effect.read().pivot(index="id", columns="layer", values="p_clean")

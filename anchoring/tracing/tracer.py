@@ -18,10 +18,10 @@ from torch import Tensor
 from anchoring.config import Device, Mode, Site
 from anchoring.data.questions import Question
 from anchoring.errors import UserError
-from anchoring.lm.edits import AddVector, Edit, Knockout
-from anchoring.lm.layout import Row
-from anchoring.lm.weights.checkpoint import Checkpoint
-from anchoring.lm.weights.source import ModelSource
+from anchoring.lm.engine.edits import AddVector, Edit, Knockout
+from anchoring.lm.engine.layout import Row
+from anchoring.lm.loading.checkpoint import Checkpoint
+from anchoring.lm.loading.source import ModelSource
 from anchoring.pipeline.answers import prompter_for, prompts_for
 from anchoring.pipeline.workspace import Workspace
 from anchoring.plugins import Anchor, find_anchor, import_named

@@ -9,8 +9,8 @@ import sys
 import pandas as pd
 import pytest
 
-from anchoring.data.phrases import find_phrases
-from anchoring.data.sources import load_questions
+from anchoring.data.load import load_questions
+from anchoring.data.questions import find_phrases
 from anchoring.errors import UserError
 from anchoring.store.io import write_json, write_table, write_text
 from anchoring.store.sweeps import SweepFolder

@@ -12,7 +12,7 @@ import pytest
 
 from anchoring.config import Columns, DatasetConfig
 from anchoring.data import files, rows, table
-from anchoring.data.sources import load_questions, read_unanswered
+from anchoring.data.load import load_questions, read_unanswered
 from anchoring.errors import UserError
 
 RECORDS = [

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from anchoring.data.sources import fingerprint, load_questions
+from anchoring.data.load import fingerprint, load_questions
 from anchoring.errors import UserError
 from tests.data.local_hub import LocalHub, keep_to_one_host
 

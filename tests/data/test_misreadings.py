@@ -11,7 +11,7 @@ import openpyxl
 import pytest
 
 from anchoring.data import files
-from anchoring.data.sources import load_questions
+from anchoring.data.load import load_questions
 from anchoring.errors import UserError
 from anchoring.sweep.compose.grid import expand
 from anchoring.text.grading import GRADERS

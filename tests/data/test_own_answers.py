@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from anchoring.config import Columns, DatasetConfig, parse
-from anchoring.data.phrases import as_phrase, find_phrase, find_phrases
-from anchoring.data.sources import load_questions
+from anchoring.data.load import load_questions
+from anchoring.data.questions import as_phrase, find_phrase, find_phrases
 from anchoring.errors import UserError
 
 LABELLED = {"response": "response", "correct": "correct"}

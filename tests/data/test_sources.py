@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from anchoring.data.sources import fingerprint, load_questions
+from anchoring.data.load import fingerprint, load_questions
 from anchoring.errors import UserError
 from anchoring.text.grading import grade
 from anchoring.text.question_spans import question_spans

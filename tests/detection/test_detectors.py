@@ -16,7 +16,7 @@ from anchoring.detection.training import Evidence, Training
 from anchoring.errors import UserError
 from anchoring.probes.crossfit import Probes, fit_probe
 from anchoring.probes.pathways import Contrast
-from anchoring.studies import detectors
+from anchoring.studies.detectors import measure
 from tests.tiny import save_tiny
 
 METHODS = {name: plugins.find_detector(name).load_method(Config()) for name in Config().detectors}
@@ -38,7 +38,7 @@ def held_out(probed, ran, tmp_path):
     study = next(study for study in ran.job.studies if study.kind == "detectors")
     folder = type(ran.folder)(tmp_path)
     shutil.copy(ran.folder.facts, folder.facts)
-    return detectors.run(replace(probed, folder=folder), study).table
+    return measure.run(replace(probed, folder=folder), study).table
 
 
 def test_permuting_a_folds_labels_leaves_its_scores_unchanged(every_study, probed, tmp_path):
@@ -90,7 +90,7 @@ def test_a_mixture_finds_two_planted_pathways_that_one_probe_cannot():
 
 
 def test_reweighting_follows_the_gradient_of_its_loss(every_study, probed):
-    training = detectors.training_sets(probed, every_study.job.config)[0]
+    training = measure.training_sets(probed, every_study.job.config)[0]
     training.layer_auc = torch.arange(4.0)
     model, learner = (
         reweighting.Reweighter(probed.workspace, probed.examples),
@@ -119,11 +119,11 @@ def test_reweighting_follows_the_gradient_of_its_loss(every_study, probed):
 
 def test_a_reloaded_detector_gives_the_same_scores(every_study, probed, tmp_path):
     config, questions = every_study.job.config, [one.question for one in probed.examples[:20]]
-    trainings = detectors.training_sets(probed, config)
+    trainings = measure.training_sets(probed, config)
     shutil.copytree(next(every_study.folder.path.glob("detectors/*")), tmp_path / "copy")
     for name, method in METHODS.items():
-        fitted = detectors.fit(name, probed, trainings, config)
-        detectors.calibrate(name, method, fitted, trainings)
+        fitted = measure.fit(name, probed, trainings, config)
+        measure.calibrate(name, method, fitted, trainings)
         slope, intercept = fitted[-1]["calibration"]
         expected = (slope * method.score(fitted[-1], trainings[-1].evidence) + intercept).sigmoid()[:20]
         answers = anchoring.Detector.load(tmp_path / "copy", name, device="cpu").ask(questions)

@@ -9,17 +9,16 @@ from scipy.stats import chisquare
 
 import anchoring
 from anchoring.data.questions import Question
-from anchoring.detection import samples
+from anchoring.detection import SamplingSettings, samples
 from anchoring.detection.sampler import Sampler
-from anchoring.lm.decoder import Decoder
-from anchoring.lm.generation import Completion, generate
+from anchoring.lm.engine.decoder import Decoder
+from anchoring.lm.engine.generation import Completion, generate
 from anchoring.pipeline.answers import prompter_for
-from anchoring.plugins.builtin import SamplingSettings
 from anchoring.probes.crossfit import Probes, fit_probe
-from anchoring.report.sections.detectors import tabulate
 from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.jobs import JobFolder
-from anchoring.studies import detectors
+from anchoring.studies.detectors import measure
+from anchoring.studies.detectors.report import tabulate
 from tests.tiny import tiny_model
 
 BASELINES = ["question_only", "self_consistency", "semantic_entropy", "stacked_sampled"]
@@ -151,7 +150,7 @@ def test_permuting_a_folds_labels_leaves_its_baseline_scores_unchanged(ran, tmp_
     labels[own] = labels[own].roll(1)
     probes = Probes.stack(fit_probe(probed.clean(layer), labels, probed.folds, 0.01) for layer in range(4))
     request = next(study for study in ran.job.studies if study.kind == "detectors")
-    after = detectors.run(replace(probed, labels=labels, probes=probes, folder=folder), request).table
+    after = measure.run(replace(probed, labels=labels, probes=probes, folder=folder), request).table
     before = ran.study("detectors").read()
     inside = before["id"].isin(probed.ids(own.nonzero()[:, 0].tolist()))
     np.testing.assert_allclose(before[inside]["p_correct"], after[inside]["p_correct"], atol=1e-6)

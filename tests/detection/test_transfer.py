@@ -14,10 +14,10 @@ from sklearn.preprocessing import StandardScaler
 import anchoring
 from anchoring.cli import main
 from anchoring.errors import NotApplicable, UserError
-from anchoring.report.sections.transfer import tabulate
 from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.groups import find_groups, require_current
 from anchoring.store.sweeps import SweepFolder
+from anchoring.studies.transfer.report import tabulate
 from anchoring.sweep.across import has_work_across, run_across
 from tests.tiny import PLACES
 

@@ -7,10 +7,10 @@ import torch
 from transformers import AutoModel, AutoModelForCausalLM
 
 from anchoring import Detector, Tracer, UserError, load_results, run
-from anchoring.lm import cpu
-from anchoring.lm.edits import Knockout
-from anchoring.lm.weights import loans
-from anchoring.lm.weights.loaded import LoadedModel
+from anchoring.lm.engine import cpu
+from anchoring.lm.engine.edits import Knockout
+from anchoring.lm.loading import in_memory
+from anchoring.lm.loading.loaded import LoadedModel
 
 NEW = "What is the capital of Nowhereland?"
 
@@ -79,7 +79,7 @@ def test_a_tracer_gives_the_model_back(lab, swept, in_training, tokenizer, tmp_p
     with pytest.raises(ZeroDivisionError):
         tracer.trace(NEW, "Kalomi", edit=Failing(range(4)))
     assert state(model, tokenizer) == before
-    assert not loans.ACTIVE
+    assert not in_memory.ACTIVE
 
 
 def test_a_run_knows_a_loaded_model_by_its_weights(lab, swept, overrides, in_training, tokenizer, caplog):

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from anchoring import Question, Tracer, UserError, load_results
-from anchoring.lm.edits import Knockout
+from anchoring.lm.engine.edits import Knockout
 from anchoring.tracing.saved import FittedJob
 from tests.tiny import tiny_model
 

@@ -10,10 +10,10 @@ from transformers import AutoModelForCausalLM
 
 from anchoring.config import ModelConfig
 from anchoring.errors import UserError
-from anchoring.lm import cpu
-from anchoring.lm.edits import Knockout, Reweight, Saliency
-from anchoring.lm.layout import Row, pack
-from anchoring.lm.weights.checkpoint import adopt
+from anchoring.lm.engine import cpu
+from anchoring.lm.engine.edits import Knockout, Reweight, Saliency
+from anchoring.lm.engine.layout import Row, pack
+from anchoring.lm.loading.checkpoint import adopt
 from tests.lm import reference
 from tests.tiny import SHAPES, tiny_model
 

@@ -12,8 +12,8 @@ import pytest
 import torch
 
 from anchoring.errors import UserError
-from anchoring.lm.edits import AddVector, HeadGates, Knockout, Reweight
-from anchoring.lm.layout import Row
+from anchoring.lm.engine.edits import AddVector, HeadGates, Knockout, Reweight
+from anchoring.lm.engine.layout import Row
 from anchoring.store.keys import value_key
 
 
@@ -88,7 +88,7 @@ import logging
 from dataclasses import dataclass, field
 from functools import cached_property
 import torch
-from anchoring.lm.edits import Edit
+from anchoring.lm.engine.edits import Edit
 
 logger = logging.getLogger("mine")
 STRENGTH = 2.0

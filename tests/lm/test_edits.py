@@ -12,11 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from anchoring.errors import UserError
-from anchoring.lm.edits import AddVector, Edit, HeadGates, Knockout, Reweight
-from anchoring.lm.generation import generate, token_logprobs
-from anchoring.lm.layout import Row
-from anchoring.lm.past import Past
-from anchoring.lm.weights.checkpoint import adopt
+from anchoring.lm.engine.edits import AddVector, Edit, HeadGates, Knockout, Reweight
+from anchoring.lm.engine.generation import generate, token_logprobs
+from anchoring.lm.engine.layout import Past, Row
+from anchoring.lm.loading.checkpoint import adopt
 from tests.lm import reference
 from tests.lm.test_decoder import MODES, close, some_rows, tangled_rows
 from tests.tiny import tiny_model

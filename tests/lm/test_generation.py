@@ -5,9 +5,9 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from anchoring.config import PromptConfig
-from anchoring.lm.generation import generate, next_logprobs
-from anchoring.lm.prompts import Prompter
-from anchoring.lm.weights.checkpoint import adopt
+from anchoring.lm.engine.generation import generate, next_logprobs
+from anchoring.lm.loading.checkpoint import adopt
+from anchoring.lm.prompting.prompts import Prompter
 from anchoring.pipeline.answers import complete
 from tests.lm.test_decoder import some_rows
 from tests.tiny import SHAPES, tiny_model

@@ -8,11 +8,12 @@ import torch
 
 from anchoring import progress
 from anchoring.errors import UserError
-from anchoring.lm.decoder import Decoder
-from anchoring.lm.edits import AddVector, Knockout
-from anchoring.lm.generation import generate, loop
-from anchoring.lm.generation.passes import Step
-from anchoring.lm.layout import Row
+from anchoring.lm.engine import generation
+from anchoring.lm.engine.decoder import Decoder
+from anchoring.lm.engine.edits import AddVector, Knockout
+from anchoring.lm.engine.generation import generate
+from anchoring.lm.engine.kv_cache import Step
+from anchoring.lm.engine.layout import Row
 from benchmarks.counts import step_costs
 from tests.devices import simulated_devices
 from tests.lm import reference
@@ -75,7 +76,7 @@ def test_ended_rows_make_room_for_waiting_ones_within_the_plan(decoder, check):
 
 
 def test_without_a_plan_a_rows_room_grows_with_its_answer(decoder, check, monkeypatch):
-    monkeypatch.setattr(loop, "_USUAL_ANSWER_TOKENS", 1)
+    monkeypatch.setattr(generation, "_USUAL_ANSWER_TOKENS", 1)
     check(generate(decoder, PROMPTS, 9, stops))
 
 

@@ -10,11 +10,11 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from anchoring.config import ModelConfig, parse
 from anchoring.errors import UserError
-from anchoring.lm.edits import Knockout, Saliency
-from anchoring.lm.generation import generate
-from anchoring.lm.layout import Row
-from anchoring.lm.weights import hub, memory
-from anchoring.lm.weights.checkpoint import Checkpoint, adopt, resolve_device, resolve_dtype
+from anchoring.lm.engine.edits import Knockout, Saliency
+from anchoring.lm.engine.generation import generate
+from anchoring.lm.engine.layout import Row
+from anchoring.lm.loading import hub, memory
+from anchoring.lm.loading.checkpoint import Checkpoint, adopt, resolve_device, resolve_dtype
 from tests.lm.test_decoder import close, some_rows
 from tests.tiny import SHAPES, save_tiny, tiny_model
 

@@ -9,12 +9,11 @@ from accelerate.utils import compute_module_sizes
 from transformers import AutoConfig
 
 from anchoring.config import ModelConfig, PromptConfig
-from anchoring.lm.weights.cards import card
-from anchoring.lm.weights.checkpoint import Checkpoint, adopt, resolve_device
-from anchoring.lm.weights.hub import resolve_commit
-from anchoring.lm.weights.memory import GIB, Footprint, Workload
-from anchoring.lm.weights.planner import DoesNotFit, place
-from anchoring.lm.weights.sharding import Skeleton
+from anchoring.lm.loading.checkpoint import Checkpoint, adopt, resolve_device
+from anchoring.lm.loading.hub import resolve_commit
+from anchoring.lm.loading.memory import GIB, Footprint, Workload
+from anchoring.lm.loading.planner import DoesNotFit, card, place
+from anchoring.lm.loading.sharding import Skeleton
 from tests.devices import simulated_gpus
 from tests.lm.test_loading import PRESETS, assert_same_results, preset
 from tests.tiny import save_tiny, tiny_model

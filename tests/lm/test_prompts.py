@@ -8,9 +8,9 @@ from transformers import PreTrainedTokenizerFast
 
 from anchoring.config import PromptConfig
 from anchoring.config.prompt import WORKED_EXAMPLES
-from anchoring.data.sources import CITIES
+from anchoring.data.load import CITIES
 from anchoring.errors import UserError
-from anchoring.lm.prompts import Prompter
+from anchoring.lm.prompting.prompts import Prompter
 from anchoring.text.spans import overlapping
 from tests.tiny import tiny_tokenizer
 

@@ -13,9 +13,9 @@ from anchoring.config import Config, ModelConfig, PromptConfig
 from anchoring.config.prompt import saved_prompt
 from anchoring.data.questions import Question
 from anchoring.errors import UserError
-from anchoring.lm.prompts import Prompter
-from anchoring.lm.reasoning import Reasoning
-from anchoring.lm.weights.checkpoint import Checkpoint
+from anchoring.lm.loading.checkpoint import Checkpoint
+from anchoring.lm.prompting.prompts import Prompter
+from anchoring.lm.prompting.reasoning import Reasoning
 from anchoring.pipeline.answers import answer, prompter_for
 from anchoring.pipeline.prepare import find_spans
 from anchoring.pipeline.workspace import Workspace

@@ -5,10 +5,10 @@ import pytest
 
 from anchoring.config import Config
 from anchoring.data.questions import Question
-from anchoring.lm.weights import checkpoint
+from anchoring.lm.loading import checkpoint
 from anchoring.pipeline.labels import assistant, instructions
-from anchoring.pipeline.labels.llm_workspace import LlmWorkspace
-from anchoring.pipeline.labels.questions import find_question_spans
+from anchoring.pipeline.labels.annotate import find_question_spans
+from anchoring.pipeline.labels.server import LlmWorkspace
 from anchoring.pipeline.runner import open_workspace
 from tests.tiny import save_tiny
 

@@ -14,7 +14,7 @@ from anchoring.config import PromptConfig
 from anchoring.detection.command import detect_file
 from anchoring.errors import UserError
 from anchoring.pipeline import drops
-from anchoring.studies.patching import substitute
+from anchoring.studies.patching.measure import substitute
 from tests.tiny import PLACES
 from tests.tiny_reader import save_tiny_reader
 
@@ -74,7 +74,7 @@ def test_a_passage_that_does_not_fit_is_dropped_and_named(ran):
 
 
 def test_the_context_anchor_cuts_the_passage(ran, examples):
-    (effect,) = (one for one in ran.folder.effects() if one.note["settings"]["anchor"] == "context")
+    (effect,) = (one for one in ran.folder.cuts() if one.note["settings"]["anchor"] == "context")
     cut = effect.read().groupby("id").n_cut.first().to_dict()
     assert cut == {one.question.id: len(one.context_tokens) for one in examples}
 

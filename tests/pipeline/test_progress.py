@@ -7,11 +7,11 @@ import torch
 
 from anchoring import progress
 from anchoring.config import Config, ModelConfig
-from anchoring.lm.decoder import Decoder
-from anchoring.lm.generation import generate
-from anchoring.lm.layout import Row
-from anchoring.lm.weights.checkpoint import Checkpoint
-from anchoring.lm.weights.hub import resolve_commit
+from anchoring.lm.engine.decoder import Decoder
+from anchoring.lm.engine.generation import generate
+from anchoring.lm.engine.layout import Row
+from anchoring.lm.loading.checkpoint import Checkpoint
+from anchoring.lm.loading.hub import resolve_commit
 from anchoring.pipeline.workspace import Workspace
 from tests.tiny import save_tiny, tiny_model
 

@@ -7,9 +7,9 @@ import torch
 from anchoring.config import Config, PromptConfig, ReaderConfig
 from anchoring.data.questions import Question
 from anchoring.errors import UserError
+from anchoring.lm.loading.hub import resolve_commit
 from anchoring.lm.reader import Reader
-from anchoring.lm.weights.hub import resolve_commit
-from anchoring.pipeline.labels.responses import find_answer_spans, grade_examples
+from anchoring.pipeline.labels.annotate import find_answer_spans, grade_examples
 from anchoring.pipeline.workspace import Workspace
 from anchoring.text.answer_spans import choose_proposal
 from tests.tiny_reader import save_tiny_reader

@@ -9,13 +9,13 @@ import pytest
 
 from anchoring.config import Config
 from anchoring.config.base import parse
-from anchoring.config.llm import KEY_VARIABLE, LlmConfig
-from anchoring.data.sources import load_questions
+from anchoring.config.helpers import KEY_VARIABLE, LlmConfig
+from anchoring.data.load import load_questions
 from anchoring.errors import UserError
 from anchoring.pipeline.labels import instructions, server
+from anchoring.pipeline.labels.annotate import find_question_spans
 from anchoring.pipeline.labels.assistant import assistant_workspace
-from anchoring.pipeline.labels.llm_workspace import LlmWorkspace
-from anchoring.pipeline.labels.questions import find_question_spans
+from anchoring.pipeline.labels.server import LlmWorkspace
 from anchoring.pipeline.runner import open_workspace
 from tests.tiny import save_tiny
 

@@ -115,7 +115,7 @@ def test_a_study_gets_what_it_needs_and_can_be_registered_in_a_notebook():
     register(Study("mine", print, needs=Needs(anchors=("subject",), studies=("saliency",))))
     job = job_of("studies=[mine]")
     assert [study.kind for study in job.studies] == ["saliency", "mine"]
-    assert [cell.anchor for cell in job.cells] == ["question", "subject"]
+    assert [cell.anchor for cell in job.cuts] == ["question", "subject"]
     assert job.needs.gradients
 
 

@@ -7,8 +7,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from anchoring.errors import UserError
-from anchoring.probes.crossfit import Probes, fit_probe
-from anchoring.probes.folds import assign_folds
+from anchoring.probes.crossfit import Probes, assign_folds, fit_probe
 from anchoring.probes.tuning import C_GRID, fit_linear
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 from wandb.proto.wandb_internal_pb2 import Record
 
-from anchoring.report.wandb.curves import job_lines
+from anchoring.report.wandb.job_results import job_lines
 
 BLOCK, HEADER = 32768, 7
 

@@ -104,7 +104,7 @@ def save_cell(sweep, job, cell, ids, clean, cut):
             "n_exact": 2,
         }
     )
-    sweep.job(job.name).effect(cell.name).save("knockout", cell.settings, {"": table})
+    sweep.job(job.name).cut(cell.name).save("knockout", cell.settings, {"": table})
 
 
 def save_job(sweep, job, n=200, depth=6, dtype="float32", values=planted, best=None):
@@ -117,7 +117,7 @@ def save_job(sweep, job, n=200, depth=6, dtype="float32", values=planted, best=N
     write_table(
         folder.probe_choices, pd.DataFrame(choices, columns=["fold", "layer", "c", "inner_auc", "best"])
     )
-    for cell in job.cells:
+    for cell in job.cuts:
         save_cell(sweep, job, cell, kept["id"], *values(job, cell, kept["correct"].to_numpy(), depth))
     write_json(folder.status, {"state": "done"})
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from anchoring.errors import UserError
-from anchoring.job import Cell
+from anchoring.job import Cut
 from anchoring.report.build import build_report
 from anchoring.report.export import export
 from anchoring.report.plots import view
@@ -141,11 +141,11 @@ def test_a_sweep_in_which_every_job_failed_still_gets_a_report(tmp_path):
 
 
 def test_an_export_has_the_numbers_and_nothing_private(tmp_path, one_chart):
-    good, bad, cell = make_job(), make_job("Bad"), Cell("subject")
+    good, bad, cell = make_job(), make_job("Bad"), Cut("subject")
     sweep = make_sweep(tmp_path / "sweep", [good])
     fail(register(sweep.path, [bad]), bad, "Where is Zorbville? failed in someone's cache")
     reason = "no subject and/or property in /home/someone/q.csv"
-    sweep.job(good.name).effect(cell.name).save("knockout", cell.settings, {}, not_applicable=reason)
+    sweep.job(good.name).cut(cell.name).save("knockout", cell.settings, {}, not_applicable=reason)
     sweep.register([], [], plot={"folder": "/home/someone/paper", "dpi": 40}, wandb={"entity": "someone"})
     build(sweep.path)
     (sweep.tables / "notes.csv").write_text("Zorbville")

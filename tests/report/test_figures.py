@@ -7,10 +7,10 @@ from PIL import Image
 
 from anchoring.config import PlotConfig
 from anchoring.errors import UserError
-from anchoring.job import Cell
+from anchoring.job import Cut
+from anchoring.report.inputs import ReportInputs
 from anchoring.report.plots.view import View
 from anchoring.report.results import load_results
-from anchoring.report.tables.folders import Sources
 from tests.report.synthetic import make_job, make_sweep, noisy, planted
 
 NAN = np.nan
@@ -97,15 +97,15 @@ def test_seeds_are_averaged_only_on_request_and_other_settings_never(tmp_path):
 def test_a_gap_in_one_seed_stays_a_gap_in_the_mean(tmp_path):
     make_sweep(tmp_path, [make_job(seed=0)], values=planted)
     make_sweep(tmp_path, [make_job(seed=1)], values=noisy)
-    view = View.of(Sources.read([tmp_path]).tables, PlotConfig(average_seeds=True))
+    view = View.of(ReportInputs.read([tmp_path]).tables, PlotConfig(average_seeds=True))
     mean = view.get("curves", ["layer", "pathway"]).query("anchor == 'question' and pathway == 'Q-Anchored'")
     assert list(mean["delta_p"].isna()) == [True, True, True, False, False, False]
 
 
 def test_a_cell_that_is_not_applicable_is_named_and_not_drawn(tmp_path):
-    job, cell = make_job(r"$\broken{ & <i>", "_mine$", ["question"]), Cell("subject")
+    job, cell = make_job(r"$\broken{ & <i>", "_mine$", ["question"]), Cut("subject")
     folder = make_sweep(tmp_path, [job]).job(job.name)
-    folder.effect(cell.name).save("knockout", cell.settings, {}, not_applicable="no row names a subject")
+    folder.cut(cell.name).save("knockout", cell.settings, {}, not_applicable="no row names a subject")
     results = load_results(tmp_path)
     _, subject = results.figure(share=False).axes
     assert not subject.lines

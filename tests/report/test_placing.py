@@ -6,10 +6,10 @@ from itertools import product
 import pandas as pd
 import pytest
 
+from anchoring.report.collect import collect
 from anchoring.report.plots.dots import Dots
 from anchoring.report.plots.panels import PanelRow, grid, panels_of
 from anchoring.report.plots.view import View
-from anchoring.report.tables.collect import collect
 from tests.report.synthetic import QUICK, make_job, make_sweep
 
 

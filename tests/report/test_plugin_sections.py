@@ -12,12 +12,12 @@ from scipy import stats
 
 from anchoring import plugins
 from anchoring.errors import NotApplicable, UserError
-from anchoring.job import Cell
+from anchoring.job import Cut
 from anchoring.plugins import registry as known
-from anchoring.report import registry
+from anchoring.report import figures, registry
 from anchoring.report.build import build_report
+from anchoring.report.collect import collect
 from anchoring.report.export import export
-from anchoring.report.plots import figures
 from anchoring.report.plots.view import View
 from anchoring.report.results import load_results
 from anchoring.report.section import (
@@ -31,7 +31,6 @@ from anchoring.report.section import (
     mean_by_layer,
     read_rows,
 )
-from anchoring.report.tables.collect import collect
 from tests.report.offline import curve_keys
 from tests.report.sections import planted
 from tests.report.sections.planted import CLEAN, DEPTH, IDS, N, Q
@@ -262,7 +261,7 @@ def test_saved_detectors_and_anchors_that_are_not_registered_are_shown(tmp_path)
     details = {"passes": {"probe": 0, "mop": 0, "entropy": 0}, "not_applicable": {}}
     sweep.job(job.name).study(study.name).save("detectors", study.settings, {"": scores}, details=details)
     plugins.register(plugins.Anchor("verbs", print, "verbs removed", version="0123abcd"))
-    save_cell(sweep, job, Cell("verbs"), IDS, planted.layered(CLEAN), planted.layered(CLEAN))
+    save_cell(sweep, job, Cut("verbs"), IDS, planted.layered(CLEAN), planted.layered(CLEAN))
     del known._active["anchor", "verbs"]
     results = load_results(tmp_path)
     table = results.tables["detectors"]

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from anchoring.errors import UserError
-from anchoring.job import Cell
+from anchoring.job import Cut
 from anchoring.report.export import export
 from anchoring.report.results import load_results
 from anchoring.store.io import write_table
@@ -76,11 +76,11 @@ def test_cells_are_joined_by_id_and_use_their_own_clean_probability(tmp_path):
     job = make_job()
     sweep, rng = make_sweep(tmp_path, [job], values=noisy), np.random.default_rng(0)
     ids = [f"q{i}" for i in rng.permutation(200)[:120]]
-    save_cell(sweep, job, Cell("subject"), ids, rng.random((120, 6)), rng.random((120, 6)))
+    save_cell(sweep, job, Cut("subject"), ids, rng.random((120, 6)), rng.random((120, 6)))
     folder, tables = sweep.job(job.name), load_results(tmp_path).tables
 
-    both = folder.effect("subject-all-zero").read()
-    both = both.merge(folder.effect("question-all-zero").read(), on=["id", "layer"], suffixes=("", "_q"))
+    both = folder.cut("subject-all-zero").read()
+    both = both.merge(folder.cut("question-all-zero").read(), on=["id", "layer"], suffixes=("", "_q"))
     both = both.merge(pd.read_parquet(folder.examples)[["id", "correct"]]).query("layer == 5")
     flips = both[[(r.p_clean_q > 0.5) != (r.p_cut_q > 0.5) for r in both.itertuples()]]
     changes = [
@@ -171,7 +171,7 @@ def test_what_is_missing_is_named_with_its_reason(tmp_path):
 
 
 def test_a_cell_with_a_hole_is_missing_and_not_averaged(tmp_path):
-    cell = make_sweep(tmp_path).job(make_job().name).effect("random-all-zero")
+    cell = make_sweep(tmp_path).job(make_job().name).cut("random-all-zero")
     write_table(cell.folder / "random-all-zero.parquet", cell.read()[1:])
     (line,) = load_results(tmp_path).missing
     assert "lacks one finite probability" in line

@@ -9,10 +9,9 @@ from anchoring.config import WandbConfig
 from anchoring.errors import UserError
 from anchoring.report import registry
 from anchoring.report.build import build_report
-from anchoring.report.tables.collect import collect
-from anchoring.report.wandb.curves import job_lines
-from anchoring.report.wandb.dashboard import dashboard, save
-from anchoring.report.wandb.job_results import JobResults
+from anchoring.report.collect import collect
+from anchoring.report.wandb.job_results import JobResults, job_lines
+from anchoring.report.wandb.publish import dashboard, save
 from anchoring.report.wandb.tracking import check_login, job_run
 from tests.report.offline import read_runs
 from tests.report.synthetic import QUICK, fail, make_job, make_sweep, noisy, register, save_job

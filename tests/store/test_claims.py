@@ -4,14 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from anchoring.store import claims
+from anchoring.store import locks
 from anchoring.store.cache import Shard
 
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     for name, seconds in {"HEARTBEAT": 0.02, "PATIENCE": 0.7, "POLL": 0.02}.items():
-        monkeypatch.setattr(claims, name, seconds)
+        monkeypatch.setattr(locks, name, seconds)
 
 
 def shards(cache, count, computed, seconds=0.0):
@@ -28,7 +28,7 @@ def test_jobs_that_start_together_compute_each_shard_once(tmp_path, count, secon
     computed = []
 
     def job(_):
-        cached = claims.compute_once(shards(tmp_path, count, computed, seconds))
+        cached = locks.compute_once(shards(tmp_path, count, computed, seconds))
         return sorted(shard.read()["value"].item() for shard in cached)
 
     with ThreadPoolExecutor(3) as pool:
@@ -42,12 +42,12 @@ def test_the_claim_of_a_killed_job_is_taken_over_after_the_other_shards(tmp_path
     wanted = shards(tmp_path, 2, computed)
     wanted[0].path.parent.mkdir()
     wanted[0].path.with_suffix(".claim").touch()
-    assert len(list(claims.compute_once(wanted))) == 2
+    assert len(list(locks.compute_once(wanted))) == 2
     assert computed == [1, 0]
     assert not list(tmp_path.rglob("*.claim"))
 
 
 def test_a_job_that_fails_gives_up_its_claim(tmp_path):
     with pytest.raises(ZeroDivisionError):
-        list(claims.compute_once([Shard.of(tmp_path, "stage", 0, lambda: 1 / 0)]))
+        list(locks.compute_once([Shard.of(tmp_path, "stage", 0, lambda: 1 / 0)]))
     assert not list(tmp_path.rglob("*.claim"))

@@ -14,8 +14,7 @@ from anchoring.cli import main
 from anchoring.errors import UserError
 from anchoring.report import registry
 from anchoring.report.export import export
-from anchoring.store.checksums import checksum_path
-from anchoring.store.io import write_checked
+from anchoring.store.io import checksum_path, write_checked
 from anchoring.store.jobs import JobFolder
 
 RELEASED = Path(__file__).parents[1] / "release/saved/sweep"
@@ -198,7 +197,7 @@ def test_a_folder_without_checksums_is_checked_for_ranges(released, name, change
 
 
 def test_without_checksums_a_cut_file_is_not_done_and_a_flip_gives_no_traceback(released):
-    rng, cells = random.Random(0), [cell.name for cell in released.effects()]
+    rng, cells = random.Random(0), [cell.name for cell in released.cuts()]
     assert released.has(cells, [])
     for path in [*released.foundations, *released.path.glob("effects/*")] * ROUNDS:
         with damaged(path, "truncate", rng):

@@ -2,8 +2,7 @@ import os
 import subprocess
 import sys
 
-from anchoring.store.io import atomic
-from anchoring.store.partials import clear_stale
+from anchoring.store.io import atomic, clear_stale
 
 KILLED_WRITER = """
 import os, pathlib, sys

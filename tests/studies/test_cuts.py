@@ -7,10 +7,13 @@ import pytest
 import torch
 
 from anchoring.errors import NotApplicable, UserError
-from anchoring.job import Cell, StudyRequest
+from anchoring.job import Cut, StudyRequest
 from anchoring.pipeline.answers import prompter_for
 from anchoring.pipeline.runner import open_workspace
-from anchoring.studies import behaviour, heads, sources, tokens
+from anchoring.studies.behaviour import measure as behaviour
+from anchoring.studies.heads import measure as heads
+from anchoring.studies.sources import measure as sources
+from anchoring.studies.tokens import measure as tokens
 from tests.lm import reference
 from tests.tiny import tiny_model
 
@@ -107,13 +110,13 @@ def test_a_heads_effect_is_its_integrated_gradient(every_study, probed):
     for row in saved.loc[saved["effect"].abs().nlargest(2).index].itertuples():
         head = (row.layer, row.head)
         slopes = [(logit(x, head, 0.01) - logit(x, head, -0.01)) / 0.02 for x in (np.arange(10) + 0.5) / 10]
-        assert row.effect == pytest.approx(np.mean(slopes), rel=0.05)
+        assert row.cut == pytest.approx(np.mean(slopes), rel=0.05)
 
 
 def test_a_cell_cuts_only_its_heads_and_all_heads_are_the_ordinary_cut(lab, probed):
     every = "+".join(f"L{layer}H{head}" for layer in range(4) for head in range(4))
     ran = lab.run("name=some_heads", "probe.folds=3", f"knockout.heads=l3h2+L1H1,{every}")
-    saved = {cell.heads: ran.folder.effect(cell.name).read() for cell in ran.job.cells}
+    saved = {cell.heads: ran.folder.cut(cell.name).read() for cell in ran.job.cuts}
     assert saved[every]["p_cut"].to_numpy() == pytest.approx(saved[None]["p_cut"].to_numpy(), abs=1e-6)
     some = saved["L1H1+L3H2"].set_index("id").loc[probed.examples[3].question.id]
     cut = reference.cutting(probed.examples[3].question_tokens, heads=[(1, 1), (3, 2)])
@@ -126,10 +129,10 @@ def test_a_cell_cuts_only_its_heads_and_all_heads_are_the_ordinary_cut(lab, prob
 def test_heads_name_only_the_results_that_use_them(lab):
     asked = "studies=[knockout,sources,heads,patching,behaviour]"
     plain, *chosen = (lab.job(asked, f"knockout.heads={h}").job for h in ("all", "L1H0", "[L1H0]", "[[1,0]]"))
-    assert [cell.name for cell in plain.cells] == ["question-all-zero"]
+    assert [cell.name for cell in plain.cuts] == ["question-all-zero"]
     for job in chosen:
         assert job.name == plain.name
-        assert [cell.name for cell in job.cells] == ["question-all-zero", "question-all-zero-l1h0"]
+        assert [cell.name for cell in job.cuts] == ["question-all-zero", "question-all-zero-l1h0"]
         renamed = [
             new.kind for new, old in zip(job.studies, plain.studies, strict=True) if new.name != old.name
         ]
@@ -147,7 +150,7 @@ def test_badly_written_heads_are_refused(lab, value):
 )
 def test_heads_that_the_cut_cannot_reach_are_refused(lab, overrides):
     with pytest.raises(UserError, match="heads names L"):
-        Cell.of(lab.job(*overrides).job.config).check(4, 4)
+        Cut.of(lab.job(*overrides).job.config).check(4, 4)
 
 
 @pytest.mark.parametrize(

@@ -60,8 +60,8 @@ def test_both_devices_do_the_work(split):
 @pytest.mark.parametrize("study", [study.name for study in plugins.studies() if study.builtin])
 def test_a_study_on_two_devices_gives_the_cpus_result(split, on_cpu, study):
     def results(ran):
-        if plugins.find_study(study).per_cell:
-            return [ran.folder.effect(cell.name) for cell in ran.job.cells]
+        if study == "knockout":
+            return [ran.folder.cut(cell.name) for cell in ran.job.cuts]
         return [ran.study(study)]
 
     for actual, expected in zip(results(split[0]), results(on_cpu), strict=True):

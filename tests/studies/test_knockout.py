@@ -9,8 +9,8 @@ from safetensors.torch import load_file
 from anchoring.config import PromptConfig
 from anchoring.data.questions import Question
 from anchoring.errors import UserError
-from anchoring.lm.prompts import Prompter
-from anchoring.lm.weights.checkpoint import Checkpoint
+from anchoring.lm.loading.checkpoint import Checkpoint
+from anchoring.lm.prompting.prompts import Prompter
 from anchoring.pipeline import answers, probed
 from anchoring.pipeline.examples import make_example
 from anchoring.pipeline.job_files import read_probes
@@ -30,7 +30,7 @@ def usable(ran):
 def assert_saved_files_give_the_effect(ran, cell, keys, layers=lambda layer: None):
     """From examples.parquet and probes.safetensors alone, through the literal reference."""
     model, probes, site = tiny_model(), load_file(ran.folder.probes), ran.job.config.probe.site
-    effects = ran.folder.effect(cell).read().set_index(["id", "layer"])
+    effects = ran.folder.cut(cell).read().set_index(["id", "layer"])
     for example in usable(ran).iloc[[0, 57, -1]].itertuples():
         for layer in range(4):
             for column, cut in (("p_clean", []), ("p_cut", keys(example))):
@@ -91,7 +91,7 @@ def test_exact_tokens_spell_the_subject_and_property(anchors):
 
 
 def test_the_control_cuts_as_many_other_tokens(anchors):
-    effects = anchors.folder.effect("random-all-zero").read().groupby("id").first()
+    effects = anchors.folder.cut("random-all-zero").read().groupby("id").first()
     examples = anchors.probed().examples
     for one in examples:
         cut = one.anchor_tokens("random", 0)
@@ -107,7 +107,7 @@ def test_what_means_nothing_is_not_applicable(lab):
         "anchor=answer,subject", "probe.token=before_answer", "dataset.columns.subject=", "probe.c=1"
     )
     for cell, reason in (("answer-all-zero", "before_answer"), ("subject-all-zero", "subject")):
-        assert reason in ran.folder.effect(cell).note["not_applicable"]
+        assert reason in ran.folder.cut(cell).note["not_applicable"]
     assert ran.folder.is_complete(ran.job)
 
 
@@ -121,14 +121,14 @@ def test_batch_size_shards_and_row_order_do_not_matter(lab, anchors, tmp_path):
         "shard_size=999",
     ]
     other = lab.run("anchor=random", "probe.c=1", *changed)
-    tables = [ran.folder.effect("random-all-zero").read() for ran in (anchors, other)]
+    tables = [ran.folder.cut("random-all-zero").read() for ran in (anchors, other)]
     pd.testing.assert_frame_equal(*tables, atol=1e-3)
 
 
 def test_a_new_grader_or_folder_loads_no_weights(lab, anchors, monkeypatch):
     monkeypatch.setattr(Checkpoint, "decoder", property(lambda self: pytest.fail("the weights were loaded")))
     copy = lab.run("name=other", "probe.c=1")
-    pd.testing.assert_frame_equal(*(ran.folder.effect("question-all-zero").read() for ran in (anchors, copy)))
+    pd.testing.assert_frame_equal(*(ran.folder.cut("question-all-zero").read() for ran in (anchors, copy)))
     assert lab.job("grader=substring").probed().labels.any()
 
 
@@ -171,7 +171,7 @@ def test_a_question_past_the_context_is_refused_before_the_weights_load(lab, mon
 
 def test_in_bfloat16_only_the_cut_changes_a_probability(lab):
     effects = (
-        lab.run("model.dtype=bfloat16", "layers=late", "probe.c=1").folder.effect("question-late-zero").read()
+        lab.run("model.dtype=bfloat16", "layers=late", "probe.c=1").folder.cut("question-late-zero").read()
     )
     assert (effects.p_clean != effects.p_cut).groupby(effects.layer).mean().round(1).tolist() == [0, 0, 1, 1]
 

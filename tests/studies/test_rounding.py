@@ -7,13 +7,14 @@ import pytest
 import torch
 
 from anchoring.errors import NotApplicable
-from anchoring.lm.edits import Knockout
-from anchoring.lm.weights import gpus
-from anchoring.lm.weights.checkpoint import adopt, resolve_device
-from anchoring.lm.weights.loaded import LoadedModel
-from anchoring.report.sections.audit import rounding, tabulate
+from anchoring.lm.engine.edits import Knockout
+from anchoring.lm.loading import gpus
+from anchoring.lm.loading.checkpoint import adopt, resolve_device
+from anchoring.lm.loading.loaded import LoadedModel
 from anchoring.report.tables.saved_job import SavedJob
-from anchoring.studies.rounding import compare_with_float32
+from anchoring.studies.audit import tables
+from anchoring.studies.audit.measure import compare_with_float32
+from anchoring.studies.audit.report import tabulate
 from tests.devices import simulated_gpus
 from tests.tiny import tiny_model, tiny_tokenizer
 
@@ -40,7 +41,7 @@ def test_the_float32_columns_are_the_float32_models_and_the_others_the_jobs(ran)
         )
         np.testing.assert_allclose(saved[f"{column}_float32"], expected, atol=1e-4)
         assert 1e-3 < abs(saved[column] - saved[f"{column}_float32"]).mean() < 0.05
-    cell = ran.folder.effect(ran.job.cells[0].name).read().merge(saved, on=["id", "layer"])
+    cell = ran.folder.cut(ran.job.cuts[0].name).read().merge(saved, on=["id", "layer"])
     np.testing.assert_allclose(cell["p_cut_x"], cell["p_cut_y"], atol=1e-6)
 
 
@@ -54,12 +55,12 @@ def test_the_report_sets_the_error_against_the_effect(ran):
     assert value["float32_error"] == pytest.approx(abs(change[""] - change["_float32"]).mean(), rel=1e-4)
     assert value["float32_effect"] == pytest.approx(abs(change["_float32"]).mean(), rel=1e-4)
     assert 0 < value["float32_late_error"] < value["float32_late_effect"]
-    assert set(table.loc[list(rounding.MEASURES), "n"]) == {40}
+    assert set(table.loc[list(tables.MEASURES), "n"]) == {40}
     assert table.loc["flips_rounding", "n"] > 40
 
 
 def test_a_float32_job_says_that_there_is_nothing_to_compare(every_study):
-    assert set(measures(every_study).loc[list(rounding.MEASURES), "reason"]) == {"the model ran in float32"}
+    assert set(measures(every_study).loc[list(tables.MEASURES), "reason"]) == {"the model ran in float32"}
 
 
 def test_a_model_that_would_not_fit_is_left_loaded_and_the_reason_given(ran, monkeypatch):

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from anchoring.errors import UserError
-from anchoring.job import Cell
-from anchoring.lm.edits import AlignedKnockout
-from anchoring.lm.weights.checkpoint import adopt
-from anchoring.studies import knockout
+from anchoring.job import Cut
+from anchoring.lm.engine.edits import AlignedKnockout
+from anchoring.lm.loading.checkpoint import adopt
+from anchoring.studies.knockout import measure
 from tests.lm.test_decoder import close, literal, some_rows
 from tests.tiny import tiny_model
 
@@ -34,10 +34,10 @@ def fresh(ran, tmp_path):
 
 @pytest.mark.parametrize("with_studies", [False, True])
 def test_n_cells_take_n_plus_one_passes_in_the_same_batches(ran, tmp_path, with_studies):
-    (probed, passes), (_, late) = fresh(ran, tmp_path), ran.job.cells
+    (probed, passes), (_, late) = fresh(ran, tmp_path), ran.job.cuts
     probed.keeps_cut_activations = with_studies
-    cells = [Cell(), replace(late, anchor="random"), Cell(anchor="subject", mode="renormalize")]
-    tables = [knockout.run(probed, cell).table for cell in cells]
+    cells = [Cut(), replace(late, anchor="random"), Cut(anchor="subject", mode="renormalize")]
+    tables = [measure.run(probed, cell).table for cell in cells]
     assert sum(rows for _, rows in passes) == 4 * len(probed.examples)
     assert passes == 4 * passes[: len(passes) // 4]
     for table in tables:
@@ -46,11 +46,11 @@ def test_n_cells_take_n_plus_one_passes_in_the_same_batches(ran, tmp_path, with_
 
 
 def test_a_cell_gets_its_own_lane_if_the_saved_uncut_pass_rounds_otherwise(ran, tmp_path, caplog):
-    (probed, _), (_, late) = fresh(ran, tmp_path), ran.job.cells
+    (probed, _), (_, late) = fresh(ran, tmp_path), ran.job.cuts
     first = probed.workspace.checkpoint.decoder.layers[0]
     with first.mlp.register_forward_hook(lambda _, __, output: output * 1.01):
-        knockout.run(probed, Cell())
-    table, saved = knockout.run(probed, late).table, ran.folder.effect(late.name).read()
+        measure.run(probed, Cut())
+    table, saved = measure.run(probed, late).table, ran.folder.cut(late.name).read()
     assert "runs again beside an uncut copy" in caplog.text
     assert (table.p_clean - saved.p_clean)[table.layer == 0].abs().max() < 1e-3
 

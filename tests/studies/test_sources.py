@@ -12,12 +12,12 @@ from anchoring.config import Config
 from anchoring.data.questions import Question
 from anchoring.errors import NotApplicable
 from anchoring.job import StudyRequest
-from anchoring.lm.weights.checkpoint import Checkpoint
-from anchoring.pipeline.crossing import Crosser
+from anchoring.lm.loading.checkpoint import Checkpoint
 from anchoring.pipeline.drops import TOO_LONG
 from anchoring.pipeline.examples import Example
 from anchoring.pipeline.probed import ProbedJob
-from anchoring.studies import sources
+from anchoring.studies.sources import measure
+from anchoring.studies.sources.crossing import Crosser
 from tests.lm import reference
 from tests.report.sections.planted import CORRECT, DEPTH, IDS, N, claim, plant, tables_of
 from tests.tiny import PLACES, tiny_model, tiny_tokenizer
@@ -67,20 +67,20 @@ def test_donors_share_the_group_and_never_the_question():
     questions = [Question(f"q{i}", f"Who is {i % 12}?", group=f"g{i % 3}") for i in range(36)]
     questions += [Question("x", "Alone?", group="small"), Question("y", "Also alone?", group="small")]
     examples = [example(question, (1,), (2,), (0,)) for question in questions]
-    donors = sources.draw_donors(examples, 5, seed=0)
+    donors = measure.draw_donors(examples, 5, seed=0)
     assert list(donors) == list(range(36))
     for i, pairs in donors.items():
         assert len(pairs) == 5
         for trio in ([questions[at] for at in (i, *pair)] for pair in pairs):
             assert (len({one.text for one in trio}), len({one.group for one in trio})) == (3, 1)
-    assert donors != sources.draw_donors(examples, 5, seed=1)
+    assert donors != measure.draw_donors(examples, 5, seed=1)
 
 
 def test_donors_do_not_change_with_labels_or_gold_answers(every_study, probed):
     regraded = [replace(one, question=replace(one.question, gold=("Same",))) for one in probed.examples]
     other = replace(probed, examples=regraded, labels=~probed.labels)
     request = next(one for one in every_study.job.studies if one.kind == "sources")
-    assert sources.run(other, request).parts["donors"].equals(every_study.study("sources").read("donors"))
+    assert measure.run(other, request).parts["donors"].equals(every_study.study("sources").read("donors"))
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ def planted_tables(path, monkeypatch, probed, source, labels=CORRECT):
         return torch.tensor([logit(*row.ids) for row in rows]).double()[None, :, None].expand(1, -1, DEPTH)
 
     monkeypatch.setattr(ProbedJob, "logits", logits)
-    table = sources.run(replace(probed, examples=examples), StudyRequest("sources", Config())).table
+    table = measure.run(replace(probed, examples=examples), StudyRequest("sources", Config())).table
     return tables_of(plant(path, asked=["sources"], sources={"": table})[0])
 
 
@@ -164,7 +164,7 @@ def test_with_shuffled_labels_there_are_no_shares(tmp_path, monkeypatch, probed)
 def test_without_three_questions_in_a_group_it_does_not_apply(probed, request_):
     alone = [replace(one, question=replace(one.question, group=one.question.id)) for one in probed.examples]
     with pytest.raises(NotApplicable, match="three different questions"):
-        sources.run(replace(probed, examples=alone), request_)
+        measure.run(replace(probed, examples=alone), request_)
 
 
 def test_every_cut_study_takes_supplied_sentences_with_passages_in_a_chat(lab, tmp_path):
@@ -211,7 +211,7 @@ def test_every_cut_study_takes_supplied_sentences_with_passages_in_a_chat(lab, t
 def test_a_crossed_input_that_is_too_long_leaves_its_example_out(probed, request_, monkeypatch):
     longest = max(len(one.row().ids) for one in probed.examples[:64])
     monkeypatch.setattr(Checkpoint, "context", longest - 1)
-    found = sources.run(probed, request_)
+    found = measure.run(probed, request_)
     assert 0 < found.left_out[TOO_LONG] == 64 - found.table["id"].nunique()
 
 

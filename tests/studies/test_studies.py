@@ -6,8 +6,8 @@ import torch
 from anchoring.errors import UserError
 from anchoring.pipeline.runner import run_job
 from anchoring.probes.pathways import predict_pathway
-from anchoring.studies import saliency
-from anchoring.studies.patching import control_patch, exact_patch, pick_donor, substitute
+from anchoring.studies.patching.measure import control_patch, exact_patch, pick_donor, substitute
+from anchoring.studies.saliency import measure
 from tests.lab import EVERY_STUDY
 from tests.lm import reference
 from tests.tiny import tiny_model, tiny_tokenizer
@@ -132,7 +132,7 @@ def test_a_study_that_fails_costs_no_other(lab, monkeypatch):
     def fail(*_):
         raise UserError("no room")
 
-    monkeypatch.setattr(saliency, "run", fail)
+    monkeypatch.setattr(measure, "run", fail)
     ran = lab.job("name=failing", "studies=[saliency,answer_only]", "probe.folds=3")
     with pytest.raises(UserError, match="no room"):
         run_job(ran.job, ran.folder)

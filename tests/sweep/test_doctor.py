@@ -13,9 +13,9 @@ from anchoring.doctor import installation
 from anchoring.doctor.hardware import check_gpus, check_hardware
 from anchoring.doctor.logins import check_hub, check_wandb
 from anchoring.errors import UserError
-from anchoring.lm.edits import Knockout, Reweight
-from anchoring.lm.weights import gpus
-from anchoring.lm.weights.checkpoint import resolve_device
+from anchoring.lm.engine.edits import Knockout, Reweight
+from anchoring.lm.loading import gpus
+from anchoring.lm.loading.checkpoint import resolve_device
 from tests.devices import simulated_gpus
 
 INSTALL = "run `pip install uv && python -m uv pip install "

@@ -43,7 +43,7 @@ def stamps(folder):
 
 def test_cells_share_one_job(finished, tiny, cli):
     job, manifest = only_job(finished), finished.read()
-    assert {result.name for result in job.effects()} == {
+    assert {result.name for result in job.cuts()} == {
         f"{anchor}-{layers}-zero" for anchor in ("question", "random") for layers in ("all", "late")
     }
     assert (manifest["name"], manifest["swept"]) == ("default", ["anchor", "layers"])
@@ -120,7 +120,7 @@ def test_a_bug_in_a_job_is_logged_and_its_model_is_freed(base, cli, monkeypatch)
 def test_a_model_loads_once_for_all_its_jobs_even_if_one_fails(
     base, cli, questions, unanswerable, monkeypatch
 ):
-    from anchoring.lm.weights.checkpoint import Checkpoint
+    from anchoring.lm.loading.checkpoint import Checkpoint
 
     loads, load = [], Checkpoint._load_weights
     monkeypatch.setattr(Checkpoint, "_load_weights", lambda *own: loads.append(own[0].dtype) or load(*own))

@@ -2,8 +2,7 @@ import json
 
 import pytest
 
-from anchoring.text.key_words import key_words
-from anchoring.text.question_spans import question_spans, with_picks
+from anchoring.text.question_spans import key_words, question_spans, with_picks
 from anchoring.text.spans import overlapping
 from anchoring.text.words import content, span_of, split
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal
 
-from anchoring.data.table import MAX_TITLE_LINES, Rate, Row, Table, check_distinct, header_rank
+from anchoring.data.table import MAX_TITLE_LINES, Rate, Record, Table, check_distinct, header_rank
 from anchoring.errors import UserError
 
 _MAX_HEADER_CHARS = 100_000
@@ -34,7 +34,7 @@ def read_delimited(text: str, origin: str, rate: Rate) -> Table:
     while header and not header[-1]:
         header.pop()
 
-    def read(columns: Sequence[str]) -> Iterator[Row]:
+    def read(columns: Sequence[str]) -> Iterator[Record]:
         check_distinct(header, columns, f"{origin}, line {top + 1}")
         records = list(_split(lines, top + 1, delimiter, origin))
         filled = [record for record in records if any(map(str.strip, record.cells))]

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from anchoring.data.table import Numeral, Rate, Row, Table
+from anchoring.data.table import Numeral, Rate, Record, Table
 from anchoring.errors import UserError
 
 _MAX_NESTED_FIELDS = 50
 
-_Found = tuple[list[Row], tuple[str, ...]]
+_Found = tuple[list[Record], tuple[str, ...]]
 
 
 def read_json(text: str, origin: str, rate: Rate) -> Table:
@@ -77,7 +77,7 @@ def _records(value: Any, origin: str, rate: Rate) -> list[Any] | None:
     return None
 
 
-def _find_questions(rows: list[Row], origin: str, rate: Rate, above: Sequence[str] = ()) -> _Found | None:
+def _find_questions(rows: list[Record], origin: str, rate: Rate, above: Sequence[str] = ()) -> _Found | None:
     """The outermost rows that have a question column, and the keys that lead to them.
 
     `above` are the parents' nested fields, which the rows have inherited and which are searched there.
@@ -93,7 +93,7 @@ def _find_questions(rows: list[Row], origin: str, rate: Rate, above: Sequence[st
 
 
 def _find_under(
-    rows: list[Row], keys: list[str], origin: str, rate: Rate, above: Sequence[str] = ()
+    rows: list[Record], keys: list[str], origin: str, rate: Rate, above: Sequence[str] = ()
 ) -> _Found | None:
     found = [
         (inner[0], (key, *inner[1]))
@@ -108,9 +108,9 @@ def _find_under(
     return found[0] if found else None
 
 
-def _children(rows: list[Row], key: str) -> list[Row]:
+def _children(rows: list[Record], key: str) -> list[Record]:
     """A row for each object under `key`. A parent that has none stays, so that it is counted."""
-    children: list[Row] = []
+    children: list[Record] = []
     for place, row in rows:
         inherited = {name: cell for name, cell in row.items() if name != key}
         items = row[key] if _is_list_of_objects(row.get(key)) else [row.get(key)]
@@ -121,7 +121,7 @@ def _children(rows: list[Row], key: str) -> list[Row]:
     return children
 
 
-def _lists_of_objects(rows: list[Row]) -> list[str]:
+def _lists_of_objects(rows: list[Record]) -> list[str]:
     objects = (row for _, row in rows if isinstance(row, dict))
     return list(dict.fromkeys(key for row in objects for key in row if _is_list_of_objects(row[key])))
 

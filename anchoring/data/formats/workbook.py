@@ -12,7 +12,7 @@ from anchoring.data.table import (
     MAX_ROWS,
     MAX_TITLE_LINES,
     Rate,
-    Row,
+    Record,
     Table,
     Unreadable,
     check_distinct,
@@ -36,7 +36,7 @@ def read_workbook(
     top, header = headers[name]
     origin = f"{origin}, sheet {name!r}"
 
-    def read(columns: Sequence[str]) -> Iterator[Row]:
+    def read(columns: Sequence[str]) -> Iterator[Record]:
         check_distinct(header, columns, f"{origin}, row {top + 1}")
         for number, cells in enumerate(sheets[name][top + 1 :], top + 2):
             yield f"row {number}", dict(zip(header, cells, strict=False))

@@ -8,13 +8,12 @@ from dataclasses import replace
 from anchoring.config import PromptConfig
 from anchoring.data.questions import Question
 from anchoring.errors import UserError
-from anchoring.lm.chat import chat_template
-from anchoring.lm.prompts import Prompter
-from anchoring.lm.weights.checkpoint import resolve_dtype
-from anchoring.pipeline.answers import answer
+from anchoring.lm.loading.checkpoint import resolve_dtype
+from anchoring.lm.prompting.chat import chat_template
+from anchoring.lm.prompting.prompts import Prompter
+from anchoring.pipeline.answers import answer, first_choice_probability
 from anchoring.pipeline.labels import instructions
-from anchoring.pipeline.labels.llm_workspace import LlmWorkspace
-from anchoring.pipeline.word_choice import first_choice_probability
+from anchoring.pipeline.labels.server import LlmWorkspace
 from anchoring.pipeline.workspace import Workspace
 from anchoring.text.grading import exact, grade, is_refusal, matching_span
 from anchoring.text.spans import Span, locate
@@ -128,7 +127,7 @@ def _replies(llm: LlmWorkspace, label: str, task: instructions.Task, requests: S
     if not requests:
         return []
     if llm.config.llm.url:
-        from anchoring.pipeline.labels import server  # its client takes a second to import
+        from anchoring.pipeline.labels import server
 
         return server.replies(llm, label, task, requests)
     return [reply.text for reply in answer(llm, requests, _prompter(llm, task), label)]

@@ -1,19 +1,49 @@
-"""An OpenAI-compatible server as the `llm`. Each reply is cached as soon as it comes."""
+"""The workspace in which the `llm` runs, and an OpenAI-compatible server in its place."""
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 import openai
 
-from anchoring.config.llm import KEY_VARIABLE, LlmConfig
+from anchoring.config.helpers import KEY_VARIABLE, LlmConfig
 from anchoring.errors import UserError
 from anchoring.pipeline.labels.instructions import Task
-from anchoring.pipeline.labels.llm_workspace import LlmWorkspace
+from anchoring.pipeline.workspace import Workspace
 from anchoring.store.cache import Arrays, Shard
+from anchoring.store.locks import compute_once
+
+
+@dataclass
+class LlmWorkspace(Workspace):
+    """Its `checkpoint` is the `llm`, unless that is a server.
+
+    No cache key holds the job's own model, so all the jobs on one data set need the same question spans.
+    """
+
+    verdicts: list[bool | None] = field(default_factory=list)
+    """What the judge has said so far; None for a reply that was neither yes nor no."""
+
+    def fill(self, label: str, shards: list[tuple[Shard, int]], unit: str = "example") -> Iterator[Arrays]:
+        self.share_out(label, shards, unit)
+        return super().fill(label, shards, unit)
+
+    def share_out(self, label: str, shards: list[tuple[Shard, int]], unit: str, threads: int = 1) -> None:
+        """Return when every shard is cached. Those that another job is computing are left to it."""
+        if missing := [(shard, size) for shard, size in shards if not shard.path.exists()]:
+            with (
+                self.bar(label, sum(size for _, size in missing), unit) as bar,
+                closing(compute_once([shard for shard, _ in missing], threads)) as cached,
+            ):
+                for _, size in missing:  # they may end in another order, which only the bar would show
+                    with bar.working_on(size):
+                        next(cached)
+
 
 RETRIES = 6
 """After a lost connection, a rate limit or a server error. The waits double, or follow `Retry-After`."""

@@ -1,14 +1,19 @@
 """Tables as the report prints them: readers' words, and each estimate with its interval in one cell."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import pandas as pd
 
 from anchoring.report import words
+from anchoring.report.claims import NOT_APPLICABLE, NOT_RUN, NOT_SUPPORTED, SUPPORTED, TOO_FEW
 from anchoring.report.summary import estimate
-from anchoring.report.tables.catalogue import IDS
+from anchoring.report.tables import facets
+from anchoring.report.tables.catalogue import IDS, JOB, Tables
+from anchoring.store.health import MEASURES, shorten
 
 
 @dataclass(frozen=True)
@@ -49,3 +54,78 @@ def _cell(value: Any) -> str:
     if isinstance(value, float) and not pd.isna(value):
         return minus(f"{value:z.0f}" if value.is_integer() or abs(value) >= 1000 else f"{value:.3g}")
     return "" if pd.isna(value) is True else str(value)
+
+
+SIGNS = {SUPPORTED: "✓", NOT_SUPPORTED: "✗", TOO_FEW: "?", NOT_APPLICABLE: "–", NOT_RUN: "·"}
+_MOST_LEVEL_HEADINGS = 12
+
+
+@dataclass(frozen=True)
+class ClaimRow:
+    claim: str
+    cells: list[list[dict[Any, Any]]]
+    """For each job, its rows of `claims.csv` with a `title`. A job can have several results of one study."""
+    supported: int
+    judged: int
+    """How many results are supported, not supported, or have too few examples."""
+
+
+@dataclass(frozen=True)
+class ClaimsGrid:
+    models: list[tuple[str, int]]
+    """Each model, and how many columns it spans."""
+    jobs: list[str]
+    """Each column's heading: the data set, and any other setting that tells the job apart."""
+    rows: list[ClaimRow]
+    not_run: list[tuple[str, str]]
+    """The claims that no job has a result for, each with its reasons. They get no row."""
+
+    @property
+    def crowded(self) -> bool:
+        return len(self.jobs) > _MOST_LEVEL_HEADINGS
+
+
+def claims_grid(claims: pd.DataFrame, tables: Tables) -> ClaimsGrid:
+    rows, not_run = [], []
+    for claim, own in claims.groupby("claim", sort=False):
+        verdicts = own["verdict"]
+        if verdicts.eq(NOT_RUN).all():
+            not_run.append((str(claim), "; ".join(own["reason"].unique())))
+            continue
+        cells: dict[str, list[dict[Any, Any]]] = {job: [] for job in tables.jobs}
+        for row in own.to_dict("records"):
+            cells[row["job"]].append(row | {"title": _title(tables, row["job"], row["result"])})
+        judged = verdicts.isin([SUPPORTED, NOT_SUPPORTED, TOO_FEW]).sum()
+        rows.append(ClaimRow(str(claim), list(cells.values()), verdicts.eq(SUPPORTED).sum(), judged))
+    settings = [job.settings for job in tables.jobs.values()]
+    models = [(model, len(list(own))) for model, own in groupby(one["model"] for one in settings)]
+    others = [key for key in tables.keys(JOB) if key not in ("model", "dataset")]
+    jobs = [
+        f"{one['dataset']} {facets.describe({k: one.get(k) for k in others})}".strip() for one in settings
+    ]
+    return ClaimsGrid(models, jobs, rows, not_run)
+
+
+def _title(tables: Tables, job: str, result: str) -> str:
+    """The job, and the settings that tell this result from the study's others."""
+    entry = tables.entries[job, result]
+    keys = [key for key in tables.keys(entry.kind) if key not in tables.keys(JOB)]
+    own = facets.describe({key: entry.settings.get(key) for key in keys})
+    return ", ".join(filter(None, [tables.title(tables.jobs[job]), own]))
+
+
+def health_grid(tables: Tables) -> Grid:
+    measured = [row for row in tables.frames["health"].to_dict("records") if row["measure"] in MEASURES]
+    cells = {(row["job"], row["measure"]): _health_cell(row) for row in measured}
+    jobs, measures = (list(dict.fromkeys(key[part] for key in cells)) for part in (0, 1))
+    rows = [
+        [tables.title(tables.jobs[job]), *(cells.get((job, name), "–") for name in measures)] for job in jobs
+    ]
+    return Grid(["Job", *(MEASURES[name].title for name in measures)], rows)
+
+
+def _health_cell(row: dict[Any, Any]) -> str:
+    if math.isnan(row["share"]):
+        return "–"
+    response = f" “{shorten(row['label'])}”" if row["label"] else ""
+    return f"{'⚠ ' if row['warning'] else ''}{row['share']:.1f}%{response}"

@@ -8,19 +8,16 @@ import pandas as pd
 from PIL import Image
 
 from anchoring.report import registry
-from anchoring.report.kept import SectionRecord
-from anchoring.report.page.claims_grid import SIGNS, claims_grid
-from anchoring.report.page.examples.render import examples_page
-from anchoring.report.page.grids import Grid, readable
-from anchoring.report.page.health import health_grid
-from anchoring.report.page.opening.doubts import doubts
-from anchoring.report.page.opening.findings import findings
+from anchoring.report.figures import Picture
+from anchoring.report.inputs import ReportInputs
+from anchoring.report.opening import doubts, findings
+from anchoring.report.page.browser import examples_page
+from anchoring.report.page.grids import SIGNS, Grid, claims_grid, health_grid, readable
 from anchoring.report.page.templates import fill
-from anchoring.report.plots.figures import Picture
+from anchoring.report.saved_sections import SectionRecord
 from anchoring.report.section import Section
 from anchoring.report.tables import facets
 from anchoring.report.tables.catalogue import CLAIMS, JOB, Tables
-from anchoring.report.tables.folders import Sources
 
 _PAGE_DPI = 130
 _OPENING_FIGURES = (("delta_p_seeds", "delta_p"), ("sources",))
@@ -33,10 +30,10 @@ _HEALTH = "The health of the inputs. ⚠ marks a share beyond its limit, and a d
 _SEEDS = "The mean and the spread over seeds."
 
 
-def pages(sources: Sources, pictures: list[Picture], missing: list[str]) -> dict[str, bytes]:
+def pages(inputs: ReportInputs, pictures: list[Picture], missing: list[str]) -> dict[str, bytes]:
     """Each page by its file's name. `examples.html` needs `jobs/`, so an export has only the report."""
-    examples = examples_page(sources)
-    report = _report(sources, pictures, missing, has_examples=examples is not None)
+    examples = examples_page(inputs)
+    report = _report(inputs, pictures, missing, has_examples=examples is not None)
     return {"report.html": report.encode()} | ({"examples.html": examples.encode()} if examples else {})
 
 
@@ -51,13 +48,13 @@ def shrink(png: bytes, scale: float = 1) -> bytes:
     return buffer.getvalue()
 
 
-def _report(sources: Sources, pictures: list[Picture], missing: list[str], *, has_examples: bool) -> str:
-    manifest, tables = sources.manifest, sources.tables
-    claims, notices = sources.labelled.get(CLAIMS), sources.kept.notices(tables)
+def _report(inputs: ReportInputs, pictures: list[Picture], missing: list[str], *, has_examples: bool) -> str:
+    manifest, tables = inputs.manifest, inputs.tables
+    claims, notices = inputs.labelled.get(CLAIMS), inputs.kept.notices(tables)
     drawn = {one.name: one for one in pictures if one.files}
     opening = [one for names in _OPENING_FIGURES for one in [drawn[n] for n in names if n in drawn][:1]]
     rest = [one for one in pictures if one not in opening]
-    described: dict[str, Section | SectionRecord] = {**registry.sections(), **sources.kept.records}
+    described: dict[str, Section | SectionRecord] = {**registry.sections(), **inputs.kept.records}
     sections = [
         {
             "id": f"study-{study}",
@@ -65,7 +62,7 @@ def _report(sources: Sources, pictures: list[Picture], missing: list[str], *, ha
             "text": section.text,
             "notice": notices.get(study, ""),
             "figures": [_figure(one) for one in rest if one.study == study],
-            "tables": _grids(sources, dict(section.shown)),
+            "tables": _grids(inputs, dict(section.shown)),
         }
         for study, section in described.items()
     ]
@@ -86,7 +83,7 @@ def _report(sources: Sources, pictures: list[Picture], missing: list[str], *, ha
         signs=SIGNS,
         notices=[notice for study, notice in notices.items() if study not in described],
         not_applicable=tables.lines("not applicable"),
-        overview=_grids(sources, _OVERVIEW) + health,
+        overview=_grids(inputs, _OVERVIEW) + health,
         sections=[one for one in sections if one["figures"] or one["tables"] or one["notice"]],
         settings=_settings(tables),
         software={key: value for key, value in software.items() if value},
@@ -104,14 +101,14 @@ def _scope(tables: Tables) -> str:
     return scope if len(settings) == 1 else f"{len(settings)} jobs: {scope}"
 
 
-def _grids(sources: Sources, captions: dict[str, str]) -> list[tuple[str, str, Grid]]:
+def _grids(inputs: ReportInputs, captions: dict[str, str]) -> list[tuple[str, str, Grid]]:
     """The name, caption and grid of each of these tables that has rows, then of its spread over seeds."""
     captions = captions | {f"{name}_seeds": captions.get(f"{name}_seeds", _SEEDS) for name in captions}
-    hidden = ("model", "dataset") if len(sources.tables.jobs) == 1 else ()
+    hidden = ("model", "dataset") if len(inputs.tables.jobs) == 1 else ()
     return [
-        (name, caption, readable(sources.labelled[name], name, hidden))
+        (name, caption, readable(inputs.labelled[name], name, hidden))
         for name, caption in captions.items()
-        if name in sources.labelled
+        if name in inputs.labelled
     ]
 
 

@@ -1,4 +1,4 @@
-"""Figures of estimates by category: a dot for each, with a bar for its interval."""
+"""Figures of a table's rows by category: dots with their intervals, and densities."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,12 +9,27 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from anchoring.report.plots.panels import Panel, PanelRow, select
-from anchoring.report.plots.style import GREY, LINE_SPACING
-from anchoring.report.plots.table_plot import TablePlot
-from anchoring.report.plots.view import View
-from anchoring.report.stats.estimates import ENDS
+from anchoring.report.plots.panels import Panel, PanelRow, grid, legend, note, panels_of, select
+from anchoring.report.plots.style import GREY, LINE_SPACING, Sheet
+from anchoring.report.plots.view import View, colours
+from anchoring.report.stats.intervals import ENDS
 from anchoring.report.tables.saved_job import A_ANCHORED, PATHWAYS
+
+
+class TablePlot:
+    """A figure of one table, with a colour for each data set."""
+
+    def __init__(self, view: View, table: str, by: Sequence[str]) -> None:
+        self.view, self.frame, self.keys = view, view.get(table, by), view.facets(table)
+        self.table = table
+        self.colours = {name: c for name, c in colours(view).items() if name in set(self.frame["dataset"])}
+
+    def _figure(self, rows: Sequence[PanelRow], xlabel: str, styles: list[Line2D], **look: Any) -> Sheet:
+        figure = grid(self.view, panels_of(self.view, self.frame, self.keys), rows, xlabel)
+        datasets = [Line2D([], [], color=colour, label=name, **look) for name, colour in self.colours.items()]
+        legend(figure, [[handle] for handle in datasets + styles])
+        return figure
+
 
 DOTS_CAPTION = "Where it says no estimate, the table says why. An empty place was not run."
 
@@ -106,3 +121,32 @@ def _say_absent(axes: Axes, x: float, height: float, **look: Any) -> None:
     """Write "no estimate" in place of a dot. A symbol could be mistaken for a value."""
     look |= {"rotation": 90, "ha": "center", "va": "center", "alpha": 0.8, "in_layout": False}
     axes.text(x, height, "no estimate", transform=axes.get_xaxis_transform(), **look)
+
+
+class Densities(TablePlot):
+    """Distributions over the column `x`: one solid and one dashed for each data set."""
+
+    def __init__(self, view: View, table: str, x: str, labels: tuple[str, str]) -> None:
+        super().__init__(view, table, [x])
+        self._x = x
+        self._styles: dict[str, Any] = dict(zip(labels, ("-", "--"), strict=True))
+
+    def row(self, columns: tuple[str, str], label: str) -> PanelRow:
+        def draw(axes: Axes, panel: Panel) -> None:
+            rows = select(self.frame, panel).sort_values(self._x)
+            for dataset, own in rows.groupby("dataset", sort=False):
+                for column, dash in zip(columns, self._styles.values(), strict=True):
+                    axes.plot(own[self._x], own[column], color=self.colours[dataset], linestyle=dash)
+            if self.frame[self._x].nunique() > 1:
+                axes.set_xlim(self.frame[self._x].min(), self.frame[self._x].max())
+            known = rows.groupby("dataset", sort=False)[list(columns)].count().all(axis=1)
+            if empty := known.index[~known].tolist():
+                note(axes, f"Too few examples: {', '.join(empty)}")
+
+        return PanelRow(label, draw)
+
+    def figure(self, rows: Sequence[PanelRow], xlabel: str) -> Figure:
+        styles = [
+            Line2D([], [], color=GREY, linestyle=dash, label=name) for name, dash in self._styles.items()
+        ]
+        return self._figure(rows, xlabel, styles)

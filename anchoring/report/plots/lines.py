@@ -12,7 +12,6 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from anchoring.report.plots.colours import model_colours, pathway_colours
 from anchoring.report.plots.panels import (
     DEPTH,
     LAYER,
@@ -25,7 +24,7 @@ from anchoring.report.plots.panels import (
     select,
 )
 from anchoring.report.plots.style import DASHES, GREY, Sheet
-from anchoring.report.plots.view import View
+from anchoring.report.plots.view import View, model_colours, pathway_colours
 from anchoring.report.tables.saved_job import A_ANCHORED, PATHWAYS
 
 PERCENT = (-2.0, 102.0)

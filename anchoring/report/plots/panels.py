@@ -1,5 +1,6 @@
 """The layout of every figure: a panel for each model and combination of settings, and one legend."""
 
+import math
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -11,12 +12,94 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from anchoring.report.plots.layout import arrange
-from anchoring.report.plots.placing import Panel as Panel
-from anchoring.report.plots.placing import places, series_of, tied_to_models
+from anchoring.config import PlotConfig
 from anchoring.report.plots.style import GREY, LINE_SPACING, Sheet
 from anchoring.report.plots.view import View
 from anchoring.report.tables import facets
+
+WIDTHS = {"column": 3.03, "page": 6.3}
+"""In inches: 7.7 cm and 16 cm, as in ACL's two-column format."""
+
+_MOST_COLUMNS = 4
+_PANEL_INCHES = {"report": (2.9, 2.0), "paper": (2.5, 1.3)}
+_LABEL_INCHES = 0.6
+"""Room for the y axis's ticks and label."""
+_LEAST_ROW_INCHES = 0.7
+
+
+@dataclass(frozen=True)
+class Layout:
+    columns: int
+    beside: bool
+    """Whether the rows of a lone panel stand side by side."""
+    heights: list[float]
+    """The relative height of each row of axes."""
+    width: float
+    height: float
+    """In inches. Unless it is `plot.height`, the legend's height is still to be added."""
+
+
+def arrange(plot: PlotConfig, panels: int, models: int, heights: Sequence[float], least: float) -> Layout:
+    """Lay out `panels` panels, each with rows of these relative heights and at least `least` inches wide."""
+    paper = plot.style == "paper"
+    asked = WIDTHS[plot.width] if isinstance(plot.width, str) else plot.width
+    room = asked or (WIDTHS["page"] if paper else math.inf)
+    least *= plot.font_size / 9
+    most = plot.columns or max(1, int(min(_MOST_COLUMNS, (room - _LABEL_INCHES) / least)))
+    beside = panels == 1 and len(heights) <= most and len(heights) * (least + 0.4) <= room
+    columns = len(heights) if beside else min(most, models if models > 1 else panels)
+    blocks = math.ceil(panels / columns)
+    if paper and not (beside or plot.columns) and models == panels:
+        columns = math.ceil(panels / blocks)  # five models stand as 3 and 2, not as 4 and 1
+    tallest = max(heights)
+    rows = [max(tallest, 1.2 * min(tallest, 1))] if beside else list(heights) * blocks
+
+    across, down = _PANEL_INCHES[plot.style]
+    if paper:
+        natural = WIDTHS["column" if columns == 1 and least + _LABEL_INCHES <= WIDTHS["column"] else "page"]
+    else:
+        natural = max(4.2, _LABEL_INCHES + max(across, least) * columns)
+    height = 0.3 + down * (sum(rows) + 0.25 * blocks)
+    crowded = len(rows) > 1 and (plot.height or 0) < 0.6 + _LEAST_ROW_INCHES * (sum(rows) + 0.25 * blocks)
+    if plot.height and (plot.apply_to or not crowded):
+        height = plot.height
+    return Layout(columns, beside, rows, asked or natural, height)
+
+
+Panel = dict[str, str]
+"""A model and the value of each facet. A panel that compares models names none."""
+
+
+def tied_to_models(panels: Sequence[Panel]) -> list[str]:
+    """The settings whose values differ from model to model, as when each has its own prompt."""
+    models = {panel.get("model") for panel in panels}
+    keys = [key for key in (panels[0] if panels else ()) if key not in ("model", "dataset")]
+
+    def values(key: str, model: str | None) -> frozenset[str]:
+        return frozenset(panel[key] for panel in panels if panel.get("model") == model)
+
+    return [key for key in keys if len({values(key, model) for model in models}) > 1]
+
+
+def series_of(panels: Sequence[Panel]) -> list[tuple[str | None, ...]]:
+    """For each panel, what its column stands for: a model, with the settings that are tied to it."""
+    keys = ["model", *tied_to_models(panels)]
+    return [tuple(map(panel.get, keys)) for panel in panels]
+
+
+def places(panels: Sequence[Panel], columns: int, order: Sequence[str]) -> list[tuple[int, int]]:
+    """Each panel's row and column. `order` is that of the models.
+
+    A model keeps its column, with a gap where it has no result, unless gaps would be half of the figure.
+    """
+    series, tied = series_of(panels), {"model", *tied_to_models(panels)}
+    others = [tuple(value for key, value in panel.items() if key not in tied) for panel in panels]
+    across, down = list(dict.fromkeys(series)), list(dict.fromkeys(others))
+    if len(across) == 1 or len(across) != columns or len(down) * columns >= 2 * len(panels):
+        return [divmod(index, columns) for index in range(len(panels))]
+    across.sort(key=lambda one: (order.index(str(one[0])), [facets.order(value) for value in one[1:]]))
+    return [(down.index(row), across.index(column)) for row, column in zip(others, series, strict=True)]
+
 
 LAYER, DEPTH = "Layer", "Relative depth"
 OWN_HEIGHT = "It has too many rows for plot.height, and keeps its own."

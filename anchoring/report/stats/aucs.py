@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from anchoring.report.stats.estimates import ENDS, Estimate, estimate, unknown
-from anchoring.report.stats.intervals import MIN_GROUP, Z
+from anchoring.report.stats.intervals import ENDS, MIN_GROUP, Estimate, Z, estimate, unknown
 
 
 def auc(name: str, scores: ArrayLike, positive: ArrayLike) -> Estimate:

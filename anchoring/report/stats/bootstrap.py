@@ -3,8 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from anchoring.report.stats.estimates import Estimate, estimate
-from anchoring.report.stats.intervals import MIN_GROUP
+from anchoring.report.stats.intervals import MIN_GROUP, Estimate, estimate
 from anchoring.report.stats.ranking import resample
 
 

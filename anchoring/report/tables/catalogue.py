@@ -19,7 +19,7 @@ from anchoring.report.tables import facets
 from anchoring.store.outputs import verified
 from anchoring.store.sheets import read_csv
 
-JOB, KNOCKOUT = "job", "knockout"
+JOB, KNOCKOUT = "job", plugins.KNOCKOUT
 INDEX, CLAIMS = "results", "claims"
 IDS = ["job", "result"]
 DECIMALS = 6
@@ -30,13 +30,13 @@ _ALWAYS = ("model", "dataset", "anchor", "layers")
 
 @dataclass(frozen=True)
 class Entry:
-    """A job, cell or study that was asked for: a row of `results.csv`."""
+    """A job, cut or study that was asked for: a row of `results.csv`."""
 
     job: str
     result: str
-    """The cell's or study's name; empty for the job itself."""
+    """The cut's or study's name; empty for the job itself."""
     kind: str
-    """`job`, `knockout` for a cell, or the study's kind."""
+    """`job`, `knockout` for a cut, or the study's kind."""
     state: Literal["done", "not applicable", "missing"]
     reason: str
     settings: dict[str, Any]
@@ -97,7 +97,7 @@ class Tables:
         return frame.merge(ids, on=IDS, how="left")[[*keys, *frame.columns.drop(IDS), *IDS]]
 
     def title(self, entry: Entry) -> str:
-        """Such as `Llama-3-8B on PopQA (seed=1)`, followed by a cell's or study's name."""
+        """Such as `Llama-3-8B on PopQA (seed=1)`, followed by a cut's or study's name."""
         settings = self.jobs[entry.job].settings
         others = {key: settings.get(key) for key in self.keys() if key not in _ALWAYS}
         job = f"{settings['model']} on {settings['dataset']}"

@@ -17,10 +17,10 @@ def tabulate(job: SavedJob) -> dict[str, pd.DataFrame]:
     row, by_layer = _answers(job), pd.DataFrame()
     row |= {"auc": np.nan, "auc_low": np.nan, "auc_high": np.nan, "best_layers": ""}
     if job.modes:
-        scored, effect = job.scored(job.modes[0]), job.effect(mode=job.modes[0])
+        scored, scores = job.scored(job.modes[0]), job.scores(mode=job.modes[0])
         row |= aucs.auc("auc", scored["p_clean"], scored["correct"])
         row["best_layers"] = " ".join(map(str, job.best_layers))
-        by_layer = pd.DataFrame(aucs.auc("auc", effect.p_clean, scored["correct"]))
+        by_layer = pd.DataFrame(aucs.auc("auc", scores.p_clean, scored["correct"]))
         by_layer = by_layer.rename_axis("layer").reset_index()
         by_layer["above_chance"] = by_layer["auc_low"] > 50
     health = measure_health(job.examples, job.facts)

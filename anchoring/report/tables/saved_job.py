@@ -1,26 +1,59 @@
 """A job's saved files, as the per-example arrays and frames that every section starts from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from anchoring.errors import UserError
+from anchoring.errors import NotApplicable, UserError
 from anchoring.report.stats.change import delta_p, flipped
-from anchoring.report.tables.checks import check_choices, check_examples
-from anchoring.store.checksums import has_checksum
-from anchoring.store.io import read_table
+from anchoring.store.io import has_checksum, read_table, unreadable
 from anchoring.store.jobs import JobFolder, Result
+
+_RANGES = {"share": (0, 100), "accuracy": (0, 100), "auc": (0, 100), "delta_p": (-100, 100)}
+
+
+def check_manifest(path: Path, manifest: dict[str, Any]) -> None:
+    if not all({"model", "dataset"} <= set(job["settings"]) for job in manifest["jobs"].values()):
+        raise unreadable(path, "its list of jobs is damaged")
+
+
+def check_examples(path: Path, examples: pd.DataFrame, facts: dict[str, Any]) -> None:
+    if not examples["id"].is_unique or len(examples) != facts["source"]["questions"]:
+        raise unreadable(path, "it does not have one row for each question that job.json counts")
+    scored = examples["fold"].notna()
+    if scored.any() and not scored.equals(examples["dropped"].isna()):
+        raise unreadable(path, "its folds and its dropped rows disagree")
+
+
+def check_choices(path: Path, choices: pd.DataFrame, depth: int) -> None:
+    folds = choices.groupby("fold")
+    whole = all(sorted(layers) == list(range(depth)) for _, layers in folds["layer"])
+    if not (whole and folds["best"].sum().eq(1).all() and choices["inner_auc"].dropna().between(0, 1).all()):
+        raise unreadable(path, f"it lacks {depth} layers, as job.json counts, and one best in each fold")
+
+
+def check_table(path: Path, table: pd.DataFrame) -> None:
+    """For one of the tables that every report has, read back from its CSV file."""
+    for column, (low, high) in _RANGES.items():
+        if column in table and not pd.to_numeric(table[column].dropna(), "coerce").between(low, high).all():
+            raise UserError(
+                f"{path} is damaged: its {column} is not always a number from {low} to {high}. "
+                "Restore it, or plot the folder that has jobs/."
+            )
+
 
 Q_ANCHORED, A_ANCHORED, UNGROUPED = "Q-Anchored", "A-Anchored", "All"
 PATHWAYS = (Q_ANCHORED, A_ANCHORED)
 
 
 @dataclass(frozen=True)
-class Effect:
-    """A cell's table as [example, layer] matrices, with examples in the order of their ids."""
+class CutScores:
+    """A cut's table as [example, layer] matrices, with examples in the order of their ids."""
 
     ids: pd.Index
     p_clean: np.ndarray
@@ -31,7 +64,7 @@ class Effect:
     """How many exact question tokens each example has."""
 
     @classmethod
-    def read(cls, result: Result) -> "Effect":
+    def read(cls, result: Result) -> "CutScores":
         table = result.read()
         rows, ids = pd.factorize(table["id"], sort=True)
         layers = table["layer"].to_numpy()
@@ -51,10 +84,10 @@ class Effect:
             )
         return cls(ids, clean, cut, matrix("n_cut")[:, -1], matrix("n_exact")[:, -1])
 
-    def only(self, ids: pd.Index) -> "Effect":
+    def only(self, ids: pd.Index) -> "CutScores":
         """The examples that are also in `ids`."""
         keep = ids.get_indexer(self.ids) >= 0
-        return Effect(
+        return CutScores(
             self.ids[keep], self.p_clean[keep], self.p_cut[keep], self.n_cut[keep], self.n_exact[keep]
         )
 
@@ -64,7 +97,7 @@ class SavedJob:
 
     def __init__(self, folder: JobFolder) -> None:
         self.folder = folder
-        self._effects: dict[str, Effect] = {}
+        self._scores: dict[str, CutScores] = {}
 
     @cached_property
     def facts(self) -> dict[str, Any]:
@@ -79,8 +112,8 @@ class SavedJob:
         return examples.set_index("id")
 
     @cached_property
-    def cells(self) -> list[Result]:
-        return self.folder.effects()
+    def cuts(self) -> list[Result]:
+        return self.folder.cuts()
 
     @cached_property
     def best_layers(self) -> pd.Series:
@@ -92,48 +125,95 @@ class SavedJob:
 
     @property
     def modes(self) -> list[str]:
-        """The knockout modes that have a reference cell, the default first."""
-        return [mode for mode in ("zero", "renormalize") if self.cell(mode=mode)]
+        """The knockout modes that have a reference cut, the default first."""
+        return [mode for mode in ("zero", "renormalize") if self.cut(mode=mode)]
 
-    def cell(
+    def cut(
         self, anchor: str = "question", layers: str = "all", *, mode: str, width: int | None = None
     ) -> Result | None:
-        """The cell with these settings, if it has a table."""
+        """The cut with these settings, if it has a table."""
         wanted = {"anchor": anchor, "layers": layers, "layers.width": width, "knockout.mode": mode}
-        matches = (cell for cell in self.cells if cell.note["settings"] == wanted)
-        return next((cell for cell in matches if not cell.note["not_applicable"]), None)
+        matches = (cut for cut in self.cuts if cut.note["settings"] == wanted)
+        return next((cut for cut in matches if not cut.note["not_applicable"]), None)
 
-    def effect(
+    def scores(
         self, anchor: str = "question", layers: str = "all", *, mode: str, width: int | None = None
-    ) -> Effect:
-        cell = self.cell(anchor, layers, mode=mode, width=width)
-        if cell is None:
-            raise UserError(f"It needs the cell {anchor}-{layers}-{mode}: run the sweep again.")
-        if cell.name not in self._effects:
-            self._effects[cell.name] = Effect.read(cell)
-        return self._effects[cell.name]
+    ) -> CutScores:
+        cut = self.cut(anchor, layers, mode=mode, width=width)
+        if cut is None:
+            raise UserError(f"It needs the cut {anchor}-{layers}-{mode}: run the sweep again.")
+        if cut.name not in self._scores:
+            self._scores[cut.name] = CutScores.read(cut)
+        return self._scores[cut.name]
 
     def best_layer_of(self, rows: pd.DataFrame) -> np.ndarray:
         """For each of these rows, the best layer of its `fold`."""
         return self.best_layers.loc[rows["fold"].astype(int)].to_numpy()
 
-    def at_best_layer(self, effect: Effect) -> pd.DataFrame:
+    def at_best_layer(self, scores: CutScores) -> pd.DataFrame:
         """Each example's values at the best layer of its fold, indexed by id.
 
         The columns are `layer`, `p_clean`, `p_cut`, `delta_p`, `flipped`, `n_cut` and `n_exact`.
         """
-        layer = self.best_layer_of(self.examples.loc[effect.ids])
+        layer = self.best_layer_of(self.examples.loc[scores.ids])
         rows = np.arange(len(layer))
-        clean, cut = effect.p_clean[rows, layer], effect.p_cut[rows, layer]
+        clean, cut = scores.p_clean[rows, layer], scores.p_cut[rows, layer]
         columns = {"layer": layer, "p_clean": clean, "p_cut": cut, "delta_p": delta_p(clean, cut)}
-        columns |= {"flipped": flipped(clean, cut), "n_cut": effect.n_cut, "n_exact": effect.n_exact}
-        return pd.DataFrame(columns, index=effect.ids.rename("id"))
+        columns |= {"flipped": flipped(clean, cut), "n_cut": scores.n_cut, "n_exact": scores.n_exact}
+        return pd.DataFrame(columns, index=scores.ids.rename("id"))
 
     def scored(self, mode: str) -> pd.DataFrame:
         """The examples that were not dropped, indexed by id, with their reference `pathway`.
 
-        The columns of `at_best_layer` are those of the reference cell: the question's cut in all layers.
+        The columns of `at_best_layer` are those of the reference cut: the question's cut in all layers.
         """
-        best = self.at_best_layer(self.effect(mode=mode))
+        best = self.at_best_layer(self.scores(mode=mode))
         best["pathway"] = np.where(best["flipped"], Q_ANCHORED, A_ANCHORED)
         return self.examples.loc[best.index].join(best)
+
+
+def mode_of(study: Result) -> str:
+    return study.note["settings"]["knockout.mode"]
+
+
+def left_out(study: Result) -> int:
+    """How many of the job's usable examples the study did not use."""
+    return sum(study.note["details"].get("left_out", {}).values())
+
+
+def read(job: SavedJob, study: Result, *numbers: str, part: str = "") -> pd.DataFrame:
+    """The study's rows by id, joined with `job.scored`. The columns named in `numbers` must be finite."""
+    table, scored = study.read(part), job.scored(mode_of(study))
+    if absent := [column for column in ("id", *numbers) if column not in table]:
+        raise UserError(
+            f"{study.name}.parquet has no column {absent[0]}, which its section reads: "
+            "check what the study saves, or delete it and run the sweep again."
+        )
+    known = len(table) and (scored.index.get_indexer(table["id"]) >= 0).all()
+    if not known or not np.isfinite(table[list(numbers)].to_numpy(float)).all():
+        raise UserError(
+            f"{study.name}.parquet lacks finite values for this job's examples: "
+            "delete it and run the sweep again."
+        )
+    table = table.set_index("id").sort_index(kind="stable")
+    further = scored.drop(columns=table.columns, errors="ignore").loc[table.index]
+    return pd.concat([table, further], axis=1).astype({"correct": bool})
+
+
+def sibling(job: SavedJob, study: Result, kind: str, use: Callable[[Result], pd.DataFrame]) -> pd.DataFrame:
+    """Call `use` on the job's result of another study that has the same knockout mode.
+
+    If there are several, it gets the one with the most examples. Raises `NotApplicable` if none is usable.
+    """
+    found = [
+        one for one in job.folder.studies() if one.note["kind"] == kind and mode_of(one) == mode_of(study)
+    ]
+    if not found:
+        raise NotApplicable(f"the study {kind} did not run")
+    best = min(found, key=lambda one: (bool(one.note["not_applicable"]), left_out(one)))
+    if best.note["not_applicable"]:
+        raise NotApplicable(best.note["not_applicable"])
+    try:
+        return use(best)
+    except UserError:  # its text can name a path, and tables are shared
+        raise NotApplicable(f"the study {kind} has a damaged file") from None

@@ -55,7 +55,7 @@ def check_login(wandb: WandbConfig) -> bool:
 def job_run(sweep: SweepFolder, job: Job) -> Iterator[Progress]:
     """A job's run. Yields `progress(stage, done, total)`, and ends by logging the job's saved results."""
     wandb = job.config.wandb
-    config = job_config(job.settings, [cell.name for cell in job.cells], [one.name for one in job.studies])
+    config = job_config(job.settings, [cut.name for cut in job.cuts], [one.name for one in job.studies])
     with open_run(sweep, wandb, name=job.name, job_type="job", config=config) as run:
         if run is None:
             yield lambda stage, done, total: None
@@ -69,17 +69,17 @@ def job_run(sweep: SweepFolder, job: Job) -> Iterator[Progress]:
         finally:
             with tolerated("log the job's results"):
                 # Imported here because they load pandas and matplotlib, which a disabled run does not need.
-                from anchoring.report.tables.collect import tabulate
+                from anchoring.report.collect import tabulate
                 from anchoring.report.wandb.job_results import JobResults
 
                 tables = tabulate(sweep, {job.name: {"settings": job.settings}}, [])
                 JobResults.of(tables, job.name, sweep.job(job.name)).log(run, sweep, wandb)
 
 
-def job_config(settings: dict[str, Any], cells: list[str], studies: list[str]) -> dict[str, Any]:
+def job_config(settings: dict[str, Any], cuts: list[str], studies: list[str]) -> dict[str, Any]:
     """Each dotted key is there with underscores too, since W&B's filters can fail on a key with a dot."""
     undotted = {key.replace(".", "_"): value for key, value in settings.items()}
-    return settings | undotted | {"cells": cells, "studies": studies}
+    return settings | undotted | {"cells": cuts, "studies": studies}
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from anchoring.config import Config, ModelConfig
 from anchoring.errors import UserError, first_line
-from anchoring.lm.weights import hub
+from anchoring.lm.loading import hub
 from anchoring.plugins import config_from, default_settings, import_plugins
 from anchoring.sweep.compose.overrides import RESET, Axis, assign, key_of, merge, parse_axis
 from anchoring.sweep.compose.presets import Presets

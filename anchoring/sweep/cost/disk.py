@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from anchoring.lm.weights import hub
-from anchoring.lm.weights.memory import GIB, cache_bytes, weight_bytes
+from anchoring.lm.loading import hub
+from anchoring.lm.loading.memory import GIB, cache_bytes, weight_bytes
 from anchoring.sweep.cost.hardware import Hardware
 from anchoring.sweep.plan import Plan, Task, models
 

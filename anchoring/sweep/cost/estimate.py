@@ -11,7 +11,7 @@ from math import ceil
 from anchoring import plugins
 from anchoring.config import Config
 from anchoring.job import Job
-from anchoring.lm.weights.memory import Footprint, default_batch_tokens
+from anchoring.lm.loading.memory import Footprint, default_batch_tokens
 from anchoring.plugins import Cost
 from anchoring.sweep.cost.hardware import Hardware, decoders
 from anchoring.sweep.plan import Task, weights_of
@@ -104,8 +104,8 @@ def basis(config: Config) -> str:
 def _work(job: Job, examples: int, *, paired: bool) -> Iterator[tuple[Cost, int]]:
     """Each part of a job, with the number of examples that it takes."""
     yield Cost(passes=1, answers=1, probes=1), examples
-    for cell in job.cells:
-        yield Cost(passes=(cell.layers.window or 1) + paired), examples
+    for cut in job.cuts:
+        yield Cost(passes=(cut.layers.window or 1) + paired), examples
     for request in job.studies:
         study = plugins.find_study(request.kind)
         within, counted = _within_limit(examples, request.options), set()

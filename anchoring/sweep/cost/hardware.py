@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from anchoring.config import Config, ModelConfig
-from anchoring.lm.weights.cards import Card, card
-from anchoring.lm.weights.memory import Footprint, Workload
-from anchoring.lm.weights.planner import Placement, place
+from anchoring.lm.loading.memory import Footprint, Workload
+from anchoring.lm.loading.planner import Card, Placement, card, place
 from anchoring.sweep.plan import Task, models
 
 _NVIDIA_DRIVER = Path("/dev/nvidiactl")

@@ -15,7 +15,7 @@ from submitit.core.utils import UncompletedJobError
 from anchoring.config import Config, parse
 from anchoring.errors import UserError
 from anchoring.job import Job
-from anchoring.lm.weights import kept
+from anchoring.lm.loading import in_memory
 from anchoring.plugins import import_plugins, search_path
 from anchoring.plugins.registry import activate
 from anchoring.store.io import write_json
@@ -135,7 +135,7 @@ class RemoteTask(_Resumable):
         for job in left[1:]:
             write_status(sweep.job(job.name), "queued", slurm_id=id)
         failed = False
-        with logging_to_console(), kept.keeping():
+        with logging_to_console(), in_memory.keeping():
             while left:
                 if reason := left[0].run(sweep, id):
                     complain(f"{left[0].name}: {reason}")

@@ -3,9 +3,9 @@
 from typing import Any
 
 from anchoring.config import ModelConfig
-from anchoring.lm.weights import hub
-from anchoring.lm.weights.memory import GIB, weight_bytes
-from anchoring.lm.weights.planner import DoesNotFit
+from anchoring.lm.loading import hub
+from anchoring.lm.loading.memory import GIB, weight_bytes
+from anchoring.lm.loading.planner import DoesNotFit
 from anchoring.sweep.cost import estimate
 from anchoring.sweep.cost.disk import downloads
 from anchoring.sweep.cost.hardware import decoders, on_gpu, placement, planned_dtype

@@ -8,7 +8,7 @@ import subprocess
 from dataclasses import dataclass
 
 from anchoring.errors import UserError
-from anchoring.job import digest
+from anchoring.naming import digest
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.slurm.environment import for_queries
 

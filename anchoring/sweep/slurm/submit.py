@@ -10,7 +10,7 @@ from anchoring.config import LauncherConfig
 from anchoring.config.launcher import SbatchOptions
 from anchoring.errors import UserError
 from anchoring.job import Job
-from anchoring.lm.weights import hub
+from anchoring.lm.loading import hub
 from anchoring.plugins import search_path
 from anchoring.sweep.across import has_work_across
 from anchoring.sweep.checks import shared_problems

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from anchoring.config import ModelConfig
-from anchoring.lm.weights import hub
-from anchoring.lm.weights.checkpoint import Checkpoint
+from anchoring.lm.loading import hub
+from anchoring.lm.loading.checkpoint import Checkpoint
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from anchoring import Detector, Tracer, UserError
-from anchoring.lm.weights.checkpoint import adopt
-from anchoring.lm.weights.loaded import LoadedModel
+from anchoring.lm.loading.checkpoint import adopt
+from anchoring.lm.loading.loaded import LoadedModel
 from anchoring.sweep.compose.grid import expand
 from anchoring.sweep.plan import make_plan
 from anchoring.sweep.record import as_yaml

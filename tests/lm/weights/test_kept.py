@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from anchoring.lm.weights import kept
+from anchoring.lm.loading import in_memory
 from tests.devices import KIND, simulated_gpus
 
 
@@ -17,7 +17,7 @@ def first(lab, checkpoint):
 
 
 def test_a_model_is_kept_until_another_is_needed_or_the_sweep_ends(first):
-    with kept.keeping():
+    with in_memory.keeping():
         model = weakref.ref(first.decoder.model)
         first.decoder.batch_tokens = 3  # as after running out of memory
         first.unload()
@@ -38,18 +38,18 @@ def test_a_model_is_kept_until_another_is_needed_or_the_sweep_ends(first):
     ],
 )
 def test_a_model_that_a_job_has_changed_is_loaded_again(first, change):
-    with kept.keeping():
+    with in_memory.keeping():
         change(first.decoder.model)
         assert replace(first).decoder.model is not first.decoder.model
 
 
 def test_each_job_gets_the_batches_that_a_new_load_would_give_it(first):
-    with simulated_gpus(1), kept.keeping():
+    with simulated_gpus(1), in_memory.keeping():
         small = replace(first, device=torch.device(KIND), batch_tokens=300)
         large = replace(small, batch_tokens=None)
         assert small.decoder.model is large.decoder.model
         assert (small.decoder.batch_tokens, large.decoder.batch_tokens) == (300, 8192)
-        kept.drop()
+        in_memory.drop()
         anew = replace(large)
         assert anew.decoder.model is not large.decoder.model
         assert anew.placement == large.placement

@@ -8,13 +8,12 @@ from bitsandbytes import functional
 from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig
 
 from anchoring import UserError
-from anchoring.lm import cpu
-from anchoring.lm.weights.cards import card
-from anchoring.lm.weights.checkpoint import adopt
-from anchoring.lm.weights.loaded import LoadedModel
-from anchoring.lm.weights.memory import Footprint, Workload
-from anchoring.lm.weights.planner import DoesNotFit, place
-from anchoring.lm.weights.sharding import Skeleton
+from anchoring.lm.engine import cpu
+from anchoring.lm.loading.checkpoint import adopt
+from anchoring.lm.loading.loaded import LoadedModel
+from anchoring.lm.loading.memory import Footprint, Workload
+from anchoring.lm.loading.planner import DoesNotFit, card, place
+from anchoring.lm.loading.sharding import Skeleton
 from tests.lab import EVERY_STUDY
 from tests.library.test_borrowing import state
 from tests.lm.test_loading import preset

@@ -3,8 +3,8 @@
 import peft
 import torch
 
-from anchoring.lm.edits import Knockout
-from anchoring.lm.layout import Row
+from anchoring.lm.engine.edits import Knockout
+from anchoring.lm.engine.layout import Row
 from tests.tiny import tiny_model
 
 ROWS = [Row((0, 5, 6, *range(10 + row, 15 + 2 * row)), (7 + row,), keys=(3, 4)) for row in range(4)]

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from anchoring.report.page.examples import render
+from anchoring.report.inputs import ReportInputs
+from anchoring.report.page import browser
 from anchoring.report.page.render import pages
-from anchoring.report.tables.folders import Sources
 from anchoring.store.io import read_table, write_table
 from tests.report.sections.planted import save_studies
 from tests.report.synthetic import fail, make_job, make_sweep, register, save_answers
@@ -51,7 +51,7 @@ def sweep(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def sources(sweep):
-    return Sources.read([sweep.path])
+    return ReportInputs.read([sweep.path])
 
 
 @pytest.fixture(scope="module")
@@ -170,8 +170,8 @@ def test_jobs_that_did_not_finish_are_shown_or_named_on_both_pages(page):
 
 
 def test_a_job_too_large_for_its_share_shows_a_sample_and_says_so(tab, sources, tmp_path, monkeypatch):
-    monkeypatch.setattr(render, "MOST_BYTES", 2 * 9000)
-    html = render.examples_page(sources)
+    monkeypatch.setattr(browser, "MOST_BYTES", 2 * 9000)
+    html = browser.examples_page(sources)
     data = re.search(r'class="job">(.*?)</script>', html, re.DOTALL)[1]
     ids = json.loads(data)["id"]
     assert 7000 < len(data.encode()) <= 9000

@@ -3,14 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from anchoring.job import Cell
-from anchoring.report.page.claims_grid import claims_grid
-from anchoring.report.page.opening.doubts import doubts
-from anchoring.report.page.opening.findings import findings
+from anchoring.job import Cut
+from anchoring.report.opening import doubts, findings
+from anchoring.report.page.grids import claims_grid
 from anchoring.report.tables.catalogue import Entry, Tables
 
 TWO = "There are two pathways, not one shifted signal"
-CELLS = {cell.name: cell for cell in (Cell(), Cell("random"), Cell(heads="L0H0"), Cell(mode="renormalize"))}
+CELLS = {cell.name: cell for cell in (Cut(), Cut("random"), Cut(heads="L0H0"), Cut(mode="renormalize"))}
 
 
 def between(name, value, half=2):

@@ -69,11 +69,11 @@ def test_a_mean_needs_every_seed_and_a_spread_needs_two():
 def test_the_control_says_what_it_cut_and_can_keep_to_equal_cuts(tmp_path):
     job = make_job()
     folder = make_sweep(tmp_path, [job]).job(job.name)
-    cell = next(cell for cell in job.cells if cell.anchor == "random")
-    rows = folder.effect(cell.name).read()
+    cell = next(cell for cell in job.cuts if cell.anchor == "random")
+    rows = folder.cut(cell.name).read()
     short = rows["id"].str[1:].astype(int) >= 120  # these lose one token, and do not move
     rows.loc[short, "n_cut"], rows.loc[short, "p_cut"] = 1, rows.loc[short, "p_clean"]
-    folder.effect(cell.name).save("knockout", cell.settings, {"": rows})
+    folder.cut(cell.name).save("knockout", cell.settings, {"": rows})
     results = load_results(tmp_path)
 
     for equal, change, words in (

@@ -9,12 +9,10 @@ import pytest
 
 from anchoring.config import PlotConfig
 from anchoring.report import registry, words
-from anchoring.report.latex.contents import latex_files
-from anchoring.report.latex.escape import escape
-from anchoring.report.latex.floats import Cell, Table, source
+from anchoring.report.inputs import ReportInputs
+from anchoring.report.latex import Cell, Table, escape, latex_files, source
 from anchoring.report.plots.view import View
 from anchoring.report.tables.catalogue import JOB, Tables
-from anchoring.report.tables.folders import Sources
 from tests.release.test_saved_folder import REFERENCE
 
 MODEL = "SmolLM2-135M-Instruct"
@@ -23,7 +21,7 @@ AWKWARD = r'[a]*_b & 5% #1 $x^2$ {y} ~ \undefined <|> "é ß ą 中 λ--!`'
 
 @pytest.fixture(scope="module")
 def tables():
-    return Sources.read([REFERENCE]).tables
+    return ReportInputs.read([REFERENCE]).tables
 
 
 def latex(tables, **options):

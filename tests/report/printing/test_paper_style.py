@@ -12,13 +12,12 @@ from anchoring.cli import main
 from anchoring.config import PlotConfig, parse
 from anchoring.config.views import saved_plot
 from anchoring.errors import UserError
-from anchoring.report import registry
-from anchoring.report.plots import figures
-from anchoring.report.plots.layout import arrange
-from anchoring.report.plots.options import check_options
+from anchoring.report import figures, registry
+from anchoring.report.figures import check_options
+from anchoring.report.inputs import ReportInputs
+from anchoring.report.plots.panels import arrange
 from anchoring.report.plots.view import View
 from anchoring.report.results import Results
-from anchoring.report.tables.folders import Sources
 from tests.release.test_saved_folder import SAVED
 from tests.report.synthetic import make_job, register, save_job
 
@@ -33,7 +32,7 @@ def sources(tmp_path_factory):
     sweep = register(tmp_path_factory.mktemp("paper"), jobs)
     for job in jobs:
         save_job(sweep, job, depth=6 if job.config.model.label == "L-8B" else 11)
-    return Sources.read([sweep.path])
+    return ReportInputs.read([sweep.path])
 
 
 @pytest.fixture(scope="module")
@@ -153,6 +152,6 @@ def test_defaults_that_the_first_release_saved_do_not_overrule_a_style():
 )
 def test_a_bad_option_is_refused_before_a_sweep(options, message):
     job = make_job(anchors=["question"])
-    expected = {job.name: (job.settings, [cell.settings for cell in job.cells])}
+    expected = {job.name: (job.settings, [cell.settings for cell in job.cuts])}
     with pytest.raises(UserError, match=message):
         check_options(parse(PlotConfig, options, "plot"), expected)

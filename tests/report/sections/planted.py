@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.special import expit
 
 from anchoring.report import registry
-from anchoring.report.tables.collect import collect
+from anchoring.report.collect import collect
 from anchoring.store.io import read_table, write_table
 from tests.report.synthetic import make_job, make_sweep
 

@@ -9,10 +9,10 @@ from anchoring.config import PlotConfig
 from anchoring.errors import NotApplicable
 from anchoring.report import registry
 from anchoring.report.build import build_report
+from anchoring.report.collect import collect
 from anchoring.report.plots.view import View
-from anchoring.report.sections import sources
 from anchoring.report.stats import bootstrap
-from anchoring.report.tables.collect import collect
+from anchoring.studies.sources import report
 from tests.report.offline import curve_keys
 from tests.report.sections.planted import (
     CLEAN,
@@ -175,9 +175,9 @@ def view_of_models(path, sizes, **seeds):
 
 def test_shares_are_drawn_against_the_saved_sizes(tmp_path):
     sizes = {"a": 8_030_000_000, "b": 134_515_008, "c": 7_240_000_000, "d": None}
-    figure = sources.draw_sizes(view_of_models(tmp_path, sizes))
+    figure = report.draw_sizes(view_of_models(tmp_path, sizes))
     (axes,) = figure.axes
-    means, dots = (line for line in axes.lines if line.get_color() == sources.SOURCES["match"].colour)
+    means, dots = (line for line in axes.lines if line.get_color() == report.SOURCES["match"].colour)
     assert dots.get_xydata() == pytest.approx(np.array([[8.03e9, 0], [1.35e8, 25], [7.24e9, 50]]), rel=0.1)
     assert means.get_ydata().tolist() == [25, 25]
     assert [label.get_text() for label in axes.get_xticklabels()] == ["135M", "7B–8B"]
@@ -185,9 +185,9 @@ def test_shares_are_drawn_against_the_saved_sizes(tmp_path):
 
 
 def test_no_line_joins_the_sizes_of_models_whose_settings_differ(tmp_path):
-    figure = sources.draw_sizes(view_of_models(tmp_path, {"a": 10**8, "b": 10**9, "c": 10**10}, c=1))
+    figure = report.draw_sizes(view_of_models(tmp_path, {"a": 10**8, "b": 10**9, "c": 10**10}, c=1))
     (axes,) = figure.axes
-    lines = [line for line in axes.lines if line.get_color() == sources.SOURCES["match"].colour]
+    lines = [line for line in axes.lines if line.get_color() == report.SOURCES["match"].colour]
     drawn = [(line.get_marker(), line.get_ydata().tolist()) for line in lines]
     assert drawn == [("None", [0, 25]), ("o", [0, 25]), ("None", [50]), ("s", [50])]
     legend = figure.legends[0]
@@ -199,7 +199,7 @@ def test_no_line_joins_the_sizes_of_models_whose_settings_differ(tmp_path):
 
 def test_a_folder_without_sizes_says_so(tmp_path):
     with pytest.raises(NotApplicable, match="lack the number of parameters of b"):
-        sources.draw_sizes(view_of_models(tmp_path, {"a": 1000, "b": None}))
+        report.draw_sizes(view_of_models(tmp_path, {"a": 1000, "b": None}))
 
 
 def test_a_cell_of_some_heads_is_grouped_by_the_cut_of_all_and_can_be_selected(tmp_path):

@@ -4,8 +4,9 @@ import pytest
 from pytest import approx  # noqa: PT013
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from anchoring.report.sections import saliency
-from anchoring.report.stats import aucs, gaps, ranking
+from anchoring.report.stats import aucs, ranking
+from anchoring.report.tables.groups import gaps
+from anchoring.studies.saliency import report
 
 
 def sample(n=300, seed=0, decimals=1):
@@ -16,7 +17,7 @@ def sample(n=300, seed=0, decimals=1):
 
 def gap_rows(values, q, says_right):
     examples = pd.DataFrame({"flipped": q, "p_clean": np.where(says_right, 0.9, 0.1)})
-    return gaps.gaps("m", pd.Series(values), examples).set_index("clean_verdict")
+    return gaps("m", pd.Series(values), examples).set_index("clean_verdict")
 
 
 def test_a_gap_between_percentages_has_newcombes_interval():
@@ -91,4 +92,4 @@ def test_the_saliency_density_is_a_mean_of_gaussians_of_silvermans_width(spread)
     quartiles = np.ptp(np.percentile(values, [25, 75]))
     width = max(0.05, 0.9 * min(values.std(), quartiles / 1.34) * 200**-0.2)
     kernels = np.exp(-0.5 * ((grid[:, None] - values) / width) ** 2) / (width * np.sqrt(2 * np.pi))
-    assert saliency._density(values, grid) == approx(kernels.mean(axis=1), abs=1e-9)
+    assert report._density(values, grid) == approx(kernels.mean(axis=1), abs=1e-9)

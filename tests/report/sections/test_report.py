@@ -7,8 +7,8 @@ import pytest
 
 from anchoring.report import registry
 from anchoring.report.build import build_report
+from anchoring.report.collect import collect
 from anchoring.report.results import load_results
-from anchoring.report.tables.collect import collect
 from tests.report.offline import curve_keys
 from tests.report.sections import planted
 from tests.report.sections.planted import CLEAN, cells, claim, one, plant, set_examples, tables_of

@@ -6,7 +6,7 @@ import pytest
 from pytest import approx  # noqa: PT013
 from sklearn.metrics import roc_auc_score
 
-from anchoring.job import Cell
+from anchoring.job import Cut
 from tests.report.sections.planted import (
     CLEAN,
     CORRECT,
@@ -143,8 +143,8 @@ def test_equal_counts_and_rounding(tmp_path):
     audit = studies()["audit"]
     audit[""]["p_rebatched"] = flip(INDEX < 4)
     sweep, job = plant(tmp_path, asked=["audit"], audit=audit)
-    cell = Cell("random")
-    result = sweep.job(job.name).effect(cell.name)
+    cell = Cut("random")
+    result = sweep.job(job.name).cut(cell.name)
     rows = result.read()
     result.save(
         "knockout", cell.settings, {"": rows.assign(n_cut=np.where(rows["id"].isin(IDS[SAYS_RIGHT]), 2, 1))}

@@ -1,0 +1,1 @@
+"""The forward pass, its edits, and generation. Start at `decoder.py`."""

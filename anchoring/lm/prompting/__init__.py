@@ -1,0 +1,1 @@
+"""From questions to tokens, and from generated tokens back to text."""

@@ -1,1 +1,0 @@
-"""The paper's claims, and a verdict on each for every job."""

@@ -1,0 +1,151 @@
+"""Drawing every figure, and checking `plot.*` before any result is computed."""
+
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from anchoring import plugins
+from anchoring.config import PlotConfig
+from anchoring.errors import NotApplicable, UserError
+from anchoring.report import registry
+from anchoring.report.contract import SectionError, blaming
+from anchoring.report.plots.panels import OWN_HEIGHT
+from anchoring.report.plots.style import Sheet, render, styled
+from anchoring.report.plots.view import View, colours, model_colours
+from anchoring.report.section import Chart
+from anchoring.report.tables import facets
+from anchoring.report.tables.catalogue import JOB, Entry, Tables
+
+Expected = dict[str, tuple[dict[str, Any], list[dict[str, Any]]]]
+"""For each job's name: its settings, and those of each of its cells and studies."""
+
+
+def check_options(plot: PlotConfig, jobs: Expected) -> None:
+    """Raise the `UserError` that drawing would raise for a font, a palette, a filter or a figure's name."""
+    entries = [Entry(job, "", JOB, "missing", "", settings) for job, (settings, _) in jobs.items()]
+    for job, (_, results) in jobs.items():
+        entries += [Entry(job, str(at), "result", "missing", "", own) for at, own in enumerate(results)]
+    known_now = tuple(condition for condition in plot.where if not condition.startswith("dtype:"))
+    view = View.of(Tables(entries, {}, []), replace(plot, where=known_now))
+    with styled(plot):
+        colours(view)
+        model_colours(view)
+    check_figure_names(plot)
+    if plot.equal_cuts and "random" not in view.values("anchor"):
+        raise UserError("plot.equal_cuts needs the random control: add random to the anchors that are run.")
+    if absent := [anchor for anchor in plot.anchors if anchor not in view.values("anchor")]:
+        raise UserError(
+            f"plot.anchors names {absent[0]}, but the results have {', '.join(view.values('anchor'))}."
+        )
+
+
+def check_figure_names(plot: PlotConfig, kept: Sequence[str] = ()) -> None:
+    """`kept` names the saved figures of plug-ins that are not loaded."""
+    known = [*(chart.name for chart in registry.charts()), *kept]
+    for key, names in (("figures", plot.figures), ("apply_to", plot.apply_to)):
+        if unknown := [name for name in names if name not in known]:
+            raise UserError(f"plot.{key} names {unknown[0]}, but the figures are {', '.join(known)}.")
+
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A rendered figure."""
+
+    study: str
+    name: str
+    """The file's name, without its suffix."""
+    caption: str
+    files: dict[str, bytes] = field(default_factory=dict)
+    """The content for each suffix; none if the figure is not applicable, and the caption then says why."""
+    dpi: int = 0
+    kept_from: str = ""
+    """If it was read from a saved folder and not drawn now, the name of the sweep that it shows."""
+    failure: str = ""
+    """Why a plug-in could not draw it. This may quote a path, so it stays out of the caption."""
+
+
+def draw(chart: Chart, view: View) -> Figure:
+    study = registry.study_of(chart)
+    with styled(view.plot), blaming(study, f"draw {chart.name}"):
+        figure = chart.draw(replace(view, plot=view.plot.for_figure(chart.name)))
+        if not isinstance(figure, Figure):
+            raise SectionError(study, f"must return a matplotlib Figure for {chart.name}.")
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)  # ticks take their fonts only now
+    return figure
+
+
+def draw_all(view: View, kept: Sequence[Picture] = ()) -> list[Picture]:
+    """Every chart's figures, followed by those in `kept`. No two get the same name."""
+    check_figure_names(view.plot, [picture.name for picture in kept])
+    known = {label.lower() for label in view.values("model")}
+    if unknown := [label for labels in view.plot.panels for label in labels if label.lower() not in known]:
+        log.warning("plot.panels names models that are not in these results: %s", ", ".join(unknown))
+    drawn = (_picture(chart, *variant) for chart in registry.charts() for variant in _variants(chart, view))
+    pictures: dict[str, Picture] = {}
+    for picture in [*drawn, *kept]:
+        name = picture.name
+        while name in pictures:
+            name += f"-{len(pictures)}"
+        pictures[name] = replace(picture, name=name)
+    if tall := [name for name, one in pictures.items() if OWN_HEIGHT in one.caption and not one.kept_from]:
+        log.warning("plot.height is too low for %s. To insist, name them in plot.apply_to.", ", ".join(tall))
+    return list(pictures.values())
+
+
+def is_drawn(chart: Chart, view: View) -> bool:
+    if not view.has(chart.table) or len(view.models(chart.table)) < chart.fewest_models:
+        return False
+    return chart.name in view.plot.figures if view.plot.figures else chart.wanted(view)
+
+
+def _picture(chart: Chart, suffix: str, scope: str, view: View) -> Picture:
+    study, name = registry.study_of(chart), f"{chart.name}{suffix}"
+    try:
+        with blaming(study, f"draw {chart.name}"):
+            figure = draw(chart, view)
+            caption = " ".join(
+                [f"{scope}{chart.caption}", *(figure.notes if isinstance(figure, Sheet) else ())]
+            )
+            return Picture(study, name, caption, _files(figure, view), view.plot.dpi)
+    except NotApplicable as reason:
+        return Picture(study, name, f"{scope}No figure {name}: {reason}")
+    except UserError as error:
+        if plugins.find_study(study).builtin:  # a bad `plot.*` option
+            raise
+        named = error if isinstance(error, SectionError) else SectionError(study, f"drew no {name}: {error}")
+        caption = f"{scope}No figure {name}: the study {study} failed to draw it."
+        return Picture(study, name, caption, failure=str(named))
+
+
+def _files(figure: Figure, view: View) -> dict[str, bytes]:
+    with styled(view.plot):
+        figure.set_layout_engine(None)  # the layout is done, and would be done again for each format
+        return {
+            suffix: render(figure, suffix, view.plot.dpi) for suffix in sorted({"png", *view.plot.formats})
+        }
+
+
+def _variants(chart: Chart, view: View) -> Iterator[tuple[str, str, View]]:
+    """A chart's figures: one with all models, one for each list in `plot.panels`, and more if crowded.
+
+    Yields the ending of each one's file name, the start of its caption, and the view to draw.
+    """
+    labels = {label.lower(): label for label in view.selected("model")}
+    lists = [[labels[m.lower()] for m in models if m.lower() in labels] for models in view.plot.panels]
+    for models in [[], *filter(None, lists)]:
+        chosen = view.only(model=models) if models else view
+        if not is_drawn(chart, chosen):
+            continue
+        for number, (settings, page) in enumerate(chosen.pages(chart.table)):
+            words = [*models, *(f"{key}-{value}" for key, value in settings.items() if number)]
+            scope = ", ".join(filter(None, [*models, facets.describe(settings)]))
+            suffix = "".join(f"_{re.sub(r'[^a-z0-9.]+', '-', word.lower())[:40]}" for word in words)
+            yield suffix[:150], f"{scope}. " if scope else "", page

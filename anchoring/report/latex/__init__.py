@@ -1,1 +1,0 @@
-"""`tables/*.tex`: the main results as LaTeX tables, ready for `\\input`."""

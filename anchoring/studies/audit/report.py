@@ -1,0 +1,119 @@
+"""The audit's section: six controls that say how far to believe the two pathways."""
+
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from anchoring import plugins
+from anchoring.errors import NotApplicable
+from anchoring.report.checks import AUC_MARGIN, beats_confidence, beyond
+from anchoring.report.section import Check, Claim, Curve, Find, Section
+from anchoring.report.stats import intervals
+from anchoring.report.stats.change import delta_p, flipped
+from anchoring.report.tables import groups, saved_job
+from anchoring.report.tables.saved_job import CutScores, SavedJob
+from anchoring.store.jobs import Result
+from anchoring.studies.audit import figures, tables
+
+_BIN = 5
+
+
+def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
+    rows, mode = saved_job.read(job, study, "p_refit", "p_text"), saved_job.mode_of(study)
+    exact, random = (job.scores(anchor, mode=mode).only(rows.index) for anchor in ("question", "random"))
+    control = job.at_best_layer(random).loc[rows.index]
+    return {
+        "audit": tables.tabulate(job, study, rows, control),
+        "audit_delta_p": _distribution(exact=rows["delta_p"], random=control["delta_p"]),
+        "audit_null": _null(exact=exact, random=random),
+        "audit_verdicts": _verdicts(rows),
+        "audit_gaps": pd.concat([*groups.knowledge_gaps(rows), _patching_gaps(job, study)]),
+    }
+
+
+def _distribution(**cuts: pd.Series) -> pd.DataFrame:
+    """The share of examples nearest to each multiple of `_BIN`. ΔP lies between −100 and 50."""
+    centres = np.arange(-100, 51, _BIN)
+    columns: dict[str, Any] = {"delta_p": centres}
+    for name, change in cuts.items():
+        columns |= intervals.percent(name, (_BIN * np.round(change.to_numpy() / _BIN))[:, None] == centres)
+    return pd.DataFrame(columns)
+
+
+def _null(**cuts: CutScores) -> pd.DataFrame:
+    """Each cut's share and ΔP by layer, with examples grouped by whether that same cut flips them."""
+    columns: dict[str, dict[str, Any]] = {}
+    for name, cut in cuts.items():
+        for pathway, group in groups.pathways(flipped(cut.p_clean, cut.p_cut)).items():
+            own = columns.setdefault(pathway, {})
+            own |= intervals.percent(f"{name}_share", group)
+            own |= intervals.mean(f"{name}_delta_p", delta_p(cut.p_clean, cut.p_cut), group)
+    return groups.by_layer(columns)
+
+
+def _verdicts(rows: pd.DataFrame) -> pd.DataFrame:
+    table = []
+    for says_right, right in product((True, False), repeat=2):
+        here = ((rows["p_clean"] > 0.5) == says_right) & (rows["correct"] == right)
+        table.append(
+            {
+                "clean_verdict": groups.RIGHT if says_right else groups.WRONG,
+                "truth": "right" if right else "wrong",
+            }
+            | {"n_q": (here & rows["flipped"]).sum(), "n_a": (here & ~rows["flipped"]).sum()}
+            | intervals.percent("q_share", rows["flipped"], here)
+        )
+    return pd.DataFrame(table)
+
+
+def _patching_gaps(job: SavedJob, study: Result) -> pd.DataFrame:
+    def gaps(patching: Result) -> pd.DataFrame:
+        return plugins.find_study("patching").load_section().tabulate(job, patching)["patching_gaps"]
+
+    try:
+        return saved_job.sibling(job, study, "patching", gaps)
+    except NotApplicable as reason:
+        return groups.absent("patching", str(reason))
+
+
+def _exact_tokens(find: Find) -> list[Check]:
+    row = find("audit", measure="flips_excess_equal")
+    return [
+        beyond("Flips, exact − random cut", row, "value", "the exact cut flips no more than a random one")
+    ]
+
+
+def _two_pathways(find: Find) -> list[Check]:
+    lost, gain = (find("audit", measure=name) for name in ("auc_lost", "pathway_auc_gain"))
+    shifted = "a refitted probe recovers the signal, so the cut may only shift it"
+    return [
+        beyond("AUC lost after refitting", lost, "value", shifted, AUC_MARGIN),
+        beats_confidence(gain, "value"),
+    ]
+
+
+SECTION = Section(
+    title="Audit",
+    text=(
+        "The pathways are defined by a flip, so one signal that the cut merely shifts would also give two "
+        "groups. The audit asks (1) whether any cut would do, (2) whether the pathway restates the probe's "
+        "verdict, (3) whether the gaps remain within that verdict, (4) whether the cut removes information, "
+        "(5) whether the probe could be reading a shortcut, and (6) whether an example's pathway is stable."
+    ),
+    tables=("audit", "audit_delta_p", "audit_null", "audit_verdicts", "audit_gaps"),
+    tabulate=tabulate,
+    charts=figures.CHARTS,
+    shown={
+        "audit": "Points 1, 2 and 4 to 6. Flips and changes are percentages of n; AUCs run from 0 to 100; "
+        "float32's effect, error and bias are points of ΔP.",
+        "audit_verdicts": "Point 2: how many examples take each pathway, by clean verdict and truth.",
+        "audit_gaps": f"Point 3. {groups.CAPTION}",
+    },
+    curves=(Curve("audit_null", "random_delta_p"),),
+    claims=(
+        Claim("Verdicts rest on the exact question tokens", _exact_tokens, headline=True),
+        Claim("There are two pathways, not one shifted signal", _two_pathways, headline=True),
+    ),
+)

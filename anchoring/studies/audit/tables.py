@@ -1,0 +1,155 @@
+"""The audit's measures, from saved rows."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from anchoring.errors import NotApplicable
+from anchoring.report.stats import aucs, intervals
+from anchoring.report.stats.change import delta_p, flipped
+from anchoring.report.stats.intervals import Estimate, estimate, parts, unknown
+from anchoring.report.tables import saved_job
+from anchoring.report.tables.saved_job import SavedJob
+from anchoring.store.jobs import Result
+from anchoring.studies.awareness.report import predictors
+
+MEASURES = (
+    *("float32_verdicts", "float32_pathways"),
+    *("float32_effect", "float32_error", "float32_bias"),
+    *("float32_late_effect", "float32_late_error", "float32_late_bias"),
+)
+_COLUMNS = (
+    "p_clean",
+    "p_cut",
+    "p_late_clean",
+    "p_late",
+    "p_clean_float32",
+    "p_cut_float32",
+    "p_late_float32",
+)
+
+
+def measure(job: SavedJob, study: Result, name: str) -> list[tuple[str, int, Estimate]]:
+    """Each of `MEASURES` with its number of examples and its estimate, in columns called `name`."""
+    if "float32" not in study.note["parts"]:
+        raise NotApplicable(study.note["details"].get("no_float32", "this audit was saved without it"))
+    rows = saved_job.read(job, study, *_COLUMNS, part="float32")
+    best, late = rows[rows["is_best"]], rows[rows["is_late"]]
+    exact_pathway = flipped(best["p_clean_float32"], best["p_cut_float32"])
+    estimates = [
+        intervals.percent(name, flipped(best["p_clean"], best["p_clean_float32"])),
+        intervals.percent(name, flipped(best["p_clean"], best["p_cut"]) != exact_pathway),
+        *_changes(name, best, "p_clean", "p_cut"),
+        *_changes(name, late, "p_late_clean", "p_late"),
+    ]
+    return [(measure, len(best), value) for measure, value in zip(MEASURES, estimates, strict=True)]
+
+
+def _changes(name: str, rows: pd.DataFrame, clean: str, cut: str) -> Iterator[Estimate]:
+    """In points: the mean size of ΔP in float32, the mean size of its error, and the error of its mean.
+
+    An example's layers are averaged first, since they are not independent.
+    """
+    exact = delta_p(rows["p_clean_float32"], rows[f"{cut}_float32"])
+    error = delta_p(rows[clean], rows[cut]) - exact
+    for values, least in ((abs(exact), 0), (abs(error), 0), (error, -np.inf)):
+        found = intervals.mean(name, pd.Series(values, rows.index).groupby(level=0).mean())
+        yield {column: np.maximum(value, least) for column, value in found.items()}
+
+
+Measures = Iterator[dict[str, Any]]
+
+_VALUE = "value"
+
+
+def tabulate(job: SavedJob, study: Result, rows: pd.DataFrame, control: pd.DataFrame) -> pd.DataFrame:
+    seeds = saved_job.read(job, study, "p_clean", "p_cut", part="seeds")
+    points = {
+        1: _flips(rows, control),
+        2: _prediction(job, study, rows),
+        4: _information(rows, seeds, limited=saved_job.left_out(study) > 0),
+        5: _shortcuts(rows),
+        6: chain(_stability(rows, seeds), _against_float32(job, study)),
+    }
+    return pd.DataFrame([{"point": point} | row for point, found in points.items() for row in found])
+
+
+def _flips(rows: pd.DataFrame, control: pd.DataFrame) -> Measures:
+    exact, random = rows["flipped"], control["flipped"]
+    for suffix, where in (("", exact.notna()), ("_equal", control["n_cut"] == control["n_exact"])):
+        yield _row(f"flips_exact{suffix}", where.sum(), intervals.percent(_VALUE, exact, where))
+        yield _row(f"flips_random{suffix}", where.sum(), intervals.percent(_VALUE, random, where))
+        excess = intervals.mean(_VALUE, 100.0 * exact - 100.0 * random, where)
+        yield _row(f"flips_excess{suffix}", where.sum(), excess)
+
+
+def _prediction(job: SavedJob, study: Result, rows: pd.DataFrame) -> Measures:
+    """How well the pathway is predicted. All AUCs use the awareness study's examples, if it ran."""
+    try:
+        rows = saved_job.sibling(
+            job, study, "awareness", lambda found: saved_job.read(job, found, "p_q_anchored")
+        )
+    except NotApplicable as reason:
+        yield from (_absent(f"pathway_{name}", str(reason)) for name in ("auc_activations", "auc_gain"))
+    for found in predictors(rows):
+        yield _row(f"pathway_auc_{found['predictor']}", len(rows), estimate(_VALUE, *parts(found, "auc")))
+        if found["predictor"] == "activations":
+            yield _row("pathway_auc_gain", len(rows), estimate(_VALUE, *parts(found, "gain")))
+
+
+def _information(rows: pd.DataFrame, seeds: pd.DataFrame, *, limited: bool) -> Measures:
+    for name in ("clean", "cut", "refit"):
+        yield _auc(f"auc_{name}", rows, f"p_{name}")
+    # With `audit.limit`, the job's probe was trained on more examples than the refitted one. A further
+    # seed's probe was trained on as many, so it is the fair baseline.
+    clean = seeds[seeds["seed"] == seeds["seed"].min()].loc[rows.index] if limited else rows
+    yield _row("auc_lost", len(rows), aucs.gain(_VALUE, clean["p_clean"], rows["p_refit"], rows["correct"]))
+
+
+def _shortcuts(rows: pd.DataFrame) -> Measures:
+    yield _auc("auc_text", rows, "p_text")
+    if rows["p_group"].isna().any():
+        yield from (
+            _absent(name, "the data set has no groups") for name in ("auc_group", "auc_within_groups")
+        )
+        return
+    yield _auc("auc_group", rows, "p_group")
+    groups = pd.factorize(rows["group"])[0]
+    mixed = rows["correct"].groupby(groups).transform("nunique") == 2
+    yield _row(
+        "auc_within_groups", mixed.sum(), aucs.within(_VALUE, rows["p_clean"], rows["correct"], groups)
+    )
+
+
+def _stability(rows: pd.DataFrame, seeds: pd.DataFrame) -> Measures:
+    differs = flipped(seeds["p_clean"], seeds["p_cut"]) != seeds["flipped"]
+    changes, q = differs.groupby(level=0).any().loc[rows.index], rows["flipped"]
+    for suffix, where in (("", q.notna()), ("_q", q), ("_a", ~q)):
+        yield _row(f"seed_changes{suffix}", where.sum(), intervals.percent(_VALUE, changes, where))
+    if rows["p_rebatched"].isna().any():
+        yield _absent("flips_rounding", "the model ran in float32")
+    else:
+        rebatched = flipped(rows["p_clean"], rows["p_rebatched"])
+        yield _row("flips_rounding", len(rows), intervals.percent(_VALUE, rebatched))
+
+
+def _against_float32(job: SavedJob, study: Result) -> Measures:
+    try:
+        yield from (_row(*found) for found in measure(job, study, _VALUE))
+    except NotApplicable as reason:
+        yield from (_absent(name, str(reason)) for name in MEASURES)
+
+
+def _auc(measure: str, rows: pd.DataFrame, column: str) -> dict[str, Any]:
+    return _row(measure, len(rows), aucs.auc(_VALUE, rows[column], rows["correct"]))
+
+
+def _row(measure: str, n: int, value: Estimate, reason: str = "") -> dict[str, Any]:
+    return {"measure": measure, "n": n} | value | {"reason": reason}
+
+
+def _absent(measure: str, reason: str) -> dict[str, Any]:
+    return _row(measure, 0, unknown(_VALUE), reason)

@@ -1,0 +1,91 @@
+"""Self-awareness's section: how well clean activations predict the pathway, and how well confidence does."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from scipy import special
+
+from anchoring.report.checks import beats_confidence, beyond
+from anchoring.report.plots.dots import DOTS_CAPTION, Dots
+from anchoring.report.plots.view import View
+from anchoring.report.section import Chart, Check, Claim, Find, Section
+from anchoring.report.stats import aucs
+from anchoring.report.tables import saved_job
+from anchoring.report.tables.saved_job import SavedJob
+from anchoring.store.jobs import Result
+
+PREDICTORS = {
+    "activations": "Activations",
+    "p_clean": "Clean P,\nas it is",
+    "p_clean_fitted": "Clean P,\nfitted",
+}
+
+
+def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
+    return {
+        "awareness": pd.DataFrame(predictors(saved_job.read(job, study, "p_q_anchored"))).assign(
+            left_out=saved_job.left_out(study)
+        )
+    }
+
+
+def predictors(rows: pd.DataFrame) -> list[dict[str, Any]]:
+    """Each predictor's AUC, and its gain over the better of the two that see only the clean probability."""
+    q = rows["flipped"].to_numpy()
+    scores = {"p_clean": rows["p_clean"].to_numpy(), "p_clean_fitted": _from_confidence(rows)}
+    baseline = max(scores.values(), key=lambda score: aucs.auc("auc", score, q)["auc"])
+    if "p_q_anchored" in rows:
+        scores = {"activations": rows["p_q_anchored"].to_numpy()} | scores
+    return [
+        {"predictor": name, "n_q": q.sum(), "n_a": (~q).sum()}
+        | aucs.auc("auc", score, q)
+        | aucs.gain("gain", score, baseline, q)
+        for name, score in scores.items()
+    ]
+
+
+def _from_confidence(rows: pd.DataFrame) -> np.ndarray:
+    """Held-out logits of being Q-Anchored, from a line in the clean logit on each side of the threshold.
+
+    If the cut only shifts the logit, it flips the examples just past the threshold. Those lie in the middle
+    of the probability's range, so ranking by the raw probability would miss them.
+    """
+    from sklearn.linear_model import LogisticRegression  # a second to import
+
+    logit = special.logit(rows["p_clean"].to_numpy().clip(1e-12, 1 - 1e-12))
+    features = np.column_stack([logit > 0, logit.clip(min=0), logit.clip(max=0)])
+    q, folds, scores = rows["flipped"].to_numpy(), rows["fold"].to_numpy(int), np.zeros(len(rows))
+    for fold in np.unique(folds):
+        own = folds == fold
+        if len(np.unique(q[~own])) == 2:
+            model = LogisticRegression(C=100, solver="newton-cholesky").fit(features[~own], q[~own])
+            scores[own] = model.decision_function(features[own])
+    return scores
+
+
+def draw(view: View) -> Figure:
+    dots = Dots(view, "awareness", ["predictor"], PREDICTORS)
+    return dots.figure([dots.row("auc", "AUC for the pathway", line=50)])
+
+
+def _predicts_pathway(find: Find) -> list[Check]:
+    row = find("awareness", predictor="activations")
+    return [beyond("Pathway AUC", row, "auc", "no better than chance", 50), beats_confidence(row, "gain")]
+
+
+SECTION = Section(
+    title="Self-awareness",
+    text=(
+        "A second probe predicts the reference pathway from clean activations. It shows something new only "
+        "so far as it beats the first probe's clean probability, which those activations also hold."
+    ),
+    tables=("awareness",),
+    tabulate=tabulate,
+    charts=(Chart("awareness", f"Held-out prediction of the pathway. {DOTS_CAPTION}", "awareness", draw),),
+    shown={
+        "awareness": "The gain is over the better of the two predictors that see only the clean probability."
+    },
+    claims=(Claim("Activations tell which pathway is in use", _predicts_pathway),),
+)

@@ -1,0 +1,113 @@
+"""Attention knockout: cut the edges that leave the anchor's tokens, and read the probes again."""
+
+import logging
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from anchoring.errors import NotApplicable
+from anchoring.job import Cut
+from anchoring.lm.engine.edits import Knockout
+from anchoring.lm.engine.layout import Row
+from anchoring.pipeline.activations import aligned, read_uncut
+from anchoring.pipeline.probed import Findings, ProbedJob
+from anchoring.plugins import find_anchor
+
+logger = logging.getLogger(__name__)
+
+
+def run(probed: ProbedJob, cut: Cut) -> Findings:
+    rows, left_out = anchored_rows(probed, cut)
+    indices, edit, label = list(rows), knockout(probed, cut), f"knockout {cut.name}"
+
+    # Layer k cannot depend on later layers, so one pass that cuts them all gives every probe its own cut.
+    if probed.keeps_cut_activations and cut == Cut(mode=cut.mode):
+        contrast = probed.contrast(cut.mode)
+        p_clean, p_cut = probed.held_out(contrast.uncut), probed.held_out(contrast.cut)
+        p_cut = torch.where(_reached(probed, list(rows.values()), edit), p_cut, p_clean)
+    elif (shared := _against_shared_uncut_pass(probed, label, rows, edit)) is not None:
+        p_clean, p_cut = shared
+    else:
+        p_clean, p_cut = logits_under(probed, label, indices, list(rows.values()), edit).sigmoid()
+    table = probed.by_layer(
+        indices,
+        p_clean=p_clean,
+        p_cut=p_cut,
+        n_cut=torch.tensor([[len(row.keys)] for row in rows.values()]),
+        n_exact=torch.tensor([[len(probed.examples[index].question_tokens)] for index in indices]),
+    )
+    return Findings(table, left_out)
+
+
+def anchored_rows(probed: ProbedJob, cut: Cut) -> tuple[dict[int, Row], dict[str, int]]:
+    """By index, each example that has the cut's anchor, with it as the keys; and a count of the rest."""
+    anchor, seed = find_anchor(cut.anchor), probed.workspace.config.seed
+    if anchor.in_answer:
+        probed.require_answer_is_read()
+    keys = [example.anchor_tokens(anchor.name, seed) for example in probed.examples]
+    rows = {at: probed.examples[at].row(own) for at, own in enumerate(keys) if own or anchor.keep_empty}
+    if not rows and anchor.name == "context":
+        raise NotApplicable("no question of this data set has a passage: set dataset.columns.context")
+    if not rows:
+        raise NotApplicable(f"no question of this data set names its {cut.anchor}")
+    return rows, {f"no {cut.anchor}": len(keys) - len(rows)}
+
+
+def knockout(probed: ProbedJob, cut: Cut) -> Knockout:
+    depth = probed.probes.depth
+    cut.check(depth, probed.heads)
+    window = cut.layers.window and min(cut.layers.window, depth)
+    layers, paired = cut.layers.resolve(depth), probed.workspace.low_precision
+    return Knockout(layers, cut.mode, paired=paired, window=window, heads=cut.head_pairs)
+
+
+def logits_under(
+    probed: ProbedJob, label: str, indices: Sequence[int], rows: Sequence[Row], edit: Knockout
+) -> Tensor:
+    """The probes' logits for these examples' rows, as (clean, cut) × rows × layers."""
+    lanes = probed.logits(label, indices, rows, edit)
+    clean = lanes[0] if edit.lanes > 1 else probed.clean_logits[list(indices)]
+    return torch.stack([clean, torch.where(_reached(probed, rows, edit), lanes[-1], clean)])
+
+
+def _against_shared_uncut_pass(
+    probed: ProbedJob, label: str, rows: dict[int, Row], edit: Knockout
+) -> Tensor | None:
+    """Below float32, P(correct) as (clean, cut) × rows × layers, from one uncut pass that all cuts share.
+
+    Examples without the anchor run too, to keep the batches alike. None where the cut needs an uncut lane
+    of its own, or where that is the cheaper way.
+    """
+    examples, indices = probed.examples, list(rows)
+    if not edit.paired or edit.window or 2 * len(rows) < len(examples):
+        return None
+    every, plain, shared_edit = range(len(examples)), [one.row() for one in examples], aligned(edit, examples)
+    if not shared_edit.fits(list(rows.values())):
+        return None
+    if probed.keeps_cut_activations:
+        p_clean = probed.held_out(read_uncut(probed.workspace, examples))[indices]
+    else:
+        p_clean = probed.score("uncut", every, plain, aligned(Knockout(range(0)), examples))[0, indices]
+    p_cut = probed.score(label, every, [rows.get(at, plain[at]) for at in every], shared_edit)[0, indices]
+
+    reached = _reached(probed, list(rows.values()), edit)
+    before_cut = ~reached.any(dim=0)
+    if not torch.allclose(p_clean[:, before_cut], p_cut[:, before_cut], rtol=1e-6, atol=0):
+        logger.warning(
+            "The saved uncut pass rounds otherwise than %s, as on another device or after running out of "
+            "memory, so the cut runs again beside an uncut copy.",
+            label,
+        )
+        return None
+    return torch.stack([p_clean, torch.where(reached, p_cut, p_clean)])
+
+
+def _reached(probed: ProbedJob, rows: Sequence[Row], edit: Knockout) -> Tensor:
+    """Rows × layers: whether any edge was cut. Elsewhere clean and cut are one number, however they round."""
+    has_edges = torch.tensor([row.reads_after_a_key for row in rows])
+    layers = set(edit.layers) if edit.heads is None else {layer for layer, _ in edit.heads}
+    reach = edit.window or probed.probes.depth
+    return has_edges[:, None] & torch.tensor(
+        [any(0 <= read - layer < reach for layer in layers) for read in range(probed.probes.depth)]
+    )

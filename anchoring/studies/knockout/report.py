@@ -1,0 +1,98 @@
+"""The knockout's section: each cut's ΔP and accuracy, by layer and pathway."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from anchoring.errors import UserError
+from anchoring.report.section import Curve, Section
+from anchoring.report.stats import intervals
+from anchoring.report.stats.change import delta_p, flipped
+from anchoring.report.tables import groups
+from anchoring.report.tables.saved_job import UNGROUPED, CutScores, SavedJob
+from anchoring.store.jobs import Result
+from anchoring.studies.knockout import figures
+
+
+def tabulate(job: SavedJob, cut: Result) -> dict[str, pd.DataFrame]:
+    """A cut of another anchor, or of some heads, is grouped by the cut of the question in every head."""
+    scores = CutScores.read(cut)
+    tables = _tables(job, cut, scores)
+    if len(equal := _equal_cuts(job).intersection(scores.ids)):
+        own = _tables(job, cut, scores.only(equal))
+        curves = [own[table].assign(grouping=grouping) for grouping, table in figures.TABLES.items()]
+        tables["curves_equal"] = pd.concat(curves)[["grouping", *own["curves"]]]
+        tables["pathways_equal"] = own["pathways"]
+    return tables
+
+
+def _equal_cuts(job: SavedJob) -> pd.Index:
+    """The examples whose random cut took as many tokens as the exact one. All random cuts cut the same."""
+    for cut in job.cuts:
+        if cut.note["settings"]["anchor"] == "random" and not cut.note["not_applicable"]:
+            with suppress(UserError):  # a damaged cut is reported as missing in its own turn
+                rows = cut.read()
+                return pd.Index(rows.loc[rows["n_cut"] == rows["n_exact"], "id"].unique())
+    return pd.Index([])
+
+
+def _tables(job: SavedJob, cut: Result, scores: CutScores) -> dict[str, pd.DataFrame]:
+    settings = cut.note["settings"]
+    where = {"mode": settings["knockout.mode"], "width": settings["layers.width"]}
+    question = job.scores("question", settings["layers"], **where)
+    scored = job.scored(settings["knockout.mode"])
+    scores = scores.only(question.ids).only(scored.index)
+    question, examples = question.only(scores.ids), scored.loc[scores.ids]
+    correct, reference = examples["correct"].to_numpy(bool), examples["flipped"].to_numpy()
+
+    def by_layer(members: dict[str, Any]) -> pd.DataFrame:
+        estimate = partial(_estimates, scores.p_clean, scores.p_cut, correct[:, None])
+        return groups.by_layer({name: estimate(group) for name, group in members.items()})
+
+    best = job.at_best_layer(scores)
+    summary = [
+        {"pathway": name}
+        | _estimates(best["p_clean"].to_numpy(), best["p_cut"].to_numpy(), correct, group)
+        | {column: best.loc[group, column].mean() for column in ("n_cut", "n_exact")}
+        | {"left_out": len(scored) - len(best)}
+        for name, group in (groups.pathways(reference) | {UNGROUPED: np.ones_like(reference)}).items()
+    ]
+    return {
+        "curves": by_layer(groups.pathways(flipped(question.p_clean, question.p_cut))),
+        "curves_reference": by_layer(groups.pathways(reference[:, None])),
+        "curves_ungrouped": by_layer({UNGROUPED: True}),
+        "pathways": pd.DataFrame(summary),
+    }
+
+
+def _estimates(p_clean: np.ndarray, p_cut: np.ndarray, correct: np.ndarray, group: Any) -> dict[str, Any]:
+    group = np.broadcast_to(group, p_clean.shape)
+    return {
+        "n": group.sum(0),
+        **intervals.percent("share", group),
+        **intervals.mean("delta_p", delta_p(p_clean, p_cut), group),
+        **intervals.percent("accuracy", correct, group),
+        **intervals.mean("delta_p_correct", 100 * (p_cut - p_clean), group),
+    }
+
+
+SECTION = Section(
+    title="Attention knockout",
+    text=(
+        "An example is Q-Anchored at a layer if cutting attention to the question's exact tokens flips the "
+        "probe's verdict there, and A-Anchored otherwise. Since the flip defines the groups, a ΔP gap "
+        "between them is partly built in: judge it against the random control and each group's share."
+    ),
+    tables=("curves", "curves_reference", "curves_ungrouped", "curves_equal", "pathways", "pathways_equal"),
+    tabulate=tabulate,
+    charts=figures.CHARTS,
+    shown={
+        "pathways": "Each fold at its own best layer, by reference pathway. Token counts are means.",
+        "pathways_seeds": "The same over several seeds: their mean, standard deviation, lowest and highest, "
+        "and the span of all their intervals.",
+    },
+    curves=(Curve("curves", "delta_p"), Curve("curves", "accuracy", {"anchor": "question"})),
+)

@@ -1,0 +1,57 @@
+"""Inputs in which one example's question is followed by another example's answer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from anchoring.config import Token
+from anchoring.lm.engine.layout import Row, common_length
+from anchoring.lm.prompting.replies import token_texts
+from anchoring.pipeline.examples import Example
+from anchoring.text.spans import covered_text
+
+
+class Crosser:
+    """Crosses these examples.
+
+    Where every response is only its answer, whole responses are crossed. Otherwise only the exact answer
+    tokens are, and the sentence or reasoning around them stays with the question, which it often restates.
+    """
+
+    def __init__(self, examples: Sequence[Example], tokenizer: Any, token: Token) -> None:
+        self.examples, self._tokenizer, self._token = examples, tokenizer, token
+        self.whole_responses = all(map(self._is_only_its_answer, examples))
+        self._spaces = [] if self.whole_responses else [self._space(example) for example in examples]
+
+    def row(self, question_of: int, answer_of: int) -> Row:
+        """The crossed input, up to the token that the probes read. It must not be before the answer."""
+        host, donor = self.examples[question_of], self.examples[answer_of]
+        if self.whole_responses:
+            ids = host.input_ids[: host.prompt_length] + donor.row().ids[donor.prompt_length :]
+        else:
+            before, after = (
+                host.input_ids[: host.answer_tokens[0]],
+                host.input_ids[host.answer_tokens[-1] + 1 :],
+            )
+            answer = donor.input_ids[donor.answer_tokens[0] : donor.answer_tokens[-1] + 1]
+            if self._spaces[question_of] != self._spaces[answer_of]:
+                answer = self._encode(
+                    self._spaces[question_of] + covered_text(donor.response, donor.answer_chars)
+                )
+            ids = before + answer + (after if self._token == "final" else ())
+        return Row(ids, (len(ids) - 1,))
+
+    def _is_only_its_answer(self, example: Example) -> bool:
+        """By its tokens, since `example.response` leaves out any reasoning."""
+        ids, answer = example.input_ids, example.answer_tokens
+        around = ids[example.prompt_length : answer[0]] + ids[answer[-1] + 1 :]
+        return not any(map(str.isalnum, self._tokenizer.decode(around, skip_special_tokens=True)))
+
+    def _space(self, example: Example) -> str:
+        """The space that the answer's first token begins with: one inside a sentence, none at its start."""
+        start = example.answer_tokens[0]
+        return " " * token_texts(self._tokenizer, example.input_ids, [start])[0].startswith(" ")
+
+    def _encode(self, text: str) -> tuple[int, ...]:
+        """After a newline, since some tokenizers add a space to the start of a text."""
+        lead, whole = self._tokenizer(["\n", "\n" + text], add_special_tokens=False).input_ids
+        return tuple(whole[common_length(lead, whole) :])

@@ -1,0 +1,127 @@
+"""Whether a detector holds on other questions: fitted on one data set, or on all others, it scores the rest.
+
+`run` is each job's half, which saves activations. `across` is the step that spans the jobs, with no model.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from anchoring.detection import portable
+from anchoring.detection.pooling import SavedSet, best_layer, fit_pooled, save_for_pooling
+from anchoring.detection.saved import OF_QUESTIONS, PORTABLE, describe_job, save_detectors
+from anchoring.detection.training import flatten
+from anchoring.errors import UserError
+from anchoring.job import StudyRequest
+from anchoring.lm.engine import cpu
+from anchoring.pipeline.probed import Findings, ProbedJob
+from anchoring.probes.tuning import Linear, Parameters, platt
+from anchoring.store.groups import OTHERS, JobGroup, Parts
+
+
+def run(probed: ProbedJob, request: StudyRequest) -> Findings:
+    probed, left_out = probed.first(request.options.limit)
+    table, details = save_for_pooling(probed, request.name, request.options.layers)
+    card = describe_job(request.config, probed.folder, probed.examples)
+    return Findings(table, left_out, details | {"card": card})
+
+
+def across(group: JobGroup) -> dict[str, Parts]:
+    cpu.use_allotted_cpus()
+    sets = [SavedSet(member) for member in group.members]
+    # Of several jobs on one data set, the largest is fitted on, and all are scored.
+    largest = {one.label: one for one in sorted(sets, key=lambda one: len(one.ids))}
+    if OTHERS in largest:
+        raise UserError(f"transfer.csv uses {OTHERS!r} for all other data sets: choose another dataset.name.")
+    every = tuple(sorted(largest))
+    trainings = {}
+    for one in sets:
+        others = tuple(label for label in every if label != one.label)
+        trainings[one] = {label: (label,) for label in others} | {OTHERS: others}
+    wanted = dict.fromkeys([every, *(labels for own in trainings.values() for labels in own.values())])
+    fits = {labels: _Fit([largest[label] for label in labels]) for labels in wanted}
+    for layer in sets[0].details["layers"]:  # one layer's activations are in memory at a time
+        activations = {one: one.activations(layer) for one in sets}
+        for fit in fits.values():
+            fit.add(layer, activations)
+
+    unseen = [(one, fits[trainings[one][OTHERS]]) for one in largest.values()]
+    _save(group, fits[every], unseen)
+    return {
+        one.member.name: _tables(one, {train: fits[labels] for train, labels in own.items()})
+        for one, own in trainings.items()
+    }
+
+
+@dataclass
+class _Fit:
+    """The probes that are fitted on some data sets, and their logits on every set, by layer."""
+
+    sets: list[SavedSet]
+    probes: dict[int, Linear] = field(default_factory=dict)
+    logits: dict[tuple[SavedSet, int], Tensor] = field(default_factory=dict)
+
+    def add(self, layer: int, activations: dict[SavedSet, Tensor]) -> None:
+        probe = self.probes[layer] = fit_pooled(self.sets, [activations[one] for one in self.sets], layer)
+        self.logits |= {(one, layer): probe.logits(values) for one, values in activations.items()}
+
+    @cached_property
+    def portable(self) -> Parameters:
+        layers = portable.layers_to_average(list(self.probes), self.sets[0].details["depth"])
+        logits = [torch.cat([self.logits[one, layer] for one in self.sets]) for layer in layers]
+        lowest = torch.cat([one.lowest for one in self.sets])
+        return portable.assemble({layer: self.probes[layer] for layer in layers}, logits, lowest)
+
+    def scores(self, scored: SavedSet) -> dict[str, Tensor]:
+        logits = [self.logits[scored, layer] for layer in self.portable["layers"].tolist()]
+        return {
+            "probe": self.logits[scored, best_layer(self.sets)],
+            "logits_min": scored.lowest.double(),
+            PORTABLE: portable.combine(self.portable, logits, scored.lowest),
+        }
+
+    def is_new(self, scored: SavedSet) -> Tensor:
+        """For each of the scored set's examples, whether no training set has its question."""
+        return ~torch.tensor(scored.questions.isin(pd.concat(one.seen for one in self.sets)).tolist())
+
+
+def _tables(scored: SavedSet, fits: dict[str, _Fit]) -> Parts:
+    scores, layers, trainings = [], [], []
+    for train, fit in fits.items():
+        new = fit.is_new(scored)
+        rows = pd.DataFrame({"id": scored.ids[new.numpy()], "train": train})
+        scores += [
+            rows.assign(detector=name, score=one[new].numpy()) for name, one in fit.scores(scored).items()
+        ]
+        layers += [rows.assign(layer=k, score=fit.logits[scored, k][new].float().numpy()) for k in fit.probes]
+        trainings.append(
+            {
+                "train": train,
+                "trained_on": " + ".join(one.label for one in fit.sets),
+                "n_train": sum(len(one.ids) for one in fit.sets),
+                "layer": best_layer(fit.sets),
+                "shared": int((~new).sum()),
+            }
+        )
+    return {"scores": pd.concat(scores), "layers": pd.concat(layers), "trainings": pd.DataFrame(trainings)}
+
+
+def _save(group: JobGroup, fit: _Fit, unseen: Sequence[tuple[SavedSet, _Fit]]) -> None:
+    """Save the detectors that are fitted on every set. The probe gives a new answer's pathway.
+
+    They are for new kinds of question, so each set's scores for calibration come from the fit without it.
+    """
+    labels = torch.cat([one.labels for one, _ in unseen])
+    held_out = [without.scores(one) for one, without in unseen]
+    layer = best_layer(fit.sets)
+    probe = flatten({"probe": fit.probes[layer]})
+    detectors = {PORTABLE: fit.portable, "probe": probe | {"layer": torch.tensor(layer)}}
+    for name, parameters in detectors.items():
+        parameters["calibration"] = platt(torch.cat([scores[name] for scores in held_out]), labels)
+    cards = [one.details["card"] for one in fit.sets]
+    description = cards[0] | {key: any(card[key] for card in cards) for key in OF_QUESTIONS}
+    save_detectors(group.path, detectors, description | {"jobs": [one.member.name for one in fit.sets]})
