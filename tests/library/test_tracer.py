@@ -51,7 +51,7 @@ def test_delta_p_is_the_reports(tracer, own):
 
 
 def test_a_folder_of_the_first_release_gives_its_saved_probabilities(monkeypatch):
-    monkeypatch.chdir(Path(__file__).parents[1] / "release" / "saved")
+    monkeypatch.chdir(Path(__file__).parents[1] / "release" / "36ff9fc")
     own = load_results("sweep").examples().query("fold == 2")
     both = own.merge(Tracer.load("sweep").trace(own.question, fold=2), on=["question", "response", "layer"])
     assert len(both) == len(own) > 0
@@ -195,7 +195,7 @@ def test_the_manuals_code_runs(lab, swept, overrides, monkeypatch, tmp_path):
 
 
 def test_probes_of_the_first_release_keep_their_prompt_and_span_rule():
-    config = FittedJob.find(Path(__file__).parents[1] / "release/saved/sweep", None).config
+    config = FittedJob.find(Path(__file__).parents[1] / "release/36ff9fc/sweep", None).config
     assert "Brazil" in config.prompt.template
     assert (config.prompt.is_legacy, config.prompt.skip_blank_lines) == (True, False)
     assert config.spans == "content_words"

@@ -11,7 +11,7 @@ from anchoring.store.health import measure_health
 from anchoring.store.io import read_json, write_json, write_table
 from tests.report.synthetic import NO_WANDB, make_job, make_sweep
 
-RELEASED = Path(__file__).parents[1] / "release" / "saved" / "sweep"
+RELEASED = Path(__file__).parents[1] / "release" / "36ff9fc" / "sweep"
 
 
 def healthy(n=100):

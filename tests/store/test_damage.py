@@ -17,7 +17,7 @@ from anchoring.report.export import export
 from anchoring.store.io import checksum_path, write_checked
 from anchoring.store.jobs import JobFolder
 
-RELEASED = Path(__file__).parents[1] / "release/saved/sweep"
+RELEASED = Path(__file__).parents[1] / "release/36ff9fc/sweep"
 
 
 def flip(data, rng):

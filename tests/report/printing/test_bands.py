@@ -8,7 +8,7 @@ from matplotlib.text import Text
 from anchoring.errors import UserError
 from anchoring.report.results import load_results
 from anchoring.report.tables import seeds
-from tests.release.test_saved_folder import REFERENCE
+from tests.release.releases import REFERENCE
 from tests.report.synthetic import make_job, make_sweep, planted
 
 DROPS = (0.8, 0.5, 0.65)

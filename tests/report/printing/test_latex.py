@@ -13,7 +13,7 @@ from anchoring.report.inputs import ReportInputs
 from anchoring.report.latex import Cell, Table, escape, latex_files, source
 from anchoring.report.plots.view import View
 from anchoring.report.tables.catalogue import JOB, Tables
-from tests.release.test_saved_folder import REFERENCE
+from tests.release.releases import REFERENCE
 
 MODEL = "SmolLM2-135M-Instruct"
 AWKWARD = r'[a]*_b & 5% #1 $x^2$ {y} ~ \undefined <|> "é ß ą 中 λ--!`'

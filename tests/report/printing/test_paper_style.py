@@ -18,7 +18,7 @@ from anchoring.report.inputs import ReportInputs
 from anchoring.report.plots.panels import arrange
 from anchoring.report.plots.view import View
 from anchoring.report.results import Results
-from tests.release.test_saved_folder import SAVED
+from tests.release.releases import FIRST
 from tests.report.synthetic import make_job, register, save_job
 
 DATASETS = ["PopQA", "TriviaQA", "HotpotQA", "NQ"]
@@ -121,7 +121,7 @@ def test_a_size_applies_to_the_figures_that_it_is_meant_for():
 def test_a_folder_of_the_first_release_is_plotted_for_print(tmp_path, capsys, caplog):
     options = ["style=paper", "figures=[delta_p,boundary]", "equal_cuts=true", "width=column", "height=2"]
     options += ["xlabel=''", "legend=none", "tex_intervals=true", "dpi=100", f"folder={tmp_path}"]
-    assert main(["plot", str(SAVED / "sweep"), *(f"plot.{option}" for option in options)]) == 0
+    assert main(["plot", str(FIRST / "sweep"), *(f"plot.{option}" for option in options)]) == 0
     sizes = {path.stem: Image.open(path).size for path in tmp_path.glob("figures/*.png")}
     assert sizes.keys() == {"delta_p", "boundary"}
     assert sizes["delta_p"] == pytest.approx((303, 200), abs=1)
@@ -133,7 +133,7 @@ def test_a_folder_of_the_first_release_is_plotted_for_print(tmp_path, capsys, ca
 
 
 def test_defaults_that_the_first_release_saved_do_not_overrule_a_style():
-    saved = saved_plot(json.loads((SAVED / "sweep/sweep.json").read_text()))
+    saved = saved_plot(json.loads((FIRST / "sweep/sweep.json").read_text()))
     plot = parse(PlotConfig, saved | {"style": "paper"}).filled()
     assert plot == PlotConfig(style="paper", formats=("png",), dpi=30).filled()
     assert saved_plot({"plot": {"font": "serif", "share": True}}) == {"font": "serif"}
