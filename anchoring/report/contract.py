@@ -43,14 +43,20 @@ def blaming(study: str, action: str) -> Iterator[None]:
         raise SectionError(study, f"failed to {action} ({cause}).") from error
 
 
+def with_seed_tables(tables: Collection[str]) -> list[str]:
+    """These names, and for each table `x` the name `x_seeds`, which is reserved for its summary over seeds."""
+    return [*tables, *(f"{name}_seeds" for name in tables)]
+
+
 def check_section(study: str, section: Any, tables: Collection[str], charts: Collection[str]) -> None:
     """Check what a section declares. `tables` and `charts` are the names that are already taken."""
     if not isinstance(section, Section):
         raise SectionError(study, f"is a {type(section).__name__}: it must be a Section.")
     if isinstance(section.tables, str):
         raise SectionError(study, f'needs a tuple of names, as in tables=("{section.tables}",).')
+    new_tables = with_seed_tables(section.tables)
     for what, names, taken in (
-        ("table", list(section.tables), tables),
+        ("table", new_tables, tables),
         ("figure", [chart.name for chart in section.charts], charts),
     ):
         for index, name in enumerate(names):
@@ -60,7 +66,7 @@ def check_section(study: str, section: Any, tables: Collection[str], charts: Col
             if name.lower() in {other.lower() for other in (*taken, *names[:index])}:
                 raise SectionError(study, f"names a {what} {name}, as the report already does: rename it.")
     used = [*section.shown, *(curve.table for curve in section.curves), *(c.table for c in section.charts)]
-    if unknown := [name for name in used if name not in (*section.tables, *tables)]:
+    if unknown := [name for name in used if name not in (*new_tables, *tables)]:
         raise SectionError(study, f"shows a table {unknown[0]} that it does not list: add it to `tables`.")
 
 

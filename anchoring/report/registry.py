@@ -46,7 +46,7 @@ def labelled(tables: Tables) -> dict[str, pd.DataFrame]:
 def _load() -> tuple[dict[str, Section], dict[str, str]]:
     """Not cached, since a notebook can register a study at any time."""
     usable, problems = dict[str, Section](), dict[str, str]()
-    tables, figures = [*overview.TABLES, *seeds.TABLES, CLAIMS, INDEX], list[str]()
+    tables, figures = [*contract.with_seed_tables(overview.TABLES), CLAIMS, INDEX], list[str]()
     for study in plugins.studies():
         try:
             with contract.blaming(study.name, "load"):
@@ -57,6 +57,6 @@ def _load() -> tuple[dict[str, Section], dict[str, str]]:
             problems[study.name] = str(error)
             continue
         usable[study.name] = section
-        tables += section.tables
+        tables += contract.with_seed_tables(section.tables)
         figures += [chart.name for chart in section.charts]
     return usable, problems
