@@ -1,0 +1,86 @@
+"""Turning what earlier releases saved into today's form, as it is read. No saved file is changed.
+
+This is the only module that knows older forms. Each function leaves today's form as it is. When a saved form
+changes, add the conversion here, and a test to `tests/release/test_migrations.py`.
+
+The first release ran method version 1, and the second ran method version 4.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Json = dict[str, Any]
+
+_FIRST_PLOT_DEFAULTS = {
+    "average_seeds": False,
+    "share": True,
+    "columns": 4,
+    "font": "DejaVu Sans",
+    "line_width": 1.4,
+}
+
+
+def upgrade_manifest(manifest: Json) -> Json:
+    """`sweep.json`. The first release saved plot defaults as if chosen, and they would override a style."""
+    plot = manifest.get("plot")
+    if not isinstance(plot, dict) or "style" in plot:
+        return manifest
+    chosen = {key: value for key, value in plot.items() if (key, value) not in _FIRST_PLOT_DEFAULTS.items()}
+    return manifest | {"plot": chosen}
+
+
+def upgrade_facts(facts: Json) -> Json:
+    """`job.json`. What the first release did not record is null or empty."""
+    unrecorded: Json = {"device": None, "parameters": None, "health": {}, "prompt_warnings": []}
+    return facts | {key: value for key, value in unrecorded.items() if key not in facts}
+
+
+def upgrade_examples(examples: "pd.DataFrame", facts: Json) -> "pd.DataFrame":
+    """`examples.parquet`. The first release took no passages, responses, grades or phrases from the user."""
+    import numpy as np
+    import pandas as pd
+
+    added: Json = {}
+    for name, dtype in (("context", "string"), ("given_response", "string"), ("given_correct", "boolean")):
+        if name not in examples:
+            added[name] = pd.Series(pd.NA, examples.index, dtype)
+    for name in ("exact_answer", "exact_question", "context_tokens"):
+        if name not in examples:
+            added[name] = pd.Series([np.array([])] * len(examples), examples.index, object)
+    if "truncated" not in examples:  # a response that stopped by itself has fewer tokens than the limit
+        generated = examples["input_ids"].map(len) - examples["prompt_length"]
+        added["truncated"] = generated >= facts["settings"]["prompt.max_new_tokens"]
+    return examples.assign(**added)
+
+
+def upgrade_detector_card(card: Json) -> Json:
+    """`detectors.json`. Neither release recorded its method version, and only the second had `system`."""
+    unrecorded = {
+        "method_version": 4 if "system" in card["config"]["prompt"] else 1,
+        "versions": dict.fromkeys(card["detectors"], ""),
+        "reader_revision": None,
+        "passages": False,
+        "marked_questions": False,
+    }
+    return unrecorded | card
+
+
+def upgrade_settings(settings: Json, method_version: int, load_tokenizer: Callable[[], Any]) -> Json:
+    """The config of saved probes, with the keys under which today's code gives the model the same prompts.
+
+    Replies are read by today's rules, which only correct mistakes: running past the end of a turn, taking
+    reasoning or a repeated `A:` for the answer, and keeping half of a character.
+    """
+    if method_version > 1:
+        return settings
+    # Version 1 added no BOS of its own, and did not look for a chat template in `chat_template.json`.
+    tokenizer, prompt = load_tokenizer(), settings["prompt"] | {"add_bos": False}
+    prompt["chat"] = prompt["chat"] and bool(tokenizer.chat_template)
+    # It also kept a doubled BOS. Today one of the two is removed, so the template supplies one more.
+    if tokenizer(prompt["template"]).input_ids[:2] == [tokenizer.bos_token_id] * 2:
+        prompt["template"] = tokenizer.bos_token + prompt["template"]
+    spans = "content_words" if settings["spans"] == "rules" else settings["spans"]
+    return settings | {"prompt": prompt, "spans": spans}
