@@ -6,8 +6,14 @@ changes, add the conversion here, and a test to `tests/release/test_migrations.p
 The first release ran method version 1, and the second ran method version 4.
 """
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from anchoring.errors import UserError
+from anchoring.store.io import read_json
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,6 +42,11 @@ def upgrade_facts(facts: Json) -> Json:
     """`job.json`. What the first release did not record is null or empty."""
     unrecorded: Json = {"device": None, "parameters": None, "health": {}, "prompt_warnings": []}
     return facts | {key: value for key, value in unrecorded.items() if key not in facts}
+
+
+def upgrade_job_config(config: Json) -> Json:
+    """`config.yaml`. The first release had no reader."""
+    return {"reader": {}} | config
 
 
 def upgrade_examples(examples: "pd.DataFrame", facts: Json) -> "pd.DataFrame":
@@ -84,3 +95,49 @@ def upgrade_settings(settings: Json, method_version: int, load_tokenizer: Callab
         prompt["template"] = tokenizer.bos_token + prompt["template"]
     spans = "content_words" if settings["spans"] == "rules" else settings["spans"]
     return settings | {"prompt": prompt, "spans": spans}
+
+
+# Reports without `.written.json`
+
+_DRAWN = "figures/.drawn.json"
+"""Where the first release listed its figures. It listed no other file."""
+_FIRST_TABLES = (
+    *("results", "claims", "jobs", "dropped", "auc", "pathways", "awareness", "detectors"),
+    *("curves", "curves_reference", "curves_ungrouped", "saliency", "saliency_density"),
+    *("answer_only", "answer_only_gaps", "boundary", "boundary_gaps", "patching", "patching_gaps"),
+    *("audit", "audit_delta_p", "audit_gaps", "audit_null", "audit_verdicts"),
+)
+_SIGNATURES = {
+    ".csv": rb"\Amodel,dataset,[^\n]*(job,result|band_low,band_high)\r?\n",
+    ".tex": rb"\A% Written by anchoring\.",
+    ".html": rb": anchoring (report|examples)</title>",
+    ".json": rb'"copy": "(plot|export)"|"module":',
+}
+"""For each suffix, what a file that a report wrote contains."""
+
+
+def unlisted_outputs(folder: Path, names: Collection[str]) -> tuple[list[str], list[str]]:
+    """Find an earlier report's files in a folder that has no `.written.json`, as the first release left it.
+
+    Args:
+        folder: A sweep's folder, or a copy made by `plot` or `export`.
+        names: The files that are about to be written, as paths within `folder`.
+
+    Returns:
+        The files whose content shows that a report wrote them, and those of `names` that could be damaged
+        files of that report. The first release wrote no LaTeX and no `examples.html`, so these could not.
+    """
+    if not (folder / "sweep.json").is_file():
+        return [], []
+    found = []
+    with suppress(UserError, TypeError):
+        found = [_DRAWN, *(f"figures/{Path(name).name}" for name in read_json(folder / _DRAWN))]
+    for name in {*names, "sweep.json", "tables/plugins.json", *(f"tables/{t}.csv" for t in _FIRST_TABLES)}:
+        path = folder / name
+        if (
+            path.suffix in _SIGNATURES
+            and path.is_file()
+            and re.search(_SIGNATURES[path.suffix], path.read_bytes())
+        ):
+            found.append(name)
+    return found, [name for name in names if found and not name.endswith((".tex", "examples.html"))]
