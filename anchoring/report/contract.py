@@ -1,4 +1,4 @@
-"""What a study's section must keep to, and the messages for one that does not."""
+"""The rules that a study's `Section` must follow, and the errors for one that breaks them."""
 
 import re
 import traceback
@@ -27,7 +27,10 @@ class SectionError(UserError):
 
 @contextmanager
 def blaming(study: str, action: str) -> Iterator[None]:
-    """Turn an exception in a plug-in's code into a `SectionError` that says where it was raised."""
+    """Turn an exception in a plug-in's code into a `SectionError` that says where it was raised.
+
+    An exception in a built-in study is a bug, and is raised as it is.
+    """
     try:
         yield
     except (NotApplicable, UserError):
@@ -35,10 +38,7 @@ def blaming(study: str, action: str) -> Iterator[None]:
     except Exception as error:
         if plugins.find_study(study).builtin:
             raise
-        frames = traceback.extract_tb(error.__traceback__)[1:]
-        outside = [frame for frame in frames if not Path(frame.filename).is_relative_to(_PACKAGE)]
-        own = [frame for frame in outside if "site-packages" not in frame.filename]
-        place = f" at {Path(own[-1].filename).name}:{own[-1].lineno}" if own else ""
+        place = _place_in_plugin(error)
         cause = " ".join(f"{type(error).__name__}{place}: {error}".split())
         raise SectionError(study, f"failed to {action} ({cause}).") from error
 
@@ -55,16 +55,8 @@ def check_section(study: str, section: Any, tables: Collection[str], charts: Col
     if isinstance(section.tables, str):
         raise SectionError(study, f'needs a tuple of names, as in tables=("{section.tables}",).')
     new_tables = with_seed_tables(section.tables)
-    for what, names, taken in (
-        ("table", new_tables, tables),
-        ("figure", [chart.name for chart in section.charts], charts),
-    ):
-        for index, name in enumerate(names):
-            if not re.fullmatch(FILE_NAME, name):
-                raise SectionError(study, f"names a {what} {name!r}: use letters, digits and underscores.")
-            # Some file systems ignore case.
-            if name.lower() in {other.lower() for other in (*taken, *names[:index])}:
-                raise SectionError(study, f"names a {what} {name}, as the report already does: rename it.")
+    _check_names(study, "table", new_tables, tables)
+    _check_names(study, "figure", [chart.name for chart in section.charts], charts)
     used = [*section.shown, *(curve.table for curve in section.curves), *(c.table for c in section.charts)]
     if unknown := [name for name in used if name not in (*new_tables, *tables)]:
         raise SectionError(study, f"shows a table {unknown[0]} that it does not list: add it to `tables`.")
@@ -78,7 +70,7 @@ def check_rows(study: str, section: Section, rows: Any, reserved: Collection[str
         if name not in section.tables:
             raise SectionError(study, f"made a table {name} that it does not list: add it to `tables`.")
         if not (frame.columns.is_unique and all(isinstance(column, str) for column in frame)):
-            raise SectionError(study, f"must give each column of {name} a name of its own, as text.")
+            raise SectionError(study, f"must give each column of {name} a different name, as text.")
         if clashes := [column for column in frame if column in reserved]:
             raise SectionError(
                 study, f"has a column {clashes[0]} in {name}, which the report adds itself: rename it."
@@ -86,3 +78,23 @@ def check_rows(study: str, section: Section, rows: Any, reserved: Collection[str
         needed = [c for curve in section.curves if curve.table == name for c in ("layer", curve.column)]
         if len(frame) and (absent := [column for column in needed if column not in frame]):
             raise SectionError(study, f"has a Curve of {name}, which needs the column {absent[0]}.")
+
+
+def _check_names(study: str, kind: str, names: Collection[str], taken: Collection[str]) -> None:
+    """Each name becomes a file's, and some file systems ignore case."""
+    seen = {name.lower() for name in taken}
+    for name in names:
+        if not re.fullmatch(FILE_NAME, name):
+            raise SectionError(study, f"names a {kind} {name!r}: use letters, digits and underscores.")
+        if name.lower() in seen:
+            raise SectionError(study, f"names a {kind} {name}, as the report already does: rename it.")
+        seen.add(name.lower())
+
+
+def _place_in_plugin(error: Exception) -> str:
+    """The last line of the user's code that the traceback passes through, such as ` at steering.py:12`."""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        path = Path(frame.filename)
+        if not path.is_relative_to(_PACKAGE) and "site-packages" not in path.parts:
+            return f" at {path.name}:{frame.lineno}"
+    return ""

@@ -13,45 +13,17 @@ from anchoring.config import PlotConfig
 from anchoring.errors import NotApplicable, UserError
 from anchoring.report import registry
 from anchoring.report.contract import SectionError, blaming
-from anchoring.report.plots.panels import OWN_HEIGHT
+from anchoring.report.plots.panels import TOO_MANY_ROWS
 from anchoring.report.plots.style import Sheet, render, styled
 from anchoring.report.plots.view import View, colours, model_colours
 from anchoring.report.section import Chart
 from anchoring.report.tables import facets
 from anchoring.report.tables.catalogue import JOB, Entry, Tables
 
-Expected = dict[str, tuple[dict[str, Any], list[dict[str, Any]]]]
-"""For each job's name: its settings, and those of each of its cells and studies."""
-
-
-def check_options(plot: PlotConfig, jobs: Expected) -> None:
-    """Raise the `UserError` that drawing would raise for a font, a palette, a filter or a figure's name."""
-    entries = [Entry(job, "", JOB, "missing", "", settings) for job, (settings, _) in jobs.items()]
-    for job, (_, results) in jobs.items():
-        entries += [Entry(job, str(at), "result", "missing", "", own) for at, own in enumerate(results)]
-    known_now = tuple(condition for condition in plot.where if not condition.startswith("dtype:"))
-    view = View.of(Tables(entries, {}, []), replace(plot, where=known_now))
-    with styled(plot):
-        colours(view)
-        model_colours(view)
-    check_figure_names(plot)
-    if plot.equal_cuts and "random" not in view.values("anchor"):
-        raise UserError("plot.equal_cuts needs the random control: add random to the anchors that are run.")
-    if absent := [anchor for anchor in plot.anchors if anchor not in view.values("anchor")]:
-        raise UserError(
-            f"plot.anchors names {absent[0]}, but the results have {', '.join(view.values('anchor'))}."
-        )
-
-
-def check_figure_names(plot: PlotConfig, kept: Sequence[str] = ()) -> None:
-    """`kept` names the saved figures of plug-ins that are not loaded."""
-    known = [*(chart.name for chart in registry.charts()), *kept]
-    for key, names in (("figures", plot.figures), ("apply_to", plot.apply_to)):
-        if unknown := [name for name in names if name not in known]:
-            raise UserError(f"plot.{key} names {unknown[0]}, but the figures are {', '.join(known)}.")
-
-
 log = logging.getLogger(__name__)
+
+Expected = dict[str, tuple[dict[str, Any], list[dict[str, Any]]]]
+"""For each job's name: its settings, and those of each of its cuts and studies."""
 
 
 @dataclass(frozen=True)
@@ -72,41 +44,72 @@ class Picture:
 
 
 def draw(chart: Chart, view: View) -> Figure:
+    """Draw one chart in the style that `view.plot` asks for. May raise `NotApplicable`."""
     study = registry.study_of(chart)
     with styled(view.plot), blaming(study, f"draw {chart.name}"):
         figure = chart.draw(replace(view, plot=view.plot.for_figure(chart.name)))
         if not isinstance(figure, Figure):
             raise SectionError(study, f"must return a matplotlib Figure for {chart.name}.")
         if engine := figure.get_layout_engine():
-            engine.execute(figure)  # ticks take their fonts only now
+            engine.execute(figure)  # ticks are created here, so the style must still be active
     return figure
 
 
-def draw_all(view: View, kept: Sequence[Picture] = ()) -> list[Picture]:
-    """Every chart's figures, followed by those in `kept`. No two get the same name."""
-    check_figure_names(view.plot, [picture.name for picture in kept])
+def draw_all(view: View, saved: Sequence[Picture] = ()) -> list[Picture]:
+    """Every chart's figures, then the `saved` ones of plug-ins that are not loaded. All get different names."""
+    _check_figure_names(view.plot, [picture.name for picture in saved])
     known = {label.lower() for label in view.values("model")}
     if unknown := [label for labels in view.plot.panels for label in labels if label.lower() not in known]:
         log.warning("plot.panels names models that are not in these results: %s", ", ".join(unknown))
     drawn = (_picture(chart, *variant) for chart in registry.charts() for variant in _variants(chart, view))
     pictures: dict[str, Picture] = {}
-    for picture in [*drawn, *kept]:
+    for picture in [*drawn, *saved]:
         name = picture.name
         while name in pictures:
             name += f"-{len(pictures)}"
         pictures[name] = replace(picture, name=name)
-    if tall := [name for name, one in pictures.items() if OWN_HEIGHT in one.caption and not one.kept_from]:
+    if tall := [name for name, one in pictures.items() if TOO_MANY_ROWS in one.caption and not one.kept_from]:
         log.warning("plot.height is too low for %s. To insist, name them in plot.apply_to.", ", ".join(tall))
     return list(pictures.values())
 
 
 def is_drawn(chart: Chart, view: View) -> bool:
+    """Whether a report includes this chart: it has rows to draw, and is asked for or drawn by default."""
     if not view.has(chart.table) or len(view.models(chart.table)) < chart.fewest_models:
         return False
     return chart.name in view.plot.figures if view.plot.figures else chart.wanted(view)
 
 
+def check_options(plot: PlotConfig, jobs: Expected) -> None:
+    """Before a sweep runs, raise the `UserError` that a bad font, palette, filter or figure name would cause."""
+    entries = [Entry(job, "", JOB, "missing", "", settings) for job, (settings, _) in jobs.items()]
+    for job, (_, results) in jobs.items():
+        entries += [Entry(job, str(at), "result", "missing", "", one) for at, one in enumerate(results)]
+    # A job's dtype is known only once it has run.
+    known_now = tuple(condition for condition in plot.where if not condition.startswith("dtype:"))
+    view = View.of(Tables(entries, {}, []), replace(plot, where=known_now))
+    with styled(plot):
+        colours(view)
+        model_colours(view)
+    _check_figure_names(plot)
+    if plot.equal_cuts and "random" not in view.values("anchor"):
+        raise UserError("plot.equal_cuts needs the random control: add random to the anchors that are run.")
+    if absent := [anchor for anchor in plot.anchors if anchor not in view.values("anchor")]:
+        raise UserError(
+            f"plot.anchors names {absent[0]}, but the results have {', '.join(view.values('anchor'))}."
+        )
+
+
+def _check_figure_names(plot: PlotConfig, saved: Sequence[str] = ()) -> None:
+    """`saved` names the saved figures of plug-ins that are not loaded."""
+    known = [*(chart.name for chart in registry.charts()), *saved]
+    for key, names in (("figures", plot.figures), ("apply_to", plot.apply_to)):
+        if unknown := [name for name in names if name not in known]:
+            raise UserError(f"plot.{key} names {unknown[0]}, but the figures are {', '.join(known)}.")
+
+
 def _picture(chart: Chart, suffix: str, scope: str, view: View) -> Picture:
+    """Render one figure. If it does not apply, or its plug-in fails, the picture has only a caption."""
     study, name = registry.study_of(chart), f"{chart.name}{suffix}"
     try:
         with blaming(study, f"draw {chart.name}"):

@@ -22,6 +22,7 @@ def faults() -> dict[str, str]:
 
 
 def charts() -> list[Chart]:
+    """Every section's figures, in the report's order."""
     return [chart for section in sections().values() for chart in section.charts]
 
 
@@ -30,7 +31,7 @@ def study_of(chart: Chart) -> str:
 
 
 def table_names() -> list[str]:
-    """The tables that are built from saved results."""
+    """The tables that are built from saved results, without the summaries over seeds, claims and index."""
     return [*overview.TABLES, *(name for section in sections().values() for name in section.tables)]
 
 
@@ -44,7 +45,7 @@ def labelled(tables: Tables) -> dict[str, pd.DataFrame]:
 
 
 def _load() -> tuple[dict[str, Section], dict[str, str]]:
-    """Not cached, since a notebook can register a study at any time."""
+    """The usable sections, and the others' faults. Not cached: a notebook can register a study at any time."""
     usable, problems = dict[str, Section](), dict[str, str]()
     tables, figures = [*contract.with_seed_tables(overview.TABLES), CLAIMS, INDEX], list[str]()
     for study in plugins.studies():

@@ -1,14 +1,12 @@
-"""Keeping a plug-in's part of a report when the plug-in is not loaded.
+"""A plug-in's part of a report, for when the plug-in is not loaded.
 
-A saved folder never causes an import. So each report records its plug-ins' sections in `tables/plugins.json`,
-and a later report without those plug-ins uses that record to carry their tables and figures over unchanged.
+Opening a saved folder never imports code. So each report describes its plug-ins' sections in
+`tables/plugins.json`, and a later report without those plug-ins copies their tables and figures unchanged.
 """
 
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated
 
-import pandas as pd
 from pydantic import Field, PositiveInt, TypeAdapter, ValidationError
 
 from anchoring import plugins
@@ -29,6 +27,8 @@ FileName = Annotated[str, Field(pattern=FILE_NAME)]
 
 @dataclass(frozen=True)
 class FigureRecord:
+    """A figure in `figures/`."""
+
     name: FileName
     caption: str
     formats: list[FileName]
@@ -51,7 +51,7 @@ class SectionRecord:
 
 @dataclass(frozen=True)
 class Kept:
-    """The sections of studies that have results in some folders, and no loaded plug-in."""
+    """The saved sections of the studies that have results, but whose plug-ins are not loaded."""
 
     records: dict[str, SectionRecord] = field(default_factory=dict)
     """By the study's name."""
@@ -59,65 +59,62 @@ class Kept:
 
     @classmethod
     def read(cls, sweeps: list[SweepFolder], tables: Tables) -> "Kept":
-        """Figures cannot be merged, so those of each folder are kept side by side."""
-        kept, studies = cls(), _without_section(tables)
-        for sweep in sweeps if studies else ():
-            for study, record in read_records(sweep).items():
-                if study in studies:
-                    kept._add(sweep, study, record)
-        return kept
-
-    def _add(self, sweep: SweepFolder, study: str, record: SectionRecord) -> None:
-        first = self.records.get(study, record)
-        self.records[study] = replace(first, tables=list(dict.fromkeys(first.tables + record.tables)))
-        for figure in record.figures:
-            names = {f"figures/{figure.name}.{suffix}": suffix for suffix in figure.formats}
-            present = verified(sweep.path, [name for name in names if (sweep.path / name).is_file()])
-            files = {names[name]: (sweep.path / name).read_bytes() for name in present}
-            if "png" in files and not any(one.files["png"] == files["png"] for one in self.pictures):
-                picture = Picture(study, figure.name, figure.caption, files, figure.dpi, figure.drawn_for)
-                self.pictures.append(picture)
+        """Read them from these folders. Figures cannot be merged, so each folder's are included."""
+        records: dict[str, SectionRecord] = {}
+        pictures: dict[bytes, Picture] = {}  # by content, so that a copy of a figure is shown once
+        for sweep in sweeps:
+            for study, record in _needed_records(sweep, tables).items():
+                first = records.get(study, record)
+                records[study] = replace(first, tables=list(dict.fromkeys(first.tables + record.tables)))
+                for figure in record.figures:
+                    picture = _read_figure(sweep, study, figure)
+                    if "png" in picture.files:
+                        pictures.setdefault(picture.files["png"], picture)
+        return cls(records, list(pictures.values()))
 
     def notices(self, tables: Tables, folders: str = "DIR") -> dict[str, str]:
-        """For each study whose plug-in is not loaded: what was kept, and how to rebuild it."""
-        notices, with_rows = {}, {pair for frame in tables.frames.values() for pair in _results_in(frame)}
+        """For each study whose plug-in is not loaded: what the report shows of it, and how to redraw it."""
         registered = {study.name for study in plugins.studies()}
-        for study in [study for study in _without_section(tables) if study not in registered]:
-            done = [key for key, e in tables.entries.items() if (e.kind, e.state) == (study, "done")]
-            if not done:
-                continue
-            lacking = len(set(done) - with_rows)
-            if study not in self.records:
-                state, module = "it has no tables or figures here", "<its module>"
-            else:
-                state, module = (
-                    "its saved tables and figures are kept as they were",
-                    self.records[study].module,
-                )
-                state += f", without {lacking} of its {len(done)} results" if lacking else ""
-            module = "<its module>" if module == "__main__" else module
-            notices[study] = (
-                f"The study {study} is a plug-in that is not loaded, so {state}. "
-                f"`anchoring plot {folders} studies=[{module}]` redraws them."
-            )
-        return notices
+        return {
+            study: self._notice(study, tables, folders)
+            for study in _studies_without_section(tables)
+            if study not in registered and _finished_results(tables, [study])
+        }
+
+    def _notice(self, study: str, tables: Tables, folders: str) -> str:
+        state, module = "it has no tables or figures here", "<its module>"
+        if record := self.records.get(study):
+            state = "its saved tables and figures are kept as they were"
+            results = _finished_results(tables, [study])
+            with_rows = {
+                key for f in tables.frames.values() for key in zip(f["job"], f["result"], strict=True)
+            }
+            if lacking := results - with_rows:
+                state += f", without {len(lacking)} of its {len(results)} results"
+            if record.module != "__main__":
+                module = record.module
+        return (
+            f"The study {study} is a plug-in that is not loaded, so {state}. "
+            f"`anchoring plot {folders} studies=[{module}]` redraws them."
+        )
 
 
 def with_saved_rows(sweep: SweepFolder, tables: Tables) -> Tables:
-    """`tables`, with the rows that the folder's CSV files hold for studies that have no section now."""
-    studies = _without_section(tables)
-    records = [record for study, record in read_records(sweep).items() if study in studies] if studies else []
+    """`tables`, plus the rows in the folder's CSV files of the studies whose plug-ins are not loaded."""
+    records = _needed_records(sweep, tables)
     if not records or not (sweep.tables / f"{INDEX}.csv").exists():
         return tables
-    names = {name for record in records for name in record.tables} - set(registry.table_names())
+    names = {name for record in records.values() for name in record.tables} - set(registry.table_names())
     saved = Tables.read(sweep.tables, [*sorted(names), CLAIMS], tables.swept)
-    own = {key for key, entry in tables.entries.items() if entry.kind in studies and entry.state == "done"}
-    # Only the section could tell that a result does not apply, so its earlier word stands.
-    skipped = {key: e for key, e in saved.entries.items() if key in own and e.state == "not applicable"}
-    return Tables((tables.entries | skipped).values(), tables.frames | stack([(saved, own)]), tables.swept)
+    results = _finished_results(tables, _studies_without_section(tables))
+    # Only the plug-in can tell that a result is not applicable, so reuse the saved state.
+    skipped = {key: e for key, e in saved.entries.items() if key in results and e.state == "not applicable"}
+    frames = tables.frames | stack([(saved, results)])
+    return Tables((tables.entries | skipped).values(), frames, tables.swept)
 
 
 def read_records(sweep: SweepFolder) -> dict[str, SectionRecord]:
+    """The folder's `tables/plugins.json`, by study. Empty if no report wrote one."""
     if not (path := sweep.path / RECORDS).exists():
         return {}
     try:
@@ -129,9 +126,9 @@ def read_records(sweep: SweepFolder) -> dict[str, SectionRecord]:
     return records if verified(sweep.path, [RECORDS]) else {}
 
 
-def record_file(name: str, tables: Tables, kept: Kept, pictures: list[Picture]) -> dict[str, bytes]:
-    """The file that records each plug-in's section in the report `name`; none without plug-ins."""
-    records, present = dict(kept.records), {entry.kind for entry in tables.entries.values()}
+def record_file(name: str, tables: Tables, saved: Kept, pictures: list[Picture]) -> dict[str, bytes]:
+    """The path and content of `tables/plugins.json` for the sweep `name`. Empty if it has no plug-ins."""
+    records, present = dict(saved.records), {entry.kind for entry in tables.entries.values()}
     for study, section in registry.sections().items():
         if study in present and not (plugin := plugins.find_study(study)).builtin:
             listed = list(section.tables), dict(section.shown)
@@ -146,11 +143,28 @@ def record_file(name: str, tables: Tables, kept: Kept, pictures: list[Picture]) 
     return {RECORDS: json_bytes({study: asdict(one) for study, one in records.items()})} if records else {}
 
 
-def _without_section(tables: Tables) -> list[str]:
+def _studies_without_section(tables: Tables) -> list[str]:
+    """The studies that have results, but whose plug-in is not loaded or whose section is broken."""
     kinds = dict.fromkeys(entry.kind for entry in tables.entries.values() if entry.state != "missing")
     sections = registry.sections()
     return [kind for kind in kinds if kind != JOB and kind not in sections]
 
 
-def _results_in(frame: pd.DataFrame) -> Iterable[tuple[str, str]]:
-    return zip(frame["job"], frame["result"], strict=True)
+def _needed_records(sweep: SweepFolder, tables: Tables) -> dict[str, SectionRecord]:
+    """The records of the studies without a section. If there are none, a damaged file does not matter."""
+    if not (studies := _studies_without_section(tables)):
+        return {}
+    return {study: record for study, record in read_records(sweep).items() if study in studies}
+
+
+def _finished_results(tables: Tables, studies: list[str]) -> set[tuple[str, str]]:
+    """The job and name of each finished result of these studies."""
+    return {key for key, entry in tables.entries.items() if entry.kind in studies and entry.state == "done"}
+
+
+def _read_figure(sweep: SweepFolder, study: str, figure: FigureRecord) -> Picture:
+    """A saved figure, in those of its formats that are still there."""
+    suffixes = {f"figures/{figure.name}.{suffix}": suffix for suffix in figure.formats}
+    present = verified(sweep.path, [name for name in suffixes if (sweep.path / name).is_file()])
+    files = {suffixes[name]: (sweep.path / name).read_bytes() for name in present}
+    return Picture(study, figure.name, figure.caption, files, figure.dpi, figure.drawn_for)

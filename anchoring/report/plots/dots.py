@@ -79,32 +79,41 @@ class Dots(TablePlot):
     def _draw(self, axes: Axes, rows: pd.DataFrame, column: str) -> None:
         series = [(dataset, pathway) for dataset in self.colours for pathway in self._pathways]
         step, size = min(0.2, 0.8 / len(series)), 4 if len(series) * len(self.labels) <= 30 else 2.6
+        # A category that no series has an estimate for gets one grey note, instead of one for each series.
         nowhere = ~self._has(rows[rows[column].notna()])
         for index, (dataset, pathway) in enumerate(series):
-            own = select(rows, {"dataset": dataset, "pathway": pathway} if pathway else {"dataset": dataset})
-            if own.empty:
+            found = select(
+                rows, {"dataset": dataset, "pathway": pathway} if pathway else {"dataset": dataset}
+            )
+            if found.empty:
                 continue
-            values = own.set_index(self._category)[[column + end for end in ENDS]].reindex(list(self.labels))
+            values = found.set_index(self._category)[[column + end for end in ENDS]].reindex(
+                list(self.labels)
+            )
             y, low, high = values.to_numpy(float).T
             x, colour = np.arange(len(y)) + step * (index - (len(series) - 1) / 2), self.colours[dataset]
             axes.vlines(x, low, high, color=colour, linewidth=0.9)
             axes.plot(x, y, clip_on=False, in_layout=False, **dot(colour, size, hollow=pathway == A_ANCHORED))
             for at in x[np.isnan(y) & ~nowhere & self._has(select(rows, {"dataset": dataset}))]:
-                _say_absent(axes, at, 0.3 + 0.4 * (index % 2), color=colour, fontsize="xx-small")
+                _mark_no_estimate(axes, at, 0.3 + 0.4 * (index % 2), color=colour, fontsize="xx-small")
         for at in np.flatnonzero(nowhere & self._has(rows)).tolist():
-            _say_absent(axes, at, 0.5, color=GREY, fontsize="small")
-        self._label(axes)
+            _mark_no_estimate(axes, at, 0.5, color=GREY, fontsize="small")
+        self._label_categories(axes)
 
     def _has(self, rows: pd.DataFrame) -> np.ndarray:
-        """For each category, whether it is among these rows."""
+        """For each category, whether these rows have it."""
         return pd.Index(list(self.labels)).isin(rows[self._category])
 
-    def _label(self, axes: Axes) -> None:
+    def _label_categories(self, axes: Axes) -> None:
         widest = max(len(line) for label in self.labels.values() for line in label.splitlines())
         inches = 0.8 * axes.figure.bbox.width / axes.figure.dpi / axes.get_gridspec().ncols  # type: ignore[union-attr]
         slanted = widest * len(self.labels) * self.view.plot.font_size / 9 > _LETTERS_TO_THE_INCH * inches
-        turn: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
-        axes.set_xticks(range(len(self.labels)), list(self.labels.values()), linespacing=LINE_SPACING, **turn)
+        rotation: dict[str, Any] = (
+            {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+        )
+        axes.set_xticks(
+            range(len(self.labels)), list(self.labels.values()), linespacing=LINE_SPACING, **rotation
+        )
         axes.set_xlim(-0.5, len(self.labels) - 0.5)
         for left in range(1, len(self.labels), 2):
             axes.axvspan(left - 0.5, left + 0.5, color="#f5f5f5", linewidth=0, zorder=0)
@@ -117,7 +126,7 @@ def dot(colour: Any, size: float = 4, *, hollow: bool) -> dict[str, Any]:
     return look | {"color": colour, "markerfacecolor": face}
 
 
-def _say_absent(axes: Axes, x: float, height: float, **look: Any) -> None:
+def _mark_no_estimate(axes: Axes, x: float, height: float, **look: Any) -> None:
     """Write "no estimate" in place of a dot. A symbol could be mistaken for a value."""
     look |= {"rotation": 90, "ha": "center", "va": "center", "alpha": 0.8, "in_layout": False}
     axes.text(x, height, "no estimate", transform=axes.get_xaxis_transform(), **look)
@@ -134,9 +143,9 @@ class Densities(TablePlot):
     def row(self, columns: tuple[str, str], label: str) -> PanelRow:
         def draw(axes: Axes, panel: Panel) -> None:
             rows = select(self.frame, panel).sort_values(self._x)
-            for dataset, own in rows.groupby("dataset", sort=False):
+            for dataset, curve in rows.groupby("dataset", sort=False):
                 for column, dash in zip(columns, self._styles.values(), strict=True):
-                    axes.plot(own[self._x], own[column], color=self.colours[dataset], linestyle=dash)
+                    axes.plot(curve[self._x], curve[column], color=self.colours[dataset], linestyle=dash)
             if self.frame[self._x].nunique() > 1:
                 axes.set_xlim(self.frame[self._x].min(), self.frame[self._x].max())
             known = rows.groupby("dataset", sort=False)[list(columns)].count().all(axis=1)

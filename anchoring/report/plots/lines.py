@@ -30,6 +30,7 @@ from anchoring.report.tables.saved_job import A_ANCHORED, PATHWAYS
 PERCENT = (-2.0, 102.0)
 
 _STRIP = 0.03
+"""The height of one row of chance marks, as a share of the panel's."""
 _CHANCE: dict[str, Any] = {"marker": "x", "markersize": 3, "markeredgewidth": 0.7, "linestyle": "none"}
 
 
@@ -52,7 +53,9 @@ class LayerPlot:
             auc = view.with_options(spread="intervals").get("auc", ["layer"])
             self._at_chance = auc[~(auc["auc_low"] > 50)]
         self._series: set[tuple[str, str]] = set()
+        """The name and pathway of each line drawn so far, for the legend."""
         self._marked: dict[tuple[str, ...], tuple[Axes, int]] = {}
+        """For each panel with chance marks: their axes, and the number of rows of marks."""
 
     def row(self, column: str, label: str, frame: pd.DataFrame | None = None, **options: Any) -> PanelRow:
         """A row of panels that draws `column`, from all the table or from `frame`, a part of it."""
@@ -87,7 +90,7 @@ class LayerPlot:
         elif averaged := self.view.averaged(self.table):
             figure.notes.append(f"Each value is the {averaged}.")
         if self._marked:
-            self._clear_strips()
+            self._make_room_for_marks()
             groups.append([Line2D([], [], color=GREY, label="Probe at chance", **_CHANCE)])
             figure.notes.append("× marks a layer whose probe is no better than chance.")
         legend(figure, groups)
@@ -129,7 +132,7 @@ class LayerPlot:
         if names:
             self._marked[tuple(panel.values())] = axes, len(names)
 
-    def _clear_strips(self) -> None:
+    def _make_room_for_marks(self) -> None:
         """Lower the y axis so that no curve runs through the marks, unless the user gave its range."""
         strip = _STRIP * max(levels for _, levels in self._marked.values())
         for axes, (low, high) in [(axes, axes.get_ylim()) for axes, _ in self._marked.values()]:

@@ -31,6 +31,8 @@ from anchoring.report.plots.view import View
 
 @dataclass(frozen=True)
 class Part:
+    """How one part is named in the legend, and drawn."""
+
     label: str
     colour: str
 
@@ -62,8 +64,8 @@ class PartsPlot:
 
         def draw(axes: Axes, rows: pd.DataFrame) -> None:
             above = below = np.zeros(rows[self._x].nunique())
-            for part, own in self._each(rows):
-                x, y = self._positions(own), own[column].fillna(0).to_numpy()
+            for part, part_rows in self._by_part(rows):
+                x, y = self._positions(part_rows), part_rows[column].fillna(0).to_numpy()
                 width, bottom = x[1] - x[0] if len(x) > 1 else 1, np.where(y > 0, above, below)
                 bars = axes.bar(x, y, width, bottom, color=part.colour, linewidth=0, antialiased=False)
                 for bar in bars:
@@ -79,8 +81,8 @@ class PartsPlot:
         """A line with a band for each part, from all the table or from `frame`, some of its rows."""
 
         def draw(axes: Axes, rows: pd.DataFrame) -> None:
-            for part, own in self._each(rows):
-                self._line(axes, own, column, part)
+            for part, part_rows in self._by_part(rows):
+                self._line(axes, part_rows, column, part)
 
         return self._row(label, draw, self.frame if frame is None else frame, column, **options)
 
@@ -115,9 +117,9 @@ class PartsPlot:
 
         return PanelRow(label, in_panel, **options)
 
-    def _each(self, rows: pd.DataFrame) -> list[tuple[Part, pd.DataFrame]]:
+    def _by_part(self, rows: pd.DataFrame) -> list[tuple[Part, pd.DataFrame]]:
         found = [(part, rows[rows[self._by] == name]) for name, part in self._parts.items()]
-        return [(part, own) for part, own in found if len(own)]
+        return [(part, part_rows) for part, part_rows in found if len(part_rows)]
 
     def _positions(self, rows: pd.DataFrame) -> np.ndarray:
         return (relative_depth(rows) if self._relative else rows[self._x]).to_numpy()

@@ -22,6 +22,17 @@ _SPREADS = {
     "sd": "are one standard deviation between seeds",
 }
 
+_DATASETS = dict(zip(PAPER_DATASETS, ("#1f6fb4", "#2a9d4a", "#8456b8", "#d62f2f"), strict=True))
+_DATASETS |= {"cities": "#e07b00"}
+"""In the report's style, the colours of the known data sets. Any others take theirs from `_OTHERS`."""
+_OTHERS = ("#17a5b5", "#8c564b", "#d961b4", "#4d4d4d", "#a3a416", "#1b2a6b")
+_PAIRS = (
+    *(("#1f77b4", "#ff7f0e"), ("#2ca02c", "#d62728"), ("#9467bd", "#8c564b"), ("#e377c2", "#7f7f7f")),
+    *(("#1b2a6b", "#b5a800"), ("#00a7b5", "#000000")),
+)
+"""In the paper's style, a data set's Q-Anchored and A-Anchored colours: first for `PAPER_DATASETS`."""
+_MODELS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#000000", "#56b4e9")
+
 
 @dataclass(frozen=True)
 class View:
@@ -34,6 +45,7 @@ class View:
 
     @classmethod
     def of(cls, tables: Tables, plot: PlotConfig) -> "View":
+        """The view that the options select. Raises `UserError` if one names a value that no result has."""
         view, allowed = cls(tables, plot.filled()), dict[str, list[str]]()
         if all(len(view.values(key)) < 2 for key in facets.SEEDS):
             view = view.with_options(average_seeds=False)
@@ -45,6 +57,7 @@ class View:
         return replace(view, allowed=allowed)
 
     def only(self, **allowed: list[str]) -> "View":
+        """This view, limited to these values of some settings, as in `only(anchor=["question"])`."""
         return replace(self, allowed=self.allowed | allowed)
 
     def with_options(self, **options: Any) -> "View":
@@ -53,7 +66,7 @@ class View:
     def values(self, key: str) -> list[str]:
         """A setting's values in all the tables, in order."""
         settings = (_with_heads(entry.settings) for entry in self.tables.entries.values())
-        found = {facets.text(own[key]) for own in settings if key in own}
+        found = {facets.text(one[key]) for one in settings if key in one}
         return sorted(found, key=facets.order)
 
     def selected(self, key: str) -> list[str]:
@@ -61,6 +74,7 @@ class View:
         return list(dict.fromkeys(self.allowed.get(key, self.values(key))))
 
     def entries(self) -> list[Entry]:
+        """The jobs, cuts and studies that are to be drawn."""
         return [entry for entry in self.tables.entries.values() if self._shows(entry)]
 
     def facets(self, name: str) -> list[str]:
@@ -70,6 +84,7 @@ class View:
         return [key for key in keys if key not in ("model", "dataset")]
 
     def has(self, name: str) -> bool:
+        """Whether a table has rows to draw."""
         return name in self.tables and len(self._rows(name)) > 0
 
     def models(self, name: str) -> set[str]:
@@ -127,6 +142,7 @@ class View:
         return all(facets.text(settings[k]) in values for k, values in self.allowed.items() if k in settings)
 
     def _match(self, option: str, key: str, value: str) -> str:
+        """The value of the setting `key` that the user meant, ignoring case."""
         choices = self.values(key)
         if not choices:
             raise UserError(
@@ -139,19 +155,11 @@ class View:
 
 
 def _with_heads(settings: dict[str, Any]) -> dict[str, Any]:
-    """A cut of every head is saved without `knockout.heads`, and is selected by its value null."""
+    """A cut of all heads is saved without `knockout.heads`. Add it, so that `plot.where` can select null."""
     return {"knockout.heads": None} | settings if "anchor" in settings else settings
 
 
-_REPORT = dict(zip(PAPER_DATASETS, ("#1f6fb4", "#2a9d4a", "#8456b8", "#d62f2f"), strict=True))
-_REPORT |= {"cities": "#e07b00"}
-_OTHERS = ("#17a5b5", "#8c564b", "#d961b4", "#4d4d4d", "#a3a416", "#1b2a6b")
-_PAIRS = (
-    *(("#1f77b4", "#ff7f0e"), ("#2ca02c", "#d62728"), ("#9467bd", "#8c564b"), ("#e377c2", "#7f7f7f")),
-    *(("#1b2a6b", "#b5a800"), ("#00a7b5", "#000000")),
-)
-"""In the paper's style, a data set's Q-Anchored and A-Anchored colours: first for `PAPER_DATASETS`."""
-_MODELS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#000000", "#56b4e9")
+# Colours
 
 
 def colours(view: View) -> dict[str, Any]:
@@ -163,12 +171,14 @@ def pathway_colours(view: View) -> dict[str, tuple[Any, Any]]:
     """The colours of each data set's Q-Anchored and A-Anchored lines. They differ in the paper's style."""
     palette, names, paper = view.plot.palette, view.selected("dataset"), view.plot.style == "paper"
     if palette is None:
-        found = _own_pairs(view) if paper else {name: (c, c) for name, c in _own_colours(view).items()}
+        found = (
+            _default_pairs(view) if paper else {name: (c, c) for name, c in _default_colours(view).items()}
+        )
         return {name: found[name] for name in names}
     if paper and (isinstance(palette, str) or len(palette) >= 2 * len(names)):
-        each = _chosen("palette", palette, 2 * len(names), "line")
+        each = _from_palette("palette", palette, 2 * len(names), "line")
         return {name: (each[2 * at], each[2 * at + 1]) for at, name in enumerate(names)}
-    each = _chosen("palette", palette, len(names), "data set")
+    each = _from_palette("palette", palette, len(names), "data set")
     return {name: (colour, colour) for name, colour in zip(names, each, strict=True)}
 
 
@@ -177,18 +187,23 @@ def model_colours(view: View) -> dict[str, Any]:
     palette = view.plot.model_palette
     names = view.selected("model") if palette else view.values("model")
     default = _MODELS if len(names) <= len(_MODELS) else "turbo"
-    found = dict(zip(names, _chosen("model_palette", palette or default, len(names), "model"), strict=True))
+    found = dict(
+        zip(names, _from_palette("model_palette", palette or default, len(names), "model"), strict=True)
+    )
     return {name: found[name] for name in view.selected("model")}
 
 
-def _own_colours(view: View) -> dict[str, Any]:
+def _default_colours(view: View) -> dict[str, Any]:
+    """Chosen for all the data sets in the tables, so that leaving one out does not recolour the rest."""
     names = view.values("dataset")
-    others = [name for name in names if name.lower() not in _REPORT]
-    spare = _chosen("palette", _OTHERS if len(others) <= len(_OTHERS) else "husl", len(others), "data set")
-    return {name: _REPORT.get(name.lower()) for name in names} | dict(zip(others, cycle(spare)))
+    others = [name for name in names if name.lower() not in _DATASETS]
+    spare = _from_palette(
+        "palette", _OTHERS if len(others) <= len(_OTHERS) else "husl", len(others), "data set"
+    )
+    return {name: _DATASETS.get(name.lower()) for name in names} | dict(zip(others, cycle(spare)))
 
 
-def _own_pairs(view: View) -> dict[str, tuple[Any, Any]]:
+def _default_pairs(view: View) -> dict[str, tuple[Any, Any]]:
     names = view.values("dataset")
     fixed = {
         name: _PAIRS[PAPER_DATASETS.index(name.lower())] for name in names if name.lower() in PAPER_DATASETS
@@ -196,12 +211,12 @@ def _own_pairs(view: View) -> dict[str, tuple[Any, Any]]:
     others = [name for name in names if name not in fixed]
     spare = [pair for pair in _PAIRS if pair not in fixed.values()]
     if len(others) > len(spare):
-        each = _chosen("palette", "husl", 2 * len(others), "line")
+        each = _from_palette("palette", "husl", 2 * len(others), "line")
         spare = list(zip(each[: len(others)], each[len(others) :], strict=True))
     return fixed | dict(zip(others, spare, strict=False))
 
 
-def _chosen(key: str, palette: str | tuple[str, ...], count: int, thing: str) -> list[Any]:
+def _from_palette(key: str, palette: str | tuple[str, ...], count: int, thing: str) -> list[Any]:
     """`count` colours from a list, or from the seaborn palette of that name."""
     if not isinstance(palette, str):
         if len(palette) < count or not all(map(is_color_like, palette)):
