@@ -44,7 +44,7 @@ def blaming(study: str, action: str) -> Iterator[None]:
 
 
 def with_seed_tables(tables: Collection[str]) -> list[str]:
-    """These names, and for each table `x` the name `x_seeds`, which is reserved for its summary over seeds."""
+    """These names, and for each table `x` the name `x_seeds`, reserved for its summary over seeds."""
     return [*tables, *(f"{name}_seeds" for name in tables)]
 
 

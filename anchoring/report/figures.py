@@ -56,7 +56,7 @@ def draw(chart: Chart, view: View) -> Figure:
 
 
 def draw_all(view: View, saved: Sequence[Picture] = ()) -> list[Picture]:
-    """Every chart's figures, then the `saved` ones of plug-ins that are not loaded. All get different names."""
+    """Every chart's figures, then the `saved` ones of plug-ins that are not loaded, with unique names."""
     _check_figure_names(view.plot, [picture.name for picture in saved])
     known = {label.lower() for label in view.values("model")}
     if unknown := [label for labels in view.plot.panels for label in labels if label.lower() not in known]:
@@ -81,7 +81,7 @@ def is_drawn(chart: Chart, view: View) -> bool:
 
 
 def check_options(plot: PlotConfig, jobs: Expected) -> None:
-    """Before a sweep runs, raise the `UserError` that a bad font, palette, filter or figure name would cause."""
+    """Before a sweep runs, raise `UserError` for a bad font, palette, filter or figure name."""
     entries = [Entry(job, "", JOB, "missing", "", settings) for job, (settings, _) in jobs.items()]
     for job, (_, results) in jobs.items():
         entries += [Entry(job, str(at), "result", "missing", "", one) for at, one in enumerate(results)]

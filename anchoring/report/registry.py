@@ -45,7 +45,7 @@ def labelled(tables: Tables) -> dict[str, pd.DataFrame]:
 
 
 def _load() -> tuple[dict[str, Section], dict[str, str]]:
-    """The usable sections, and the others' faults. Not cached: a notebook can register a study at any time."""
+    """The usable sections, and the others' faults. Not cached, since a notebook can add a study."""
     usable, problems = dict[str, Section](), dict[str, str]()
     tables, figures = [*contract.with_seed_tables(overview.TABLES), CLAIMS, INDEX], list[str]()
     for study in plugins.studies():

@@ -114,7 +114,7 @@ def test_several_folders_go_to_a_folder_of_their_own(tmp_path, one_chart):
     assert merged.groupby("seed").size().to_dict() == {0: 24, 1: 24}
     pd.testing.assert_frame_equal(load_results(a.path, b.path).tables["curves"], merged, check_dtype=False)
     for folders, taken in ([a.path, b.path], a.path), ([a.path], b.path), ([a.path], tmp_path / "shared"):
-        with pytest.raises(UserError, match="holds other results"):
+        with pytest.raises(UserError, match=r"other results.*plot\.folder"):
             build(*folders, folder=str(taken))
 
 
@@ -141,11 +141,11 @@ def test_a_sweep_in_which_every_job_failed_still_gets_a_report(tmp_path):
 
 
 def test_an_export_has_the_numbers_and_nothing_private(tmp_path, one_chart):
-    good, bad, cell = make_job(), make_job("Bad"), Cut("subject")
+    good, bad, cut = make_job(), make_job("Bad"), Cut("subject")
     sweep = make_sweep(tmp_path / "sweep", [good])
     fail(register(sweep.path, [bad]), bad, "Where is Zorbville? failed in someone's cache")
     reason = "no subject and/or property in /home/someone/q.csv"
-    sweep.job(good.name).cut(cell.name).save("knockout", cell.settings, {}, not_applicable=reason)
+    sweep.job(good.name).cut(cut.name).save("knockout", cut.settings, {}, not_applicable=reason)
     sweep.register([], [], plot={"folder": "/home/someone/paper", "dpi": 40}, wandb={"entity": "someone"})
     build(sweep.path)
     (sweep.tables / "notes.csv").write_text("Zorbville")
@@ -169,6 +169,6 @@ def test_an_export_never_replaces_anything_else(built, tmp_path):
     other = register(tmp_path / "other", [make_job()])
     before = contents(tmp_path)
     for destination in (tmp_path, tmp_path / "thesis.tex", other.path, built[0].path):
-        with pytest.raises(UserError, match="is in use"):
+        with pytest.raises(UserError, match="in use.*empty folder"):
             export(built[0].path, destination)
     assert contents(tmp_path) == before

@@ -102,10 +102,10 @@ def test_a_gap_in_one_seed_stays_a_gap_in_the_mean(tmp_path):
     assert list(mean["delta_p"].isna()) == [True, True, True, False, False, False]
 
 
-def test_a_cell_that_is_not_applicable_is_named_and_not_drawn(tmp_path):
-    job, cell = make_job(r"$\broken{ & <i>", "_mine$", ["question"]), Cut("subject")
+def test_a_cut_that_is_not_applicable_is_named_and_not_drawn(tmp_path):
+    job, cut = make_job(r"$\broken{ & <i>", "_mine$", ["question"]), Cut("subject")
     folder = make_sweep(tmp_path, [job]).job(job.name)
-    folder.cut(cell.name).save("knockout", cell.settings, {}, not_applicable="no row names a subject")
+    folder.cut(cut.name).save("knockout", cut.settings, {}, not_applicable="no row names a subject")
     results = load_results(tmp_path)
     _, subject = results.figure(share=False).axes
     assert not subject.lines
@@ -118,14 +118,14 @@ def test_a_cell_that_is_not_applicable_is_named_and_not_drawn(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"name": "pie"}, "choose from .'delta_p'"),
-        ({"colour": "red"}, "not a plot option"),
-        ({"models": ["Huge"]}, "have model Tiny"),
-        ({"anchors": ["answer"]}, "have question, random"),
-        ({"where": ["sead:1"]}, "not a setting"),
+        ({"name": "pie"}, "pie.*delta_p"),
+        ({"colour": "red"}, "colour.*palette"),
+        ({"models": ["Huge"]}, "Huge.*Tiny"),
+        ({"anchors": ["answer"]}, "answer.*question, random"),
+        ({"where": ["sead:1"]}, r"sead.*results\.csv"),
         ({"where": ["late"]}, "key:value"),
-        ({"font": "No Such Font"}, "not installed"),
-        ({"palette": ["notacolour"]}, "needs 1 colour"),
+        ({"font": "No Such Font"}, "No Such Font.*serif"),
+        ({"palette": ["notacolour"]}, r"plot\.palette.*1 colour"),
         ({"delta_range": [10, -10]}, "low below high"),
     ],
 )

@@ -27,8 +27,8 @@ def drawn(view, *results):
     return {(a.get_subplotspec().rowspan.start, a.get_subplotspec().colspan.start): a for a in figure.axes}
 
 
-def names(cells):
-    return {place: axes.get_label() for place, axes in cells.items()}
+def names(panels):
+    return {place: axes.get_label() for place, axes in panels.items()}
 
 
 def test_a_second_prompt_of_one_model_stands_beside_that_model(view):
@@ -43,17 +43,17 @@ def test_a_second_prompt_of_one_model_stands_beside_that_model(view):
 
 
 def test_a_setting_that_every_model_has_gets_a_row(view):
-    cells = drawn(view, "1B NQ free", "1B NQ short", "8B NQ free", "8B NQ short")
-    assert [names(cells)[row, 1] for row in (0, 1)] == ["8B NQ short", "8B NQ free"]
+    panels = drawn(view, "1B NQ free", "1B NQ short", "8B NQ free", "8B NQ short")
+    assert [names(panels)[row, 1] for row in (0, 1)] == ["8B NQ short", "8B NQ free"]
 
 
 def test_a_missing_result_leaves_a_gap_and_every_row_and_column_keeps_its_label(view):
     paper = view.with_options(style="paper")
-    cells = drawn(paper, "8B PopQA free", "1B NQ free", "8B NQ free")
-    assert names(cells) == {(0, 1): "8B PopQA free", (1, 0): "1B NQ free", (1, 1): "8B NQ free"}
-    assert [place for place, axes in cells.items() if axes.get_ylabel()] == [(0, 1), (1, 0)]
-    cells = drawn(paper, "1B PopQA free", "8B PopQA free", "8B NQ free")
-    assert [place for place, axes in cells.items() if axes.get_xlabel()] == [(0, 0), (1, 1)]
+    panels = drawn(paper, "8B PopQA free", "1B NQ free", "8B NQ free")
+    assert names(panels) == {(0, 1): "8B PopQA free", (1, 0): "1B NQ free", (1, 1): "8B NQ free"}
+    assert [place for place, axes in panels.items() if axes.get_ylabel()] == [(0, 1), (1, 0)]
+    panels = drawn(paper, "1B PopQA free", "8B PopQA free", "8B NQ free")
+    assert [place for place, axes in panels.items() if axes.get_xlabel()] == [(0, 0), (1, 1)]
 
 
 def test_panels_close_up_where_gaps_would_be_half_of_the_figure(view):
@@ -71,8 +71,8 @@ def test_any_results_get_a_place_each(view, seed):
 
 def test_gaps_may_take_a_further_row(view):
     results = [f"{model} {dataset} free" for model in ("1B", "8B") for dataset in ("PopQA", "NQ")]
-    cells = names(drawn(view, *results, "1B PopQA short", "8B NQ short"))
-    assert (cells[0, 0], cells[2, 1]) == ("1B PopQA short", "8B NQ short")
+    panels = names(drawn(view, *results, "1B PopQA short", "8B NQ short"))
+    assert (panels[0, 0], panels[2, 1]) == ("1B PopQA short", "8B NQ short")
 
 
 def test_only_what_was_run_is_said_to_have_no_estimate(view):

@@ -67,7 +67,7 @@ SECTION = Section(
 
 
 @pytest.fixture(autouse=True)
-def own_registry(monkeypatch):
+def private_registry(monkeypatch):
     """What a test registers ends with it. Of the built-in figures only `accuracy` is drawn."""
     monkeypatch.setattr(known, "_active", {key: one for key, one in known._active.items() if one.builtin})
     monkeypatch.setattr(known, "_by_module", {})
@@ -120,6 +120,11 @@ def test_a_section_gives_a_table_a_figure_a_curve_and_a_claim(tmp_path):
     assert "Steering makes the probe surer: supported" in outcome.summary
 
 
+def test_a_section_may_show_the_summary_over_seeds_of_its_table():
+    load(replace(SECTION, shown={"steering_total_seeds": "The spread."}))
+    assert "steering" in registry.sections()
+
+
 def test_a_failed_check_in_numpy_terms_is_not_support(tmp_path):
     load(replace(SECTION, claims=(Claim("It is so", lambda find: [Check("", np.False_, "it is not")]),)))
     assert (
@@ -148,8 +153,8 @@ def returning(**tables):
 
 def averaging(rows=lambda rows: rows, value=lambda rows: rows["p_clean"]):
     def wrongly(job, result):
-        own = rows(read_rows(job, result))
-        return {"steering": mean_by_layer(own, delta_p=value(own))}
+        changed = rows(read_rows(job, result))
+        return {"steering": mean_by_layer(changed, delta_p=value(changed))}
 
     return replace(SECTION, tabulate=wrongly)
 
@@ -159,34 +164,36 @@ def drawing(draw):
 
 
 @pytest.mark.parametrize(
-    ("section", "message"),
+    ("section", "words"),
     [
-        (returning(other=pd.DataFrame({"x": [1]})), "made a table other that it does not list"),
-        (returning(steering_total=pd.DataFrame({"seed": [1]})), "has a column seed in steering_total"),
-        (returning(steering=pd.DataFrame({"x": [1]})), "needs the column layer"),
-        (returning(steering=[1]), "must return a dict"),
-        (replace(SECTION, tables=(*SECTION.tables, "curves")), "names a table curves, as the report already"),
-        (replace(SECTION, tables=("../steering",)), "use letters"),
-        (replace(SECTION, tables="steering"), "needs a tuple"),
-        (replace(SECTION, charts=(layer_chart("steering", "n", name="auc"),)), "names a figure auc"),
+        (returning(other=pd.DataFrame({"x": [1]})), ["other", "`tables`"]),
+        (returning(steering_total=pd.DataFrame({"seed": [1]})), ["seed", "steering_total", "rename"]),
+        (returning(steering=pd.DataFrame({"x": [1]})), ["Curve", "layer"]),
+        (returning(steering=[1]), ["dict", "DataFrame"]),
+        (replace(SECTION, tables=(*SECTION.tables, "curves")), ["curves", "rename"]),
+        (replace(SECTION, tables=(*SECTION.tables, "Auc_seeds")), ["Auc_seeds", "rename"]),
+        (replace(SECTION, tables=(*SECTION.tables, "steering_seeds")), ["steering_seeds", "rename"]),
+        (replace(SECTION, shown={"other_seeds": ""}), ["other_seeds", "`tables`"]),
+        (replace(SECTION, tables=("../steering",)), ["../steering", "letters"]),
+        (replace(SECTION, tables="steering"), ["tuple", '("steering",)']),
+        (replace(SECTION, charts=(layer_chart("steering", "n", name="auc"),)), ["auc", "rename"]),
         (
             replace(SECTION, tabulate=lambda job, result: 1 / 0),
-            "ZeroDivisionError at test_plugin_sections.py:",
+            ["ZeroDivisionError", "test_plugin_sections.py:"],
         ),
-        (averaging(rows=lambda rows: pd.concat([rows, rows])), "one row for each example and layer"),
-        (averaging(value=lambda rows: rows["p_clean"].sort_values()), "in the rows' order"),
-        (drawing(lambda view: {}["x"]), "failed to draw steering (KeyError"),
-        (drawing(lambda view: None), "must return a matplotlib Figure"),
-        ("no_such_module:SECTION", "failed to load (ModuleNotFoundError"),
+        (averaging(rows=lambda rows: pd.concat([rows, rows])), ["one row", "example", "layer"]),
+        (averaging(value=lambda rows: rows["p_clean"].sort_values()), ["delta_p", "order"]),
+        (drawing(lambda view: {}["x"]), ["draw", "KeyError"]),
+        (drawing(lambda view: None), ["return", "Figure"]),
+        ("no_such_module:SECTION", ["ModuleNotFoundError", "no_such_module"]),
     ],
 )
-def test_a_broken_section_is_named_and_costs_only_itself(tmp_path, section, message):
+def test_a_broken_section_is_named_and_costs_only_itself(tmp_path, section, words):
     load(section)
     (line,) = build(sweep := steered(tmp_path)).missing
-    assert "the study steering" in line
-    assert message in line
+    assert [word for word in ["study steering", *words] if word not in line] == []
     assert {"curves.csv", "accuracy.png"} <= set(files(tmp_path))
-    assert "section of the study steering" in sweep.report.read_text()
+    assert "study steering" in sweep.report.read_text()
 
 
 def test_without_the_plugin_its_tables_and_figures_are_kept(tmp_path):
@@ -197,11 +204,11 @@ def test_without_the_plugin_its_tables_and_figures_are_kept(tmp_path):
 
     outcome = build(sweep)
     assert outcome.missing == []
-    assert f"`anchoring plot {sweep.path} studies=[my_lab.steering]` redraws them" in outcome.summary
+    assert f"`anchoring plot {sweep.path} studies=[my_lab.steering]`" in outcome.summary
     assert files(sweep.path) == before
     results = load_results(sweep.path)
     pd.testing.assert_frame_equal(results.tables["steering"], table, check_dtype=False)
-    with pytest.raises(UserError, match="import its module"):
+    with pytest.raises(UserError, match="steering.*import"):
         results.figure("steering")
 
     build(sweep, folder=str(tmp_path / "copy"))
@@ -211,7 +218,7 @@ def test_without_the_plugin_its_tables_and_figures_are_kept(tmp_path):
     assert files(sweep.path) == files(tmp_path / "copy") == before
     for name in ("a", "copy", "shared"):
         html = (tmp_path / name / "report.html").read_text()
-        for text in ('<img alt="steering"', "The mean of all.", "is not loaded", "makes the probe surer"):
+        for text in ('<img alt="steering"', "The mean of all.", "not loaded", "makes the probe surer"):
             assert text in html
         assert files(tmp_path / name)["steering_total.csv"] == before["steering_total.csv"]
 
@@ -230,16 +237,16 @@ def test_a_merge_without_the_plugin_joins_its_tables_and_keeps_each_figure(tmp_p
         merged = pd.read_csv(tmp_path / f"A+B/tables/{name}.csv", keep_default_na=False)
         pd.testing.assert_frame_equal(merged, expected[name], check_dtype=False)
     assert len(list(tmp_path.glob("A+B/figures/steering*.png"))) == 2
-    assert "Kept from the report of B." in (tmp_path / "A+B/report.html").read_text()
+    assert "report of B" in (tmp_path / "A+B/report.html").read_text()
 
 
 def test_results_that_the_saved_tables_lack_are_counted(tmp_path):
     sweep = steered(tmp_path)
-    assert "has no tables or figures here" in build(sweep).summary
+    assert "no tables" in build(sweep).summary
     load()
     build(sweep)
     unload()
-    assert "without 1 of its 2 results" in build(steered(tmp_path, "Later")).summary
+    assert "1 of its 2" in build(steered(tmp_path, "Later")).summary
 
 
 def test_a_damaged_record_is_named(tmp_path):
@@ -248,7 +255,7 @@ def test_a_damaged_record_is_named(tmp_path):
     unload()
     record = sweep.tables / "plugins.json"
     record.write_text(record.read_text().replace('"steering_total"', '"../elsewhere"'))
-    with pytest.raises(UserError, match=r"plugins\.json is damaged"):
+    with pytest.raises(UserError, match=r"plugins\.json.*damaged.*restore"):
         build(sweep)
     assert (sweep.tables / "steering.csv").exists()
 

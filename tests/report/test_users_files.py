@@ -63,7 +63,7 @@ def test_a_sweeps_first_report_spares_them_too(sweep):
 def test_an_edited_file_is_the_users_outside_the_sweep(tmp_path):
     replace(tmp_path, {"a": b"1", "b": b"2", "c": b"3"})
     put(tmp_path / "a"), put(tmp_path / "b")
-    with pytest.raises(UserError, match="changed since"):
+    with pytest.raises(UserError, match="changed.*another folder"):
         replace(tmp_path, {"a": b"4"})
     replace(tmp_path, {"d": b"5"})
     assert {path.name for path in tmp_path.iterdir()} == {RECORD, "a", "b", "d"}
@@ -88,7 +88,7 @@ def test_inside_the_sweep_a_changed_table_is_set_aside_and_repaired(sweep, caplo
 
 
 def test_folders_without_a_record_are_still_replaced(sweep, tmp_path):
-    """The release listed only its figures."""
+    """The first release listed only its figures."""
     build(sweep.path, formats=("svg",))
     export(sweep.path, out := tmp_path / "out")
     for folder in (sweep.path, out):
@@ -109,7 +109,7 @@ def test_a_latex_table_in_a_folder_without_a_record_is_the_users(sweep):
     build(sweep.path)
     (sweep.path / RECORD).unlink()
     mine = put(sweep.tables / "pathways.tex")
-    with pytest.raises(UserError, match=r"Nothing was written.*pathways\.tex"):
+    with pytest.raises(UserError, match=r"pathways\.tex.*plot\.folder"):
         build(sweep.path)
     assert mine.read_text() == "mine"
 
@@ -145,6 +145,6 @@ def test_an_interrupted_write_can_be_repeated(tmp_path, monkeypatch):
 def test_a_record_cannot_lead_out_of_its_folder(tmp_path):
     replace(tmp_path, {"thesis": b"mine"})
     put(tmp_path / "out" / RECORD, (tmp_path / RECORD).read_text().replace("thesis", "../thesis"))
-    with pytest.raises(UserError, match="is damaged"):
+    with pytest.raises(UserError, match=r"written\.json.*damaged.*restore"):
         replace(tmp_path / "out", {"a": b"1"})
     assert (tmp_path / "thesis").exists()

@@ -1,6 +1,6 @@
 """The layout of every figure: a panel for each model and combination of settings, and one legend.
 
-A panel has one set of axes for each `PanelRow`, stacked. Panels stand in blocks, with a column for each model:
+A panel stacks one set of axes for each `PanelRow`. Panels stand in blocks, with a column for each model:
 
                       model A    model B
     block 0, seed=0   ΔP         ΔP         <- the first PanelRow

@@ -14,9 +14,9 @@ from tests.report.synthetic import make_job, make_sweep, planted
 DROPS = (0.8, 0.5, 0.65)
 
 
-def by_seed(job, cell, correct, depth):
+def by_seed(job, cut, correct, depth):
     """From layer 1 on, the cut takes every right answer from 0.9 down by its seed's drop."""
-    clean, _ = planted(job, cell, correct, depth)
+    clean, _ = planted(job, cut, correct, depth)
     noise = 0.01 * np.where(np.arange(len(correct)) % 8 == 0, 1, -1)[:, None]
     return clean, np.where(clean == 0.9, clean - DROPS[job.config.seed] + noise, clean)
 
@@ -50,7 +50,7 @@ def test_seeds_have_a_table_whose_spread_is_the_figures_band(three_seeds):
     assert "delta_p_seeds" in three_seeds.figures
     figure = three_seeds.figure("delta_p_seeds", datasets=["PopQA"], share=False)
     assert band_at(figure.axes[0], 3) == [row["band_low"], row["band_high"]]
-    assert "Each value is the mean of 3 seeds. Bands span every seed's 95% interval." in figure.notes
+    assert any("mean of 3 seeds" in note and "95% interval" in note for note in figure.notes)
     figure = three_seeds.figure("delta_p", style="paper", spread="range")
     assert band_at(figure.axes[0], 3) == [-80, -50]
     assert "mean of 1 to 3 seeds" in figure.notes[0]
@@ -69,11 +69,11 @@ def test_a_mean_needs_every_seed_and_a_spread_needs_two():
 def test_the_control_says_what_it_cut_and_can_keep_to_equal_cuts(tmp_path):
     job = make_job()
     folder = make_sweep(tmp_path, [job]).job(job.name)
-    cell = next(cell for cell in job.cuts if cell.anchor == "random")
-    rows = folder.cut(cell.name).read()
+    cut = next(cut for cut in job.cuts if cut.anchor == "random")
+    rows = folder.cut(cut.name).read()
     short = rows["id"].str[1:].astype(int) >= 120  # these lose one token, and do not move
     rows.loc[short, "n_cut"], rows.loc[short, "p_cut"] = 1, rows.loc[short, "p_clean"]
-    folder.cut(cell.name).save("knockout", cell.settings, {"": rows})
+    folder.cut(cut.name).save("knockout", cut.settings, {"": rows})
     results = load_results(tmp_path)
 
     for equal, change, words in (
@@ -92,7 +92,7 @@ def test_the_control_says_what_it_cut_and_can_keep_to_equal_cuts(tmp_path):
 
 
 def test_equal_cuts_are_never_drawn_from_all_examples(three_seeds):
-    with pytest.raises(UserError, match="needs a random control"):
+    with pytest.raises(UserError, match="equal_cuts.*random control"):
         three_seeds.figure(equal_cuts=True)
 
 

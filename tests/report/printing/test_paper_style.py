@@ -1,6 +1,7 @@
 """`plot.style=paper`, and the options for sizes, labels, legends and overlays."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -126,7 +127,7 @@ def test_a_folder_of_the_first_release_is_plotted_for_print(tmp_path, capsys, ca
     assert sizes.keys() == {"delta_p", "boundary"}
     assert sizes["delta_p"] == pytest.approx((303, 200), abs=1)
     assert sizes["boundary"][1] > 400
-    assert "plot.height is too low for boundary." in caplog.text + capsys.readouterr().err
+    assert re.search(r"plot\.height.*boundary.*plot\.apply_to", caplog.text + capsys.readouterr().err)
     assert {path.stem for path in tmp_path.glob("tables/*.tex")} == {"detectors", "pathways", "claims"}
     assert "treat the probes as fixed" in (tmp_path / "tables/detectors.tex").read_text()
     assert "treat the probes as fixed" in (tmp_path / "report.html").read_text()
@@ -143,15 +144,15 @@ def test_defaults_that_the_first_release_saved_do_not_overrule_a_style():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"figures": ["deltap"]}, "plot.figures names deltap, but the figures are delta_p"),
-        ({"apply_to": ["pie"]}, "plot.apply_to names pie"),
-        ({"model_palette": ["nocolour"]}, "plot.model_palette needs 1 colour"),
-        ({"equal_cuts": True}, "needs the random control"),
-        ({"width": "wide"}, "plot.width='wide' is not valid.*column or page"),
+        ({"figures": ["deltap"]}, "figures.*deltap.*delta_p"),
+        ({"apply_to": ["pie"]}, "apply_to.*pie.*delta_p"),
+        ({"model_palette": ["nocolour"]}, "model_palette.*1 colour"),
+        ({"equal_cuts": True}, "equal_cuts.*add random"),
+        ({"width": "wide"}, "width.*wide.*column or page"),
     ],
 )
 def test_a_bad_option_is_refused_before_a_sweep(options, message):
     job = make_job(anchors=["question"])
-    expected = {job.name: (job.settings, [cell.settings for cell in job.cuts])}
+    expected = {job.name: (job.settings, [cut.settings for cut in job.cuts])}
     with pytest.raises(UserError, match=message):
         check_options(parse(PlotConfig, options, "plot"), expected)
