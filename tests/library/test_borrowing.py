@@ -79,7 +79,7 @@ def test_a_tracer_gives_the_model_back(lab, swept, in_training, tokenizer, tmp_p
     with pytest.raises(ZeroDivisionError):
         tracer.trace(NEW, "Kalomi", edit=Failing(range(4)))
     assert state(model, tokenizer) == before
-    assert not in_memory.ACTIVE
+    assert not in_memory.BORROWED
 
 
 def test_a_run_knows_a_loaded_model_by_its_weights(lab, swept, overrides, in_training, tokenizer, caplog):

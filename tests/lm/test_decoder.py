@@ -215,3 +215,20 @@ def test_onednn_linear_matches_torch_with_gradients():
     inputs = torch.randn(2, 9, 24, requires_grad=True)
     close(fast(inputs), plain(inputs))
     close(*(torch.autograd.grad(layer(inputs).square().sum(), inputs)[0] for layer in (fast, plain)))
+
+
+@pytest.mark.parametrize(
+    "cut",
+    [
+        Knockout(range(1, 3), paired=True),
+        Knockout(range(1, 2), window=2),
+        Knockout(range(1, 4), heads=[(0, 1), (2, 0)], paired=True),
+        Knockout(range(0), paired=True),
+    ],
+)
+def test_a_cut_reaches_exactly_the_reads_that_it_changes(cut):
+    ids = (0, 5, 6, 7, 8, 9)
+    rows = [Row(ids, (5,), (2,)), Row(ids, (5,)), Row(ids, (3,), (3,))]
+    clean, under_cut = adopt(tiny_model()).read(rows, "mlp", cut)
+    changed = (clean - under_cut).abs().amax(dim=-1) > 1e-5
+    assert torch.equal(cut.reaches(rows, changed.shape[1]), changed)

@@ -85,7 +85,7 @@ class Edit:
     def changes_attention(self) -> bool:
         """Whether it has `scores` or `weights` of its own, which fused attention could not call."""
         hooks = ((self.scores, Edit.scores), (self.weights, Edit.weights))
-        return any(getattr(own, "__func__", None) is not base for own, base in hooks)
+        return any(getattr(hook, "__func__", None) is not base for hook, base in hooks)
 
     def first_position(self, row: Row) -> int:
         """The first position of `row` that the edit may change.
@@ -192,9 +192,22 @@ class Knockout(Edit):
                     f"{model.layers - 1} and heads 0 to {model.heads - 1}."
                 )
 
+    def reaches(self, rows: Sequence[Row], depth: int) -> Tensor:
+        """A mask, rows × the first `depth` layers: whether the cut can change what is read there.
+
+        Elsewhere the clean and the cut result are one number, and any difference between them is rounding.
+        """
+        cut_layers = set(self.layers)
+        if self.heads is not None:
+            cut_layers &= {layer for layer, _ in self.heads}
+        window = self.window or depth
+        layers = [any(0 <= read - layer < window for layer in cut_layers) for read in range(depth)]
+        has_edges = torch.tensor([row.reads_after_a_key for row in rows], dtype=torch.bool)
+        return has_edges[:, None] & torch.tensor(layers)
+
     def enter(self, layer: int, hidden: Tensor) -> Tensor:
-        # A window of w layers uses w lanes that are cut everywhere. They take turns to restart from lane 0's
-        # clean activations, and `output` reads each one w layers later, just before it restarts again.
+        # A window of w layers uses w lanes that are cut everywhere. At each layer the next of them restarts
+        # from lane 0's clean activations, and `output` reads it w layers later, just before its next restart.
         if self.window:
             hidden = hidden.clone()
             hidden[1 + layer % self.window] = hidden[0]
@@ -224,7 +237,7 @@ class Knockout(Edit):
         if self.heads is None:
             cut.masked_fill_(edges, value)
             return
-        for head in (head for own, head in self.heads if own == layer):
+        for head in (head for at, head in self.heads if at == layer):
             shared_head, member = divmod(head, values.shape[4])
             cut[:, shared_head, :, :, member].masked_fill_(block.edges, value)
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from anchoring.errors import UserError
-from anchoring.lm.loading.hub import adapter_files, model_files
+from anchoring.lm.loading import model_files
 
 log = logging.getLogger(__name__)
 
@@ -22,12 +22,12 @@ def without_adapter(folder: Path) -> Iterator[Path]:
     transformers would apply that adapter only if peft is installed, and then report none of the base model's
     missing weights.
     """
-    if not adapter_files.is_in(folder):
+    if not model_files.has_adapter(folder):
         yield folder
         return
     with TemporaryDirectory(prefix="anchoring-") as links:
         for file in folder.absolute().iterdir():
-            if file.name != model_files.ADAPTER_CONFIG:
+            if file.name != model_files.ADAPTER.config:
                 (Path(links) / file.name).symlink_to(file)
         yield Path(links)
 
@@ -39,7 +39,7 @@ def apply(model: Any, folder: Path, name: str) -> Any:
     """
     from peft import PeftModel
 
-    settings = adapter_files.read_settings(folder, name)
+    settings = model_files.read_adapter_settings(folder, name)
     try:
         _fit_vocabulary(model, folder)
         adapted = PeftModel.from_pretrained(

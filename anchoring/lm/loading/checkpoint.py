@@ -19,11 +19,10 @@ from anchoring.lm.engine import cpu
 from anchoring.lm.engine.architecture import context_length
 from anchoring.lm.engine.decoder import Decoder
 from anchoring.lm.engine.verification import verified_decoder
-from anchoring.lm.loading import adapters, gpus, hub, in_memory, memory, quantization
-from anchoring.lm.loading.hub import model_files
-from anchoring.lm.loading.loaded import LoadedModel, end_tokens
+from anchoring.lm.loading import adapters, gpus, hub, in_memory, memory, model_files, quantization
+from anchoring.lm.loading.loaded import end_tokens
 from anchoring.lm.loading.memory import GIB, Footprint, Workload
-from anchoring.lm.loading.planner import DoesNotFit, Placement, place
+from anchoring.lm.loading.planner import DoesNotFit, Placement, choose_dtype, place
 from anchoring.lm.loading.quiet import without_bars
 from anchoring.lm.loading.sharding import Skeleton
 
@@ -43,10 +42,8 @@ def resolve_device(device: Device) -> torch.device:
 
 
 def resolve_dtype(dtype: str, device: torch.device) -> str:
-    if dtype != "auto":
-        return dtype
-    has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return "bfloat16" if has_bf16 else "float32"
+    has_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return choose_dtype(dtype, has_bfloat16=has_bfloat16)
 
 
 def adopt(model: Any, batch_tokens: int | None = None) -> Decoder:
@@ -61,7 +58,7 @@ def adopt(model: Any, batch_tokens: int | None = None) -> Decoder:
 
 
 @dataclass
-class _InMemory:
+class _CachedModel:
     """A model that has been loaded from its files, and what its place on the GPUs was planned from."""
 
     model: Any
@@ -75,14 +72,14 @@ class _InMemory:
 
 
 def _state(model: Any) -> list[tuple[int, ...]]:
-    """Changes if a study from outside edits a weight or leaves a hook, which no other job must inherit."""
+    """A value that changes if a plug-in edits a weight or leaves a hook, which no later job may inherit."""
     weights = [(id(weight), weight._version) for weight in model.parameters() if not weight.is_meta]
     return weights + [(id(part), *part._forward_pre_hooks, *part._forward_hooks) for part in model.modules()]
 
 
 @dataclass
 class Checkpoint:
-    """A model from the hub or a folder, or the borrowed one that `model.id` names (see `loans`)."""
+    """A model from the hub or a folder, or the borrowed one that `model.id` names (see `in_memory`)."""
 
     model: ModelConfig
     commit: str
@@ -117,8 +114,8 @@ class Checkpoint:
     @cached_property
     def tokenizer_folder(self) -> Path:
         """The adapter's if that has a tokenizer, which may have gained tokens or a chat template."""
-        own = self.adapter_folder
-        return own if own and model_files.has_tokenizer(own) else self.folder
+        adapter = self.adapter_folder
+        return adapter if adapter and model_files.has_tokenizer(adapter) else self.folder
 
     @cached_property
     def config(self) -> PreTrainedConfig:
@@ -159,8 +156,8 @@ class Checkpoint:
         if self._borrowed:
             return self._borrowed.end_tokens
         folders = filter(None, (self.adapter_folder, self.folder))
-        own = next((folder for folder in folders if (folder / "generation_config.json").exists()), None)
-        settings = self._load(GenerationConfig, own) if own else self.config.get_text_config()
+        source = next((folder for folder in folders if (folder / "generation_config.json").exists()), None)
+        settings = self._load(GenerationConfig, source) if source else self.config.get_text_config()
         return end_tokens(settings, self.tokenizer)
 
     @cached_property
@@ -169,8 +166,8 @@ class Checkpoint:
             if self._borrowed:
                 return adopt(self._borrowed.model, self.batch_tokens)
             key = (self.identity, self.device, self.model.gpus, self.model.offload)
-            if not (loaded := self._reused(in_memory.held(key))):
-                in_memory.drop()
+            if not (loaded := self._reused(in_memory.cached_model(key))):
+                in_memory.clear_cache()
                 loaded = self._load_anew()
             self._offloaded = loaded.offloaded  # the folder must last as long as the model
             decoder = adopt(
@@ -179,7 +176,7 @@ class Checkpoint:
             if self.placement:
                 decoder.generation_tokens = self.placement.generation_tokens
             loaded.state = _state(loaded.model)
-            in_memory.keep(key, loaded)
+            in_memory.cache_model(key, loaded)
             return decoder
 
     def require_room(self) -> None:
@@ -198,19 +195,19 @@ class Checkpoint:
             )
 
     def unload(self) -> None:
-        """Let go of the weights. Inside `kept.keeping()` they stay in memory until others are needed."""
+        """Unload the weights. Inside `in_memory.caching_model()` they stay until others are needed."""
         if self.__dict__.pop("decoder", None):
             in_memory.free_memory()
 
     @property
-    def _borrowed(self) -> LoadedModel | None:
-        return in_memory.find(self.model)[0] if in_memory.is_loaded(self.model) else None
+    def _borrowed(self) -> in_memory.Borrowed | None:
+        return in_memory.find_borrowed(self.model) if in_memory.is_loaded(self.model) else None
 
     @property
     def _workload(self) -> Workload:
         return Workload.of(self.prompt, self.batch_tokens, gradients=self.gradients)
 
-    def _reused(self, earlier: _InMemory | None) -> _InMemory | None:
+    def _reused(self, earlier: _CachedModel | None) -> _CachedModel | None:
         """An earlier job's model, if it is unchanged and lies where a new load would put it."""
         if earlier is None or _state(earlier.model) != earlier.state:
             return None
@@ -225,10 +222,10 @@ class Checkpoint:
         logger.info("%s is still loaded%s.", self.model.name, f": {self.placement}" if self.placement else "")
         return earlier
 
-    def _load_anew(self) -> _InMemory:
+    def _load_anew(self) -> _CachedModel:
         free = [] if self.device.type == "cpu" else gpus.free_bytes()
         model = self._load_weights(free)
-        return _InMemory(model, self._workload, free, self.placement, self._offloaded)
+        return _CachedModel(model, self._workload, free, self.placement, self._offloaded)
 
     def _load_weights(self, free: list[int]) -> Any:
         memory.require_loadable(self.model, self.config.to_dict(), adapter=bool(self.adapter_folder))

@@ -1,4 +1,4 @@
-"""Placing a model's layers on GPUs, and choosing batches that fit beside them. Imports no torch.
+"""Planning a model's dtype, which GPU holds each layer, and batches that fit. Imports no torch.
 
 The same plan is made before a job is queued, from the card's advertised size, and on the node, from the
 memory that is free there. More free memory never turns a plan into a refusal.
@@ -132,6 +132,13 @@ def _gpus(count: int) -> str:
     return f"{count} GPU{'s' * (count != 1)}"
 
 
+def choose_dtype(setting: str, *, has_bfloat16: bool) -> str:
+    """The dtype that `model.dtype` means on a device. A CPU, a V100 and a T4 have no bfloat16."""
+    if setting != "auto":
+        return setting
+    return "bfloat16" if has_bfloat16 else "float32"
+
+
 _CONTEXT = 0.6
 """GiB that CUDA takes from each GPU before any tensor is made."""
 _SMALLEST_SHARE = 0.91
@@ -149,6 +156,7 @@ class Card:
     """The maker's peak for dense 16-bit products."""
     terabytes_per_second: float
     """The maker's memory bandwidth."""
+    has_bfloat16: bool = True
 
     @property
     def free_bytes(self) -> int:
@@ -157,8 +165,9 @@ class Card:
 
 
 _CARDS = {
-    16: Card("T4", 14.5, 65, 0.3),
+    16: Card("T4", 14.5, 65, 0.3, has_bfloat16=False),
     24: Card("L4", 21.9, 121, 0.3),
+    32: Card("V100", 31.7, 112, 0.9, has_bfloat16=False),
     40: Card("A100", 39.3, 312, 1.5),
     48: Card("A40", 44.3, 150, 0.7),
     80: Card("A100", 79.1, 312, 1.9),
@@ -170,7 +179,8 @@ def card(advertised_gb: float) -> Card:
     """A size that is not listed gets the speed of the next smaller card, and a cautious share of its GB."""
     size = max((size for size in _CARDS if size <= advertised_gb), default=min(_CARDS))
     known = _CARDS[size]
+    if size == advertised_gb:
+        return known
     gib = max(_SMALLEST_SHARE * advertised_gb, known.gib if size < advertised_gb else 0)
-    return (
-        known if size == advertised_gb else Card(known.name, gib, known.teraflops, known.terabytes_per_second)
-    )
+    # Unlisted sizes above the T4's are recent cards, or slices of them.
+    return replace(known, gib=gib, has_bfloat16=advertised_gb > min(_CARDS))

@@ -58,11 +58,11 @@ class ModelSource:
         if self.is_same:
             return
         with self.open() as checkpoint:
-            depth, own_width = checkpoint.depth, checkpoint.width
-        if own_width != width or depth < layers or (exact and depth != layers):
+            depth, found_width = checkpoint.depth, checkpoint.width
+        if found_width != width or depth < layers or (exact and depth != layers):
             raise UserError(
                 f"The probes read {layers} layers of width {width}, and {self.name} has {depth} of width "
-                f"{own_width}: give the model that they were fitted on, or run a job with this one."
+                f"{found_width}: give the model that they were fitted on, or run a job with this one."
             )
 
     def _use_files(self, id: str) -> None:

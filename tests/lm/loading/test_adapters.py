@@ -15,7 +15,7 @@ from anchoring.sweep.compose.grid import expand
 from anchoring.sweep.plan import make_plan
 from anchoring.sweep.record import as_yaml
 from tests.library.test_borrowing import state
-from tests.lm.weights.variants import clean_and_cut, logits, own_logits, save_adapter, with_adapter
+from tests.lm.loading.variants import clean_and_cut, logits, own_logits, save_adapter, with_adapter
 from tests.tiny import save_tiny, tiny_model, tiny_tokenizer, write_questions
 
 

@@ -12,10 +12,10 @@ from anchoring.config import ModelConfig, PromptConfig
 from anchoring.lm.loading.checkpoint import Checkpoint, adopt, resolve_device
 from anchoring.lm.loading.hub import resolve_commit
 from anchoring.lm.loading.memory import GIB, Footprint, Workload
-from anchoring.lm.loading.planner import DoesNotFit, card, place
+from anchoring.lm.loading.planner import DoesNotFit, card, choose_dtype, place
 from anchoring.lm.loading.sharding import Skeleton
 from tests.devices import simulated_gpus
-from tests.lm.test_loading import PRESETS, assert_same_results, preset
+from tests.lm.loading.test_checkpoint import PRESETS, assert_same_results, preset
 from tests.tiny import save_tiny, tiny_model
 
 FREE_GIB = {24: 21.5, 40: 38.9, 48: 43.9, 80: 78.6, 141: 139.2}
@@ -92,6 +92,14 @@ def test_the_number_of_gpus_is_honoured_unless_the_model_needs_more():
 def test_fewer_bytes_for_each_weight_fit_fewer_gpus():
     model = replace(Footprint.of(preset("llama3_70b").shape, "bfloat16"), layer_weight_bytes=0.55)
     assert place(model, Workload.of(SHORT, None, gradients=False), [card(48).free_bytes]).layers == (80,)
+
+
+@pytest.mark.parametrize(
+    ("gb", "dtype"), [(16, "float32"), (20, "bfloat16"), (32, "float32"), (80, "bfloat16")]
+)
+def test_auto_is_float32_on_a_t4_or_v100(gb, dtype):
+    assert choose_dtype("auto", has_bfloat16=card(gb).has_bfloat16) == dtype
+    assert choose_dtype("float16", has_bfloat16=card(gb).has_bfloat16) == "float16"
 
 
 def on_gpus(folder, **settings):

@@ -16,8 +16,8 @@ def first(lab, checkpoint):
     return checkpoint(lab.root / "model")
 
 
-def test_a_model_is_kept_until_another_is_needed_or_the_sweep_ends(first):
-    with in_memory.keeping():
+def test_a_model_is_cached_until_another_is_needed_or_the_sweep_ends(first):
+    with in_memory.caching_model():
         model = weakref.ref(first.decoder.model)
         first.decoder.batch_tokens = 3  # as after running out of memory
         first.unload()
@@ -38,18 +38,18 @@ def test_a_model_is_kept_until_another_is_needed_or_the_sweep_ends(first):
     ],
 )
 def test_a_model_that_a_job_has_changed_is_loaded_again(first, change):
-    with in_memory.keeping():
+    with in_memory.caching_model():
         change(first.decoder.model)
         assert replace(first).decoder.model is not first.decoder.model
 
 
 def test_each_job_gets_the_batches_that_a_new_load_would_give_it(first):
-    with simulated_gpus(1), in_memory.keeping():
+    with simulated_gpus(1), in_memory.caching_model():
         small = replace(first, device=torch.device(KIND), batch_tokens=300)
         large = replace(small, batch_tokens=None)
         assert small.decoder.model is large.decoder.model
         assert (small.decoder.batch_tokens, large.decoder.batch_tokens) == (300, 8192)
-        in_memory.drop()
+        in_memory.clear_cache()
         anew = replace(large)
         assert anew.decoder.model is not large.decoder.model
         assert anew.placement == large.placement

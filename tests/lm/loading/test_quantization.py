@@ -16,10 +16,10 @@ from anchoring.lm.loading.planner import DoesNotFit, card, place
 from anchoring.lm.loading.sharding import Skeleton
 from tests.lab import EVERY_STUDY
 from tests.library.test_borrowing import state
-from tests.lm.test_loading import preset
-from tests.lm.test_planner import FREE
-from tests.lm.weights.test_adapters import problems
-from tests.lm.weights.variants import ROWS, clean_and_cut, logits
+from tests.lm.loading.test_adapters import problems
+from tests.lm.loading.test_checkpoint import preset
+from tests.lm.loading.test_planner import FREE
+from tests.lm.loading.variants import ROWS, clean_and_cut, logits
 from tests.tiny import save_tiny, tiny_model, tiny_tokenizer, write_questions
 
 CLOSE = {"atol": 1e-4, "rtol": 1e-4}

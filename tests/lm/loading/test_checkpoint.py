@@ -18,7 +18,7 @@ from anchoring.lm.loading.checkpoint import Checkpoint, adopt, resolve_device, r
 from tests.lm.test_decoder import close, some_rows
 from tests.tiny import SHAPES, save_tiny, tiny_model
 
-PRESETS = Path(__file__).parents[2] / "conf" / "model"
+PRESETS = Path(__file__).parents[3] / "conf" / "model"
 
 
 def preset(name):
