@@ -124,6 +124,8 @@ class Study(Plugin):
     """Other plug-ins that it runs, as `detectors` does. Their settings and needs count as its own."""
     row_selector: str | None = None
     """The config key that lists those parts. Leaving one out changes no other's rows."""
+    only_add_rows: tuple[str, ...] = ()
+    """Keys of a further check that changes no other row. Jobs that differ in them can share a panel."""
     across: Callable[..., Mapping[str, Any]] | str | None = None
     """A step between the jobs and the report, with no model. `across(group)` is given the finished jobs that
     differ only in their data set, and returns further tables for each one's result, by job and part."""

@@ -5,8 +5,8 @@ from typing import Any
 
 from anchoring.errors import NotApplicable
 from anchoring.report.section import Check, Find
+from anchoring.report.sentences import estimate
 from anchoring.report.stats.intervals import MIN_GROUP
-from anchoring.report.summary import estimate
 from anchoring.report.tables import groups
 
 AUC_MARGIN = 1.0

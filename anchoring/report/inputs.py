@@ -11,11 +11,13 @@ import pandas as pd
 
 from anchoring.errors import UserError
 from anchoring.report import registry
-from anchoring.report.claims import count_verdicts
+from anchoring.report.claims import claims, count_verdicts
 from anchoring.report.collect import collect
 from anchoring.report.figures import Picture
 from anchoring.report.saved_sections import Kept
-from anchoring.report.tables.catalogue import CLAIMS, JOB, KNOCKOUT, Tables
+from anchoring.report.section import OverSeeds
+from anchoring.report.tables import seeds
+from anchoring.report.tables.catalogue import CLAIMS, INDEX, JOB, KNOCKOUT, Tables
 from anchoring.report.tables.merge import merge, runs_differ
 from anchoring.store.jobs import JobFolder
 from anchoring.store.sweeps import FORMAT_VERSION, SweepFolder
@@ -41,7 +43,17 @@ class ReportInputs:
     @cached_property
     def labelled(self) -> dict[str, pd.DataFrame]:
         """Every table as it is written."""
-        return registry.labelled(self.tables)
+        tables, sections = self.tables, registry.sections()
+        written = {name: tables[name] for name in tables.frames if name != CLAIMS}
+        over_seeds = {"jobs": OverSeeds((), ("accuracy", "auc"))}
+        for section in sections.values():
+            over_seeds |= section.over_seeds
+        for name, wanted in over_seeds.items():
+            if name in tables and len(summary := seeds.summary(tables, name, wanted.by, wanted.measures)):
+                written[f"{name}_seeds"] = summary
+        if len(verdicts := claims(tables, sections)):
+            written[CLAIMS] = verdicts
+        return written | {INDEX: tables.index}
 
     @cached_property
     def verdicts(self) -> dict[str, Counter[str]]:

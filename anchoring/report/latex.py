@@ -9,80 +9,44 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import groupby
 from typing import Any
 
 import pandas as pd
+from pylatexenc.latexencode import unicode_to_latex
 
-from anchoring.report import words
+from anchoring.report import registry, words
 from anchoring.report.claims import NOT_APPLICABLE, NOT_RUN, NOT_SUPPORTED, SUPPORTED, TOO_FEW
 from anchoring.report.plots.panels import panels_of, settings_of
 from anchoring.report.plots.view import View
-from anchoring.report.stats.intervals import MIN_GROUP
 from anchoring.report.tables import facets
 from anchoring.report.tables.catalogue import IDS, JOB
-from anchoring.report.tables.saved_job import PATHWAYS, Q_ANCHORED, UNGROUPED
 
-_SYMBOLS = {sign: f"\\{sign}" for sign in "#$%&_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
+_OWN_CODES = {
     '"': r"\texttt{\char34}",
-    "`": r"\`{}",
+    "−": "$-$",
     # At the start of a row, these would be read as options of the line break before it.
     "[": "{[}",
     "*": "{*}",
-    "−": "$-$",
-    "×": r"$\times$",
-    "±": r"$\pm$",
-    "→": r"$\to$",
-    "–": "{--}",
-    "—": "{---}",
-    "“": "{``}",
-    "”": "{''}",
-    "‘": "{`}",
-    "’": "{'}",
-    "…": r"\dots{}",
 }
-_LETTERS = {"ß": "ss", "æ": "ae", "Æ": "AE", "œ": "oe", "Œ": "OE", "ø": "o", "Ø": "O", "ł": "l", "Ł": "L"}
-_GREEK = {
-    letter: name.capitalize() if letter.isupper() else name
-    for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
-    for name in [unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")]
-}
-_ACCENTS = dict(
-    zip(
-        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327",
-        "`'^~=u.\"rHvc",
-        strict=True,
-    )
-)
+_PRINTABLE = re.compile("(?![«»ÐðÞþĄąĐđĘęĦħĮįĸŊŋŦŧŲų\xad])[ -~\xa1-\u017eΑ-Ωα-ω–—‘’“”…→]")
+"""The characters that pdfLaTeX prints with no package or font encoding."""
 
 
 def escape(text: str) -> str:
-    """A character that pdfLaTeX's fonts lack is printed as its code point, such as `[U+4E2D]`."""
+    """Text as ASCII LaTeX source. A character that cannot be printed shows its code point: `[U+4E2D]`."""
     line = " ".join(unicodedata.normalize("NFC", text).split())
     # Doubled hyphens, commas and quotes would be joined into one sign.
-    runs = re.split(r"(?<=-)(?=-)|(?<=,)(?=,)|(?<=')(?=')", line)
-    return "{}".join("".join(map(_character, run)) for run in runs)
+    return re.sub(r"([-,'`])(?=\1)", r"\1{}", "".join(map(_character, line)))
 
 
+@cache
 def _character(sign: str) -> str:
-    if sign in _SYMBOLS:
-        return _SYMBOLS[sign]
-    if sign.isascii() and sign.isprintable():
-        return sign
-    if sign in _LETTERS:
-        return f"\\{_LETTERS[sign]}{{}}"
-    if sign in _GREEK:
-        return f"$\\{_GREEK[sign]}$"
-    base, *marks = list(unicodedata.normalize("NFD", sign))
-    if base.isascii() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
-    return f"{{[}}U+{ord(sign):04X}]"
+    if sign in _OWN_CODES:
+        return _OWN_CODES[sign]
+    printed = unicode_to_latex(sign, unknown_char_policy="ignore", unknown_char_warning=False)
+    return printed if printed and _PRINTABLE.match(sign) else f"{{[}}U+{ord(sign):04X}]"
 
 
 RowLabel = tuple[str, str]
@@ -129,13 +93,13 @@ def source(table: Table) -> str:
         floats[-1].append(lines)
     kind = "table" if all(_letters(table, columns) <= _COLUMN_LETTERS for columns in chunks) else "table*"
     text = [r"% Written by anchoring. Needs \usepackage{booktabs,graphicx}."]
-    for number, tabulars in enumerate(floats, start=1):
+    for part, tabulars in enumerate(floats, start=1):
         text += [f"\\begin{{{kind}}}[tp]", r"\centering\small\setlength{\tabcolsep}{4pt}"]
         text.append("\n\\par\\medskip\n".join("\n".join(lines) for lines in tabulars))
-        caption = table.caption + (f" Part {number} of {len(floats)}." if len(floats) > 1 else "")
-        label = f"tab:{table.name}" + (f"-{number}" if number > 1 else "")
+        caption = table.caption + (f" Part {part} of {len(floats)}." if len(floats) > 1 else "")
+        label = f"tab:{table.name}" + (f"-{part}" if part > 1 else "")
         text += [f"\\caption{{{escape(caption)}}}", f"\\label{{{label}}}", f"\\end{{{kind}}}"]
-        text += [r"\clearpage"] if number % _WAITING_FLOATS == 0 else []
+        text += [r"\clearpage"] if part % _WAITING_FLOATS == 0 else []
     return "\n".join(text) + "\n"
 
 
@@ -219,73 +183,10 @@ _VERDICTS = {
 
 def latex_files(view: View, claims: pd.DataFrame | None) -> dict[str, bytes]:
     """Each table that has a result, by its path within a report's folder."""
-    makers = {"detectors": _detectors, "pathways": _pathways, "sources_best": _sources}
+    makers = {name: make for section in registry.sections().values() for name, make in section.latex.items()}
     tables = [make(view) for name, make in makers.items() if view.has(name)]
     tables += [] if claims is None else [_claims(view, claims)]
     return {f"tables/{table.name}.tex": source(table).encode("ascii") for table in tables if table.cells}
-
-
-def _detectors(view: View) -> Table:
-    frame = view.get("detectors", ["detector"])
-    caption = (
-        "AUC of each detector for telling right answers from wrong, on the same held-out examples. The "
-        "highest of each column is bold, whether or not its lead is significant. A dash marks no estimate."
-    )
-    table = Table("detectors", caption + _method(view, "detectors"), "Detector", [], [])
-    labels = _labels(frame, "detector")
-    for column, rows in _columns(view, frame, view.facets("detectors")):
-        for row in rows:
-            _put(table, ("", labels[row["detector"]]), column, _estimate(view, row, "auc"))
-        _embolden(table, column)
-    return table
-
-
-def _sources(view: View) -> Table:
-    frame = view.get("sources_best", ["source"])
-    caption = (
-        "Where the probe's signal comes from: each source's share (%) of the gap in its logit between right "
-        "and wrong answers, with each fold at its best layer. The largest share is bold. A dash marks a "
-        "probe that does not tell right from wrong, or too few examples."
-    )
-    table = Table("sources", caption + _method(view, "sources_best"), "Source", [], [])
-    for column, rows in _columns(view, frame, view.facets("sources_best")):
-        for row in rows:
-            _put(table, ("", words.value("source", row["source"])), column, _estimate(view, row, "share"))
-        _embolden(table, column)
-    return table
-
-
-def _pathways(view: View) -> Table:
-    plot = view.plot
-    name = "pathways_equal" if plot.equal_cuts else "pathways"
-    delta, symbol = plot.delta_column
-    caption = (
-        f"The two pathways, with each fold at its best layer. {symbol} is in points, and examples are "
-        "grouped by whether cutting the exact question tokens in all layers flips the probe's verdict. "
-        f"A dash marks a group of fewer than {MIN_GROUP}, or a cut that was not made."
-    )
-    if plot.equal_cuts:
-        caption += " Only examples whose random cut took as many tokens as the exact one."
-    if not view.has(name):
-        return Table("pathways", caption, "", [], [])
-    table = Table("pathways", caption + _method(view, name), "", [], [])
-    keys = [key for key in view.facets(name) if key != "anchor"]
-    frame = view.get(name, ["pathway"])
-    cuts = _labels(frame, "anchor")
-    for column, rows in _columns(view, frame, keys):
-        own = {(row["anchor"], row["pathway"]): row for row in rows}
-        if share := own.get(("question", Q_ANCHORED)):
-            _put(table, ("", "Q-Anchored share (%)"), column, _estimate(view, share, "share"))
-            for pathway in PATHWAYS:
-                accuracy = _estimate(view, own["question", pathway], "accuracy")
-                _put(table, ("", f"Accuracy, {pathway} (%)"), column, accuracy)
-        for (anchor, pathway), row in own.items():
-            heading = cuts[anchor][:1].upper() + cuts[anchor][1:]
-            if pathway == UNGROUPED:
-                _put(table, (heading, "Mean tokens cut"), column, Cell(_number(row["n_cut"])))
-            else:
-                _put(table, (heading, f"{symbol}, {pathway}"), column, _estimate(view, row, delta))
-    return table
 
 
 def _claims(view: View, claims: pd.DataFrame) -> Table:
@@ -301,12 +202,12 @@ def _claims(view: View, claims: pd.DataFrame) -> Table:
     frame = view.tables.label(claims.loc[shown, ["claim", "verdict", *IDS]], keys).astype(str)
     frame = frame[frame["verdict"].ne(NOT_RUN).groupby(frame["claim"]).transform("any")]
     counted = False
-    for column, rows in _columns(view, frame, [key for key in keys if key not in ("model", "dataset")]):
+    for column, rows in columns_of(view, frame, [key for key in keys if key not in ("model", "dataset")]):
         for claim in dict.fromkeys(row["claim"] for row in rows):
             own = Counter(row["verdict"] for row in rows if row["claim"] == claim)
             mixed = len(own) > 1
             text = f"{own[SUPPORTED]}/{own.total()}" if mixed else _VERDICTS[next(iter(own))]
-            _put(table, ("", claim), column, Cell(text, bold=text == "yes"))
+            put(table, ("", claim), column, Cell(text, bold=text == "yes"))
             counted |= mixed
     if counted:
         table.caption += (
@@ -315,7 +216,7 @@ def _claims(view: View, claims: pd.DataFrame) -> Table:
     return table
 
 
-def _columns(
+def columns_of(
     view: View, frame: pd.DataFrame, keys: list[str]
 ) -> Iterator[tuple[Column, list[dict[str, Any]]]]:
     """Each column with its rows, in the order of a figure's panels and then of the data sets."""
@@ -331,14 +232,15 @@ def _columns(
                 yield (title, dataset), rows
 
 
-def _labels(frame: pd.DataFrame, column: str) -> dict[str, str]:
+def labels(frame: pd.DataFrame, column: str) -> dict[str, str]:
     """The readers' name for each value of a column, with its saved name where two would read the same."""
-    labels = {name: words.value(column, name) for name in frame[column].unique()}
-    uses = Counter(label.lower() for label in labels.values())
-    return {name: f"{label} ({name})" if uses[label.lower()] > 1 else label for name, label in labels.items()}
+    known = words.labels(column)
+    found = {name: known.get(name, name) for name in frame[column].unique()}
+    uses = Counter(label.lower() for label in found.values())
+    return {name: f"{label} ({name})" if uses[label.lower()] > 1 else label for name, label in found.items()}
 
 
-def _put(table: Table, row: RowLabel, column: Column, cell: Cell) -> None:
+def put(table: Table, row: RowLabel, column: Column, cell: Cell) -> None:
     """A new row goes after the last one with its heading."""
     assert (row, column) not in table.cells, "two results would share a cell"
     if row not in table.rows:
@@ -349,7 +251,7 @@ def _put(table: Table, row: RowLabel, column: Column, cell: Cell) -> None:
     table.cells[row, column] = cell
 
 
-def _embolden(table: Table, column: Column) -> None:
+def embolden(table: Table, column: Column) -> None:
     """Make the highest value of a column bold, and all that print the same."""
     cells = {row: table.cells[row, column] for row in table.rows if (row, column) in table.cells}
     values = {row: float(cell.text.replace("−", "-")) for row, cell in cells.items() if cell.text != "–"}
@@ -357,17 +259,17 @@ def _embolden(table: Table, column: Column) -> None:
         table.cells[row, column] = replace(cells[row], bold=True)
 
 
-def _estimate(view: View, row: dict[str, Any], name: str) -> Cell:
+def estimate_cell(view: View, row: dict[str, Any], name: str) -> Cell:
     low, high = row[f"{name}_low"], row[f"{name}_high"]
     shown = view.plot.tex_intervals and not math.isnan(low)
-    return Cell(_number(row[name]), f"[{_number(low)}, {_number(high)}]" if shown else "")
+    return Cell(number(row[name]), f"[{number(low)}, {number(high)}]" if shown else "")
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return "–" if math.isnan(value) else f"{value:z.1f}".replace("-", "−")
 
 
-def _method(view: View, name: str) -> str:
+def method_note(view: View, name: str) -> str:
     if view.plot.tex_intervals:
         return f" {view.explain(name, 'Brackets')}"
     return f" Each value is the {averaged}." if (averaged := view.averaged(name)) else ""

@@ -18,8 +18,9 @@ A section turns a saved result into tables, and tables into figures:
 A plug-in imports this module even for `--dry-run`, so pandas and matplotlib are imported only when needed.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from anchoring.report.stats.change import delta_p, flipped
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from anchoring.report.plots.view import View
+    from anchoring.report.sentences import Sentence
+    from anchoring.report.tables.catalogue import Tables
     from anchoring.report.tables.saved_job import SavedJob
     from anchoring.store.jobs import Result
 
@@ -106,6 +109,25 @@ class Claim:
     """List it before the other claims."""
 
 
+@dataclass(frozen=True)
+class OverSeeds:
+    """Which estimates of a table `x` are summarised over seeds in `x_seeds.csv`."""
+
+    by: tuple[str, ...]
+    """The columns that tell one result's rows apart."""
+    measures: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class BrowserPanel:
+    """A study's part of the example browser."""
+
+    script: Path
+    """JavaScript that adds the study's entry to `PANELS`: see `page/examples.js`."""
+    data: "Callable[[SavedJob, pd.DataFrame], dict[str, Any]]"
+    """Makes the script's data from the saved rows. Their column `at` is the example's place on the page."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Section:
     """A study's part of the report. It is given the results of the study that it is registered with."""
@@ -123,6 +145,19 @@ class Section:
     """The tables that the report prints, each with its caption."""
     curves: tuple[Curve, ...] = ()
     claims: tuple[Claim, ...] = ()
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """What readers see in place of the names of its tables' columns."""
+    labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """For a column, what readers see in place of its values."""
+    findings: "Callable[[Tables], Iterable[str]]" = lambda _: ()
+    """Its sentences under "What was found". Like `doubts`, it is called even if the study has no rows."""
+    doubts: "Callable[[Tables], Iterable[Sentence]]" = lambda _: ()
+    opening_charts: tuple[str, ...] = ()
+    """The report opens with the first of these that was drawn."""
+    latex: "Mapping[str, Callable[[View], Any]]" = field(default_factory=dict)
+    """For a table, the function that lays it out as a `latex.Table`."""
+    over_seeds: Mapping[str, OverSeeds] = field(default_factory=dict)
+    browser: BrowserPanel | None = None
 
 
 def read_rows(job: "SavedJob", result: "Result", *numbers: str, part: str = "") -> "pd.DataFrame":

@@ -1,11 +1,11 @@
 """The summary that is printed at the end of a run."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
+from anchoring.report.sentences import estimate
 from anchoring.report.tables import facets
 from anchoring.report.tables.catalogue import KNOCKOUT, Tables
 from anchoring.report.tables.saved_job import PATHWAYS
@@ -20,13 +20,6 @@ def summarise(tables: Tables, missing: list[str]) -> str:
         if lines:
             blocks.append("\n  ".join([f"{heading}:", *lines]))
     return "\n\n".join(blocks)
-
-
-def estimate(row: Mapping[str, Any], column: str, unit: str = "") -> str:
-    """Such as `22.1% [19.9, 24.6]`. An absent value is `no estimate`, or empty if the row has a `reason`."""
-    if math.isnan(row[column]):
-        return "" if isinstance(row.get("reason"), str) and row["reason"] else "no estimate"
-    return f"{row[column]:z.1f}{unit} [{row[f'{column}_low']:z.1f}, {row[f'{column}_high']:z.1f}]"
 
 
 def _job(tables: Tables, job: dict[str, Any]) -> str:

@@ -14,11 +14,11 @@ from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 
 from anchoring.errors import UserError
-from anchoring.report import words
+from anchoring.report import registry, words
 from anchoring.report.inputs import ReportInputs
 from anchoring.report.page.samples import marked, per_example, sample
 from anchoring.report.page.templates import fill
-from anchoring.report.stats.change import delta_p
+from anchoring.report.section import BrowserPanel
 from anchoring.report.tables import saved_job
 from anchoring.report.tables.catalogue import JOB, KNOCKOUT, Entry
 from anchoring.report.tables.saved_job import CutScores, SavedJob
@@ -35,20 +35,19 @@ class JobExamples:
     examples: pd.DataFrame
     cuts: list[tuple[str, CutScores]]
     """Each cut and its label. The first is the reference cut, which gives the pathway."""
-    sources: pd.DataFrame | None
-    tokens: pd.DataFrame | None
+    studies: dict[str, pd.DataFrame]
+    """The saved rows of each study that has a panel."""
 
     @classmethod
     def read(cls, job: SavedJob, cuts: list[Result], studies: list[Result]) -> "JobExamples":
-        """`cells` and `studies` are the job's results that are sound, and have tables."""
+        """`cuts` and `studies` are the job's results that are sound, and have tables."""
         reference = job.cut(mode=job.modes[0]) if job.modes else None
         if reference is None:
-            return cls(job, per_example(job), [], None, None)
+            return cls(job, per_example(job), [], {})
         others = [(_label(cut, job), CutScores.read(cut)) for cut in cuts if cut.name != reference.name]
         labelled = [(_label(reference, job), job.scores(mode=job.modes[0])), *others]
-        return cls(
-            job, per_example(job), labelled, _rows(job, studies, "sources"), _rows(job, studies, "tokens")
-        )
+        rows = {kind: found for kind in _panels() if (found := _rows(job, studies, kind)) is not None}
+        return cls(job, per_example(job), labelled, rows)
 
     def pack(self, chosen: pd.DataFrame) -> dict[str, Any]:
         """The data of these rows of `examples`."""
@@ -67,9 +66,12 @@ class JobExamples:
             "saysRight": (chosen["p_clean"] > 0.5).astype(int).tolist(),
             "cleanCurves": self._clean_curves(ids),
             "cuts": [self._cut(label, scores, ids) for label, scores in self.cuts],
-            "sources": None if self.sources is None else self._sources(self.sources, ids),
-            "tokens": None if self.tokens is None else self._tokens(self.tokens, ids),
+            "studies": {kind: self._study(kind, ids) for kind in self.studies},
         }
+
+    def _study(self, kind: str, ids: pd.Index) -> dict[str, Any]:
+        rows = self.studies[kind]
+        return _panels()[kind].data(self.job, rows.assign(at=ids.get_indexer(rows.index)).query("at >= 0"))
 
     def _cut(self, label: str, scores: CutScores, ids: pd.Index) -> dict[str, Any]:
         """`curves` has a row for each example with a `delta`. `flipped` is by the cut's own clean pass."""
@@ -89,33 +91,9 @@ class JobExamples:
         rows = reference.ids.get_indexer(ids)
         return _percentages(reference.p_clean[rows[rows >= 0]])
 
-    def _sources(self, rows: pd.DataFrame, ids: pd.Index) -> dict[str, Any]:
-        """`values` is [example, layer, source], in units of `step`."""
-        rows = rows.assign(at=ids.get_indexer(rows.index)).query("at >= 0").sort_values(["at", "layer"])
-        values = rows[list(words.SOURCES)].to_numpy(float)
-        step = max(0.01, np.abs(values).max(initial=0) / 32_000)
-        best = rows[rows["layer"].to_numpy() == self.job.best_layer_of(rows)]
-        parts = best[list(words.SOURCES)].to_numpy(float)
-        # The source that does most for the probe's verdict: the highest for "right", the lowest for "wrong".
-        main = np.where(best["p_clean"] > 0.5, parts.argmax(axis=1), parts.argmin(axis=1))
-        return {
-            "at": best["at"].tolist(),
-            "main": main.tolist(),
-            "step": step,
-            "values": _encoded(np.round(values / step), "<i2"),
-        }
 
-    def _tokens(self, rows: pd.DataFrame, ids: pd.Index) -> dict[str, Any]:
-        """`delta` is [token, layer] in whole points. `at` is each token's example."""
-        rows = rows.assign(at=ids.get_indexer(rows.index)).query("at >= 0")
-        rows = rows.sort_values(["at", "position", "layer"])
-        each = rows[rows["layer"] == 0]
-        return {
-            "at": each["at"].tolist(),
-            "text": each["token"].tolist(),
-            "role": [words.value("role", role) for role in each["role"]],
-            "delta": _encoded(np.round(delta_p(rows["p_clean"], rows["p_cut"])), "i1"),
-        }
+def _panels() -> dict[str, BrowserPanel]:
+    return {study: section.browser for study, section in registry.sections().items() if section.browser}
 
 
 def _rows(job: SavedJob, studies: list[Result], kind: str) -> pd.DataFrame | None:
@@ -162,10 +140,11 @@ def _numbers(values: pd.Series, decimals: int) -> list[float | None]:
 
 
 def _percentages(probabilities: np.ndarray) -> str:
-    return _encoded(np.round(100 * probabilities), "u1")
+    return encoded(np.round(100 * probabilities), "u1")
 
 
-def _encoded(values: np.ndarray, dtype: str) -> str:
+def encoded(values: np.ndarray, dtype: str) -> str:
+    """An array as `decoded` in `examples.js` reads it."""
     return base64.b64encode(values.astype(dtype).tobytes()).decode()
 
 
@@ -194,10 +173,10 @@ def examples_page(inputs: ReportInputs) -> str | None:
     return fill(
         "examples.html.jinja",
         "examples.js",
+        *(panel.script for panel in _panels().values()),
         name=inputs.manifest["name"],
         jobs=jobs,
         absent=absent,
-        source_names=list(words.SOURCES.values()),
     )
 
 

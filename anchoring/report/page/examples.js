@@ -1,14 +1,19 @@
 "use strict";
 // Users' text reaches the page only as text nodes, through `append`. Nothing here parses HTML.
-// data.py writes the data that `readJob` reads.
+// browser.py writes the data that `readJob` reads.
 
 const PAGE_ROWS = 100;
 const CLEAN_COLOUR = "#1d2329";
 const CUT_COLOURS = ["#d62f2f", "#8a949e", "#0a62a3", "#009e73", "#e69f00", "#7b52b8", "#56b4e9", "#cc79a7"];
-const SOURCE_COLOURS = ["#b5b5b5", "#e69f00", "#8ccbee", "#0a62a3"];
 
 const byId = (id) => document.getElementById(id);
-const SOURCES = [...byId("source").options].slice(1).map((option) => option.text);
+
+/**
+ * Each study's part of the page, which its own script adds. `read(data, depth)` gives a Map from an example's
+ * place to what the study has on it, and `show(found, example)` its elements. With `column`, a title, the
+ * `label` of what was found is also a column of the list, with a filter.
+ */
+const PANELS = {};
 const state = { job: null, matches: [], sort: null, descending: false, page: 0, chosen: null };
 
 function fillIn(element, attributes, children) {
@@ -60,30 +65,21 @@ function readJob(index) {
       layer: data.layer[at], clean: data.clean[at], cleanCurve: clean[at],
       verdict: scored ? (data.saysRight[at] ? "right" : "wrong") : null,
       pathway: scored ? (cuts[0].flipped[at] ? "Q-Anchored" : "A-Anchored") : data.dropped[at] ? "dropped" : null,
-      source: null, sources: null, tokens: [],
     };
     example.words = searchable([example.question.join(""), example.response.join(""), example.gold, id].join("\n"));
     return example;
   });
-  if (data.sources) {
-    const values = decoded(data.sources.values, Int16Array);
-    data.sources.at.forEach((at, row) => {
-      examples[at].source = SOURCES[data.sources.main[row]];
-      examples[at].sources = (layer, source) => data.sources.step * values[(row * depth + layer) * SOURCES.length + source];
-    });
-  }
-  if (data.tokens) {
-    const changes = rowsOf(decoded(data.tokens.delta, Int8Array), depth, data.tokens.at);
-    data.tokens.at.forEach((at, row) => {
-      examples[at].tokens.push({ text: data.tokens.text[row], role: data.tokens.role[row], changes: changes[row] });
-    });
-  }
-  return { examples, cuts, depth, total: data.total, hasSources: !!data.sources, hasTokens: !!data.tokens };
+  const panels = Object.entries(data.studies).map(([name, own]) => (
+    { name, ...PANELS[name], found: PANELS[name].read(own, depth) }
+  ));
+  return { examples, cuts, depth, total: data.total, panels };
 }
 
 // The list
 
 const deltaOf = (example) => state.job.cuts[byId("cut").selectedIndex]?.delta[example.at] ?? null;
+const listedPanels = () => state.job.panels.filter((panel) => panel.column);
+const labelOf = (panel, example) => panel.found.get(example.at)?.label ?? null;
 
 function columns() {
   const words = (key) => ({ key: (one) => one[key].join(""), show: (one) => text(one[key]), kind: "words" });
@@ -97,16 +93,22 @@ function columns() {
     { title: "P(right)", ...number((one) => one.clean, (value) => fixed(value, 3)) },
     { title: "ΔP", ...number(deltaOf, (value) => signed(value, 1)) },
     { title: "Pathway", ...word("pathway") },
-    ...(state.job.hasSources ? [{ title: "Main source", ...word("source") }] : []),
+    ...listedPanels().map((panel) => (
+      { title: panel.column, key: (one) => labelOf(panel, one), show: (one) => labelOf(panel, one) }
+    )),
   ];
 }
 
 function filtered() {
   const terms = searchable(byId("search").value).split(/\s+/).filter(Boolean);
   const tests = terms.map((term) => (one) => one.words.includes(term));
-  for (const key of ["grade", "verdict", "pathway", "source"]) {
+  for (const key of ["grade", "verdict", "pathway"]) {
     const wanted = byId(key).value;
     if (wanted) tests.push((one) => one[key] === wanted);
+  }
+  for (const panel of listedPanels()) {
+    const wanted = byId(`filter-${panel.name}`).value;
+    if (wanted) tests.push((one) => labelOf(panel, one) === wanted);
   }
   const [low, high] = [byId("low").valueAsNumber, byId("high").valueAsNumber];
   if (!isNaN(low)) tests.push((one) => deltaOf(one) !== null && deltaOf(one) >= low);
@@ -177,7 +179,7 @@ function choose(example) {
     row.setAttribute("aria-selected", Number(row.dataset.at) === example?.at);
   }
   const parts = example ? [texts(example), story(example)] : [html("p", { class: "quiet" }, "No example matches.")];
-  if (example?.verdict) parts.push(cutsPart(example), sourcesPart(example), tokensPart(example));
+  if (example?.verdict) parts.push(cutsPart(example), ...state.job.panels.map((panel) => panelPart(panel, example)));
   byId("detail").replaceChildren(...parts.flat().filter(Boolean));
   const place = new URLSearchParams({ job: byId("job").value, ...(example ? { id: example.id } : {}) });
   history.replaceState(null, "", `#${place}`);
@@ -234,49 +236,9 @@ function cutsPart(example) {
   ];
 }
 
-function sourcesPart(example) {
-  if (!state.job.hasSources) return null;
-  const heading = html("h2", {}, "Sources of the probe's logit");
-  if (!example.sources) return [heading, note("The study did not include this example.")];
-  const layers = range(state.job.depth);
-  const lines = SOURCES.map((label, source) => (
-    { label, colour: SOURCE_COLOURS[source], values: layers.map((layer) => example.sources(layer, source)) }
-  ));
-  const sums = layers.map((layer) => lines.reduce((sum, line) => sum + line.values[layer], 0));
-  lines.push({ label: "Their sum: the logit", colour: CLEAN_COLOUR, values: sums });
-  const rows = lines.map((line) => [
-    [swatch(line.colour), line.label, line.label === example.source ? html("strong", {}, " (main)") : null],
-    signed(line.values[example.layer], 1),
-  ]);
-  return [
-    heading,
-    note("Above zero speaks for a right answer. The main source does most for the probe's verdict."),
-    chart("sources-chart", lines, example.layer, ticks(lines.flatMap((line) => line.values)), 0),
-    table("sources", [`At layer ${example.layer}`, "Logit"], rows),
-  ];
-}
-
-function tokensPart(example) {
-  if (!state.job.hasTokens) return null;
-  const heading = html("h2", {}, "ΔP of cutting one token");
-  if (!example.tokens.length) return [heading, note("The study did not include this example.")];
-  const most = Math.max(10, ...example.tokens.map((token) => Math.max(...token.changes.map(Math.abs))));
-  const square = (change, layer) => html("span", {
-    class: layer === example.layer ? "best" : "",
-    style: `background:rgb(${change < 0 ? "214 47 47" : "10 98 163"} / ${Math.abs(change) / most})`,
-    title: `Layer ${layer}: ${signed(change, 0)}`,
-  });
-  const rows = example.tokens.map((token) => [
-    html("span", { title: token.role }, text(token.role === "Other token" ? [token.text] : ["", token.text])),
-    html("div", { class: "heat" }, Array.from(token.changes, square)),
-    signed(token.changes[example.layer], 0),
-  ]);
-  const ends = html("div", { class: "ends" }, html("span", {}, "Layer 0"), html("span", {}, String(state.job.depth - 1)));
-  return [
-    heading,
-    note(`Red weakens that layer's clean verdict and blue strengthens it. Full colour is ${most} points.`),
-    table("tokens", ["Token", ends, `At ${example.layer}`], rows),
-  ];
+function panelPart(panel, example) {
+  const found = panel.found.get(example.at);
+  return [html("h2", {}, panel.title), ...(found ? panel.show(found, example) : [note("The study did not include this example.")])];
 }
 
 // Charts
@@ -327,12 +289,19 @@ function chart(id, lines, best, yTicks, threshold) {
 
 // Starting
 
+function studyFilter(panel) {
+  const id = `filter-${panel.name}`;
+  const labels = [...new Set([...panel.found.values()].map((one) => one.label))].sort();
+  const select = html("select", { id }, html("option", { value: "" }, "any"), labels.map((label) => html("option", {}, label)));
+  if (labels.includes(byId(id)?.value)) select.value = byId(id).value;
+  return html("label", {}, `${panel.column} `, select);
+}
+
 function openJob() {
   const job = (state.job = readJob(byId("job").selectedIndex));
   const cut = byId("cut").value;
   byId("cut").replaceChildren(...job.cuts.map((one) => new Option(one.label, one.label, false, one.label === cut)));
-  byId("source-filter").hidden = !job.hasSources;
-  if (!job.hasSources) byId("source").value = "";
+  byId("study-filters").replaceChildren(...listedPanels().map(studyFilter));
   byId("cap").textContent = job.total > job.examples.length
     ? `The page holds a random ${counted(job.examples.length)} of this job's ${counted(job.total)} examples.`
     : "";
@@ -367,4 +336,4 @@ addEventListener("keydown", (event) => {
   const example = state.matches[state.matches.indexOf(state.chosen) + step];
   if (example) goTo(example);
 });
-openAddress();
+addEventListener("DOMContentLoaded", openAddress); // after the studies' scripts

@@ -10,7 +10,7 @@ import pandas as pd
 
 from anchoring.report import words
 from anchoring.report.claims import NOT_APPLICABLE, NOT_RUN, NOT_SUPPORTED, SUPPORTED, TOO_FEW
-from anchoring.report.summary import estimate
+from anchoring.report.sentences import estimate, minus
 from anchoring.report.tables import facets
 from anchoring.report.tables.catalogue import IDS, JOB, Tables
 from anchoring.store.health import MEASURES, shorten
@@ -28,12 +28,10 @@ def readable(table: pd.DataFrame, name: str = "", hidden: Collection[str] = ()) 
     """The table called `name`, without the `hidden` columns and without those that are empty."""
     estimates = [column for column in table if f"{column}_low" in table and f"{column}_high" in table]
     skipped = {*IDS, *hidden, *(f"{column}_{end}" for column in estimates for end in ("low", "high"))}
-    rows = table.to_dict("records")
+    labels = {column: words.labels(column, name) for column in table.select_dtypes(["object", "string"])}
+    rows = table.replace({column: own for column, own in labels.items() if own}).to_dict("records")
     cells = {
-        column: [
-            minus(estimate(row, column)) if column in estimates else _cell(words.value(column, row[column]))
-            for row in rows
-        ]
+        column: [minus(estimate(row, column)) if column in estimates else _cell(row[column]) for row in rows]
         for column in table
         if column not in skipped
     }
@@ -43,11 +41,6 @@ def readable(table: pd.DataFrame, name: str = "", hidden: Collection[str] = ()) 
         [list(row) for row in zip(*cells.values(), strict=True)],
         [at for at, column in enumerate(cells) if pd.api.types.is_numeric_dtype(table[column])],
     )
-
-
-def minus(numbers: str) -> str:
-    """With a real minus sign, at which a browser breaks no line."""
-    return numbers.replace("-", "−")
 
 
 def _cell(value: Any) -> str:

@@ -20,8 +20,6 @@ from anchoring.report.tables import facets
 from anchoring.report.tables.catalogue import CLAIMS, JOB, Tables
 
 _PAGE_DPI = 130
-_OPENING_FIGURES = (("delta_p_seeds", "delta_p"), ("sources",))
-"""The report opens with the first of each group that was drawn."""
 _OVERVIEW = {
     "jobs": "Answers, and the probe's AUC with each fold at its own best layer.",
     "dropped": "Rows left out: of the source before answering, and of the curves after it.",
@@ -52,7 +50,8 @@ def _report(inputs: ReportInputs, pictures: list[Picture], missing: list[str], *
     manifest, tables = inputs.manifest, inputs.tables
     claims, notices = inputs.labelled.get(CLAIMS), inputs.kept.notices(tables)
     drawn = {one.name: one for one in pictures if one.files}
-    opening = [one for names in _OPENING_FIGURES for one in [drawn[n] for n in names if n in drawn][:1]]
+    choices = [section.opening_charts for section in registry.sections().values()]
+    opening = [one for names in choices for one in [drawn[n] for n in names if n in drawn][:1]]
     rest = [one for one in pictures if one not in opening]
     described: dict[str, Section | SectionRecord] = {**registry.sections(), **inputs.kept.records}
     sections = [

@@ -77,10 +77,10 @@ class Tables:
         if (kind, ignore) not in self._keys:
             entries = [e for e in self.entries.values() if e.kind == kind and e.settings]
             own = [entry.settings for entry in entries]
-            selector = next((one.row_selector for one in plugins.studies() if one.name == kind), None)
-            if len({entry.job for entry in entries}) == len(entries):  # no job has two to tell apart
-                own = [{k: v for k, v in each.items() if k not in facets.ONLY_ADD_ROWS} for each in own]
-                own = facets.ignoring_selection(own, selector) if selector else own
+            study = next((one for one in plugins.studies() if one.name == kind), None)
+            if study and len({entry.job for entry in entries}) == len(entries):  # no job has two results
+                own = [{k: v for k, v in each.items() if k not in study.only_add_rows} for each in own]
+                own = facets.ignoring_selection(own, study.row_selector) if study.row_selector else own
             inherited = [] if kind == JOB else self.keys(JOB, ignore)
             self._keys[kind, ignore] = inherited + facets.choose(own, [*_ALWAYS, *self.swept], ignore)
         return self._keys[kind, ignore]

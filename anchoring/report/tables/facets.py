@@ -11,10 +11,7 @@ Settings = Mapping[str, Any]
 SEEDS = ("seed", "probe.seed")
 PAPER_DATASETS = ("popqa", "triviaqa", "hotpotqa", "nq")
 
-ONLY_ADD_ROWS = ("audit.float32_limit",)
-"""Settings of a further check that changes no other row. Jobs that differ in them can share a panel."""
-
-_LAST_RESORT = {"model.commit", "dataset.fingerprint", "llm.commit", "method_version", "dtype"}
+_LAST_RESORT = {"model.commit", "dataset.fingerprint", "llm.commit", "dtype"}
 _FIRST = (
     *PAPER_DATASETS,
     *("question", "random", "all", "early", "middle", "late", "window"),
@@ -26,6 +23,8 @@ def choose(results: Sequence[Settings], given: Collection[str], ignore: Collecti
     """The settings to show: those in `given`, and the fewest others needed to tell all `results` apart."""
     keys = [key for key in dict.fromkeys(k for result in results for k in result) if key not in ignore]
     chosen = {key for key in keys if key in given}
+    if "method_version" in keys and len({result.get("method_version") for result in results}) > 1:
+        chosen.add("method_version")
     rows = {tuple(json.dumps(result.get(key)) for key in keys) for result in results}
     differences = set()
     for first, second in combinations(rows, 2):

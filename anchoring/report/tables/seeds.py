@@ -11,17 +11,6 @@ import pandas as pd
 from anchoring.report.tables import facets
 from anchoring.report.tables.catalogue import DECIMALS, IDS, Tables
 
-_SUMMARISED = {
-    "jobs": ([], ["accuracy", "auc"]),
-    "curves": (["layer", "pathway"], ["delta_p", "share", "accuracy"]),
-    "pathways": (["pathway"], ["delta_p", "share", "accuracy"]),
-    "detectors": (["detector"], ["auc", "gain"]),
-    "sources_best": (["source"], ["share"]),
-}
-"""For each table: the columns that tell one result's rows apart, and the estimates to summarise."""
-
-TABLES = tuple(f"{name}_seeds" for name in _SUMMARISED)
-
 
 def mean(frame: pd.DataFrame, settings: Sequence[str], by: Sequence[str], spread: str) -> pd.DataFrame:
     """Average the rows that agree in `settings` and `by`, and count them in the column `seeds_averaged`.
@@ -45,15 +34,9 @@ def mean(frame: pd.DataFrame, settings: Sequence[str], by: Sequence[str], spread
     return means.reset_index()
 
 
-def summaries(tables: Tables) -> dict[str, pd.DataFrame]:
-    """Those of `TABLES` that have a result with several seeds."""
-    found = {f"{name}_seeds": _summary(tables, name) for name in _SUMMARISED if name in tables}
-    return {name: table for name, table in found.items() if len(table)}
-
-
-def _summary(tables: Tables, name: str) -> pd.DataFrame:
-    """A row for each estimate. Its band is that of a figure with `plot.average_seeds`."""
-    (by, measures), settings = _SUMMARISED[name], tables.keys(tables.kind(name), facets.SEEDS)
+def summary(tables: Tables, name: str, by: Sequence[str], measures: Sequence[str]) -> pd.DataFrame:
+    """A row for each estimate that has several seeds. Its band is that of `plot.average_seeds`."""
+    settings = tables.keys(tables.kind(name), facets.SEEDS)
     if not tables.label(tables.frames[name][IDS].drop_duplicates(), settings).duplicated(settings).any():
         return pd.DataFrame()
     frame = tables.label(tables.frames[name], settings)

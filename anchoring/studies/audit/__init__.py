@@ -20,6 +20,7 @@ register(
         f"{__name__}.measure:run",
         f"{__name__}.report:SECTION",
         settings=AuditSettings(),
+        only_add_rows=("audit.float32_limit",),
         needs=Needs(cut_activations=True, anchors=("random",), studies=("awareness",)),
         cost=lambda options: Cost(passes=0.5, probes=options.seeds + 0.2),
     )

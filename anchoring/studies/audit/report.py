@@ -1,5 +1,6 @@
 """The audit's section: six controls that say how far to believe the two pathways."""
 
+from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
@@ -10,13 +11,17 @@ from anchoring import plugins
 from anchoring.errors import NotApplicable
 from anchoring.report.checks import AUC_MARGIN, beats_confidence, beyond
 from anchoring.report.section import Check, Claim, Curve, Find, Section
+from anchoring.report.sentences import Sentence, lines, spread, where
 from anchoring.report.stats import intervals
 from anchoring.report.stats.change import delta_p, flipped
 from anchoring.report.tables import groups, saved_job
+from anchoring.report.tables.catalogue import IDS, Tables
 from anchoring.report.tables.saved_job import CutScores, SavedJob
 from anchoring.store.jobs import Result
 from anchoring.studies.audit import figures, tables
 
+RESTATES = 90
+"""The percentage of examples whose pathway is their clean verdict, from which the report says so."""
 _BIN = 5
 
 
@@ -94,6 +99,31 @@ def _two_pathways(find: Find) -> list[Check]:
     ]
 
 
+def doubts(tables: Tables) -> Iterator[Sentence]:
+    """Whether Q-Anchored only means that the probe said right, or only that it said wrong."""
+    if "audit_verdicts" not in tables:
+        if "pathways" in tables:
+            yield Sentence(
+                "The flip defines the pathways, so a gap between them is partly built in. No audit tested "
+                "whether they are two: add `audit` to `studies`."
+            )
+        return
+    rows = tables.frames["audit_verdicts"]
+    counts = rows.assign(
+        same=rows["n_q"].where(rows["clean_verdict"] == groups.RIGHT, rows["n_a"]),
+        n=rows["n_q"] + rows["n_a"],
+    )
+    results = counts.groupby(IDS, sort=False, as_index=False)[["same", "n"]].sum()
+    results["share"] = 100 * results["same"] / results["n"]
+    if len(own := results[results["share"] >= RESTATES]):
+        yield Sentence(
+            f"The pathway mostly restates the probe's verdict{where(own, results, tables)}: "
+            f"{spread(own, 'share', '%', 1)} of the examples are called right and flip, or are called wrong "
+            "and hold.",
+            lines(own, [f"{same} of {n}" for same, n in zip(own["same"], own["n"], strict=True)], tables),
+        )
+
+
 SECTION = Section(
     title="Audit",
     text=(
@@ -116,4 +146,12 @@ SECTION = Section(
         Claim("Verdicts rest on the exact question tokens", _exact_tokens, headline=True),
         Claim("There are two pathways, not one shifted signal", _two_pathways, headline=True),
     ),
+    doubts=doubts,
+    headers={
+        "truth": "Grade",
+        "q_share": "Q-Anchored (%)",
+        "point": "Point",
+        "random_delta_p": "ΔP, random cut",
+    },
+    labels={"measure": tables.LABELS},
 )

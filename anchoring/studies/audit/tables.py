@@ -16,6 +16,38 @@ from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.jobs import Result
 from anchoring.studies.awareness.report import predictors
 
+LABELS = {
+    "flips_exact": "Flips, exact cut (%)",
+    "flips_random": "Flips, random cut (%)",
+    "flips_excess": "Flips, exact − random",
+    "flips_exact_equal": "Flips, exact cut, equal cuts only (%)",
+    "flips_random_equal": "Flips, random cut, equal cuts only (%)",
+    "flips_excess_equal": "Flips, exact − random, equal cuts only",
+    "pathway_auc_activations": "Pathway AUC from the activations",
+    "pathway_auc_p_clean": "Pathway AUC from the clean probability",
+    "pathway_auc_p_clean_fitted": "Pathway AUC from the clean probability, fitted",
+    "pathway_auc_gain": "Pathway AUC beyond the clean probability's",
+    "auc_clean": "AUC, clean",
+    "auc_cut": "AUC under the cut",
+    "auc_refit": "AUC under the cut, refitted",
+    "auc_lost": "AUC lost after refitting",
+    "auc_text": "AUC from the response's text alone",
+    "auc_group": "AUC from the group alone",
+    "auc_within_groups": "AUC within groups",
+    "seed_changes": "Pathway changes with the probe's seed (%)",
+    "seed_changes_q": "Q-Anchored that change with the seed (%)",
+    "seed_changes_a": "A-Anchored that change with the seed (%)",
+    "flips_rounding": "Flips from other batches alone (%)",
+    "float32_verdicts": "Verdicts that differ in float32 (%)",
+    "float32_pathways": "Pathways that differ in float32 (%)",
+    "float32_effect": "Size of ΔP in float32",
+    "float32_error": "Size of ΔP's rounding error",
+    "float32_bias": "Rounding error of the mean ΔP",
+    "float32_late_effect": "Size of ΔP in float32, late cut",
+    "float32_late_error": "Size of ΔP's rounding error, late cut",
+    "float32_late_bias": "Rounding error of the mean ΔP, late cut",
+}
+
 MEASURES = (
     *("float32_verdicts", "float32_pathways"),
     *("float32_effect", "float32_error", "float32_bias"),

@@ -88,4 +88,12 @@ SECTION = Section(
         "awareness": "The gain is over the better of the two predictors that see only the clean probability."
     },
     claims=(Claim("Activations tell which pathway is in use", _predicts_pathway),),
+    headers={"predictor": "Predictor"},
+    labels={
+        "predictor": {
+            "activations": "Activations",
+            "p_clean": "Clean probability",
+            "p_clean_fitted": "Clean probability, fitted",
+        }
+    },
 )

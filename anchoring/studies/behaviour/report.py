@@ -19,6 +19,18 @@ from anchoring.store.jobs import Result
 
 _ANSWERS = {"right": "Right\nanswers", "wrong": "Wrong\nanswers"}
 _HALVES = {"auc_moved": "Wrong answers that\nthe cut moves more", "auc_unmoved": "Those that it\nmoves less"}
+_MEASURES = {
+    "logprob_change": "Change in the answer's log-probability",
+    "logit_change": "Change in the probe's logit",
+    "response_changed": "Responses that change (%)",
+    "answer_changed": "Answers that change (%)",
+    "same_response": "Commonest response under the cut (%)",
+    "accuracy_clean": "Accuracy, clean (%)",
+    "accuracy_cut": "Accuracy under the cut (%)",
+    "rank_correlation": "Rank correlation of the two changes",
+    "auc_moved": "AUC on wrong answers that move more",
+    "auc_unmoved": "AUC on wrong answers that move less",
+}
 _NO_GOLD = "there are no gold answers to grade a new response by"
 
 
@@ -119,4 +131,5 @@ SECTION = Section(
         "behaviour_overall": "Both pathways together; behaviour.csv has each. Log-probabilities are in "
         "nats. The rank correlation is Spearman's, of the changes in the log-probability and in the logit."
     },
+    labels={"measure": _MEASURES},
 )

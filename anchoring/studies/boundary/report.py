@@ -79,4 +79,5 @@ SECTION = Section(
             partial(pathway_gap, "boundary_gaps", "abstained", "Abstentions", -1),
         ),
     ),
+    headers={"abstained": "“I don't know” (%)"},
 )

@@ -1,6 +1,6 @@
 """The detectors' section: each one's metrics on the same held-out examples, and its gain over `probe`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
@@ -12,21 +12,24 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator
 
-from anchoring.report import words
+from anchoring.report import latex, words
 from anchoring.report.checks import applicable, beyond
 from anchoring.report.plots.dots import DOTS_CAPTION, Dots
 from anchoring.report.plots.panels import Panel
 from anchoring.report.plots.view import View
-from anchoring.report.section import Chart, Check, Claim, Find, Section
+from anchoring.report.section import Chart, Check, Claim, Find, OverSeeds, Section
+from anchoring.report.sentences import listed, spread, where
 from anchoring.report.stats import aucs, intervals, ranking
 from anchoring.report.stats.intervals import Estimate, estimate, unknown
 from anchoring.report.tables import saved_job
+from anchoring.report.tables.catalogue import Tables
 from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.jobs import Result
 from anchoring.studies.detectors.cost_figure import CostPlot
 
 BASELINE = "probe"
 
+_MOST_DETECTORS = 3
 _LINEAR_GAIN = 5
 _GAIN_TICKS = (-80, -40, -20, -10, -5, -2.5, 0, 2.5, 5, 10, 20, 40, 80)
 
@@ -107,6 +110,42 @@ def _beats_probe(name: str, find: Find) -> list[Check]:
     return [beyond("AUC gain over probe", row, "gain", "no gain is shown")]
 
 
+def findings(tables: Tables) -> Iterator[str]:
+    if "detectors" not in tables:
+        return
+    rows = tables.frames["detectors"].dropna(subset="gain")
+    rows = rows[rows["detector"] != "probe"]
+    better = [own for _, own in rows[rows["gain_low"] > 0].groupby("detector", sort=False)]
+    better.sort(key=lambda own: (-len(own), -own["gain"].mean()))
+    parts = []
+    for own in better[:_MOST_DETECTORS]:
+        name = own["detector"].iloc[0]
+        among = where(own, rows[rows["detector"] == name], tables)
+        parts.append(f"{words.detector(name)}{among} (by {spread(own, 'gain', decimals=1)})")
+    if further := len(better) - len(parts):
+        parts.append(f"{further} more")
+    count = rows["detector"].nunique()
+    if parts:
+        yield f"Detectors that beat the probe's AUC, of {count} tried: {listed(parts)}."
+    elif count:
+        yield f"No detector is shown to beat the probe's AUC, of {count} tried."
+
+
+def latex_table(view: View) -> latex.Table:
+    frame = view.get("detectors", ["detector"])
+    caption = (
+        "AUC of each detector for telling right answers from wrong, on the same held-out examples. The "
+        "highest of each column is bold, whether or not its lead is significant. A dash marks no estimate."
+    )
+    table = latex.Table("detectors", caption + latex.method_note(view, "detectors"), "Detector", [], [])
+    labels = latex.labels(frame, "detector")
+    for column, rows in latex.columns_of(view, frame, view.facets("detectors")):
+        for row in rows:
+            latex.put(table, ("", labels[row["detector"]]), column, latex.estimate_cell(view, row, "auc"))
+        latex.embolden(table, column)
+    return table
+
+
 SECTION = Section(
     title="Detectors",
     text=(
@@ -139,4 +178,16 @@ SECTION = Section(
         Claim("Mixture-of-Probes beats the probe", partial(_beats_probe, "mop")),
         Claim("Pathway Reweighting beats the probe", partial(_beats_probe, "pr")),
     ),
+    findings=findings,
+    latex={"detectors": latex_table},
+    over_seeds={"detectors": OverSeeds(("detector",), ("auc", "gain"))},
+    headers={
+        "ap_wrong": "Average precision for wrong answers",
+        "accuracy_abstain_20": "Accuracy, 20% withheld",
+        "accuracy_abstain_50": "Accuracy, 50% withheld",
+        "ece": "Calibration error",
+        "passes": "Extra passes",
+        "tokens": "Tokens computed",
+        "gain": "Gain over the probe",
+    },
 )

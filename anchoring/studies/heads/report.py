@@ -134,4 +134,16 @@ SECTION = Section(
         "heads_total": "The heads' effects should sum to the whole: the clean logit less the cut one.",
         "heads_check": "Real cuts of some heads. knockout.heads follows them through every layer.",
     },
+    headers={
+        "head": "Head",
+        "ranking": "Heads",
+        "k": "Heads cut",
+        "heads": "Which",
+        "effect": "Effect (logit)",
+        "probe_layer": "Probe's layer",
+        "n_heads": "Heads",
+        "whole_effect": "Whole effect (logit)",
+        "summed_effects": "Sum of the heads' effects",
+    },
+    labels={"ranking": {"attribution": "Top-ranked", "random": "Random"}},
 )

@@ -8,13 +8,16 @@ import numpy as np
 import pandas as pd
 
 from anchoring.errors import UserError
-from anchoring.report.section import Curve, Section
+from anchoring.report import latex
+from anchoring.report.plots.view import View
+from anchoring.report.section import Curve, OverSeeds, Section
 from anchoring.report.stats import intervals
 from anchoring.report.stats.change import delta_p, flipped
+from anchoring.report.stats.intervals import MIN_GROUP
 from anchoring.report.tables import groups
-from anchoring.report.tables.saved_job import UNGROUPED, CutScores, SavedJob
+from anchoring.report.tables.saved_job import PATHWAYS, Q_ANCHORED, UNGROUPED, CutScores, SavedJob
 from anchoring.store.jobs import Result
-from anchoring.studies.knockout import figures
+from anchoring.studies.knockout import figures, sentences
 
 
 def tabulate(job: SavedJob, cut: Result) -> dict[str, pd.DataFrame]:
@@ -79,6 +82,41 @@ def _estimates(p_clean: np.ndarray, p_cut: np.ndarray, correct: np.ndarray, grou
     }
 
 
+def latex_table(view: View) -> latex.Table:
+    plot = view.plot
+    name = "pathways_equal" if plot.equal_cuts else "pathways"
+    delta, symbol = plot.delta_column
+    caption = (
+        f"The two pathways, with each fold at its best layer. {symbol} is in points, and examples are "
+        "grouped by whether cutting the exact question tokens in all layers flips the probe's verdict. "
+        f"A dash marks a group of fewer than {MIN_GROUP}, or a cut that was not made."
+    )
+    if plot.equal_cuts:
+        caption += " Only examples whose random cut took as many tokens as the exact one."
+    if not view.has(name):
+        return latex.Table("pathways", caption, "", [], [])
+    table = latex.Table("pathways", caption + latex.method_note(view, name), "", [], [])
+    keys = [key for key in view.facets(name) if key != "anchor"]
+    frame = view.get(name, ["pathway"])
+    cuts = latex.labels(frame, "anchor")
+    for column, rows in latex.columns_of(view, frame, keys):
+        own = {(row["anchor"], row["pathway"]): row for row in rows}
+        if share := own.get(("question", Q_ANCHORED)):
+            latex.put(table, ("", "Q-Anchored share (%)"), column, latex.estimate_cell(view, share, "share"))
+            for pathway in PATHWAYS:
+                accuracy = latex.estimate_cell(view, own["question", pathway], "accuracy")
+                latex.put(table, ("", f"Accuracy, {pathway} (%)"), column, accuracy)
+        for (anchor, pathway), row in own.items():
+            heading = cuts[anchor][:1].upper() + cuts[anchor][1:]
+            if pathway == UNGROUPED:
+                latex.put(table, (heading, "Mean tokens cut"), column, latex.Cell(latex.number(row["n_cut"])))
+            else:
+                latex.put(
+                    table, (heading, f"{symbol}, {pathway}"), column, latex.estimate_cell(view, row, delta)
+                )
+    return table
+
+
 SECTION = Section(
     title="Attention knockout",
     text=(
@@ -95,4 +133,12 @@ SECTION = Section(
         "and the span of all their intervals.",
     },
     curves=(Curve("curves", "delta_p"), Curve("curves", "accuracy", {"anchor": "question"})),
+    findings=sentences.findings,
+    doubts=sentences.doubts,
+    latex={"pathways": latex_table},
+    over_seeds={
+        "curves": OverSeeds(("layer", "pathway"), ("delta_p", "share", "accuracy")),
+        "pathways": OverSeeds(("pathway",), ("delta_p", "share", "accuracy")),
+    },
+    opening_charts=("delta_p_seeds", "delta_p"),
 )

@@ -76,4 +76,12 @@ SECTION = Section(
         "patching_gaps": f"Flips under the exact patch. {groups.CAPTION}",
     },
     claims=(Claim("Patching flips Q-Anchored verdicts more", _flips_more),),
+    headers={
+        "patch": "Patch",
+        "flips": "Flips (%)",
+        "n_replaced": "Tokens replaced",
+        "n_equal": "Equal patches",
+        "exact_less_control": "Flips, exact − control",
+    },
+    labels={"patch": _PATCHES},
 )

@@ -120,4 +120,21 @@ SECTION = Section(
         "are counted apart. The correlation is of ranks, with |p − label|."
     },
     claims=(Claim("Saliency has two modes", _two_modes),),
+    headers={
+        "quantity": "Quantity",
+        "scale": "Scale",
+        "n_zero": "Zeros",
+        "dip": "Dip",
+        "dip_p": "Dip test's p",
+        "rho_error": "Correlation with the probe's error",
+    },
+    labels={
+        "quantity": {
+            "to_answer": "To the answer",
+            "to_all": "To all later tokens",
+            "to_answer_per_error": "To the answer, per unit of error",
+            "to_all_per_error": "To all later tokens, per unit of error",
+            "error": "The probe's error",
+        }
+    },
 )

@@ -1,27 +1,41 @@
 """Sources' section: how much of the gap between right and wrong answers each source carries."""
 
+from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from anchoring.report import words
+from anchoring.report import latex
 from anchoring.report.checks import beyond
+from anchoring.report.page.browser import encoded
 from anchoring.report.plots.dots import DOTS_CAPTION, Dots
 from anchoring.report.plots.parts import Part, PartsPlot
 from anchoring.report.plots.view import View
-from anchoring.report.section import Chart, Check, Claim, Curve, Find, Section
+from anchoring.report.section import BrowserPanel, Chart, Check, Claim, Curve, Find, OverSeeds, Section
+from anchoring.report.sentences import (
+    estimate,
+    listed,
+    spread,
+    where,
+)
 from anchoring.report.stats import aucs, bootstrap
 from anchoring.report.stats.intervals import MIN_GROUP
-from anchoring.report.summary import estimate
 from anchoring.report.tables import saved_job
+from anchoring.report.tables.catalogue import Tables
 from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.jobs import Result
 from anchoring.studies.sources.size_figure import SIZE_CAPTION, size_figure
 
-_COLOURS = {"kind": "#b5b5b5", "answer": "#e69f00", "question": "#8ccbee", "match": "#0a62a3"}
-SOURCES = {name: Part(words.SOURCES[name], colour) for name, colour in _COLOURS.items()}
+SOURCES = {
+    "kind": Part("Kind of question", "#b5b5b5"),
+    "answer": Part("Answer alone", "#e69f00"),
+    "question": Part("Question alone", "#8ccbee"),
+    "match": Part("Their match", "#0a62a3"),
+}
 _NO_SIGNAL = "the probe does not tell right answers from wrong"
 
 
@@ -94,6 +108,65 @@ def _carries_signal(source: str, find: Find) -> list[Check]:
     ]
 
 
+_IN_A_SENTENCE = {
+    "match": "the match of question and answer",
+    "answer": "the answer alone",
+    "question": "the question alone",
+    "kind": "the kind of question",
+}
+
+
+def findings(tables: Tables) -> Iterator[str]:
+    if "sources_best" not in tables:
+        return
+    rows = tables.frames["sources_best"]
+    shown = rows[(rows["share_low"] > 0) & (rows["gap_low"] > 0)]
+    parts = [
+        f"{name}{where(own, rows, tables)} ({spread(own, 'share', '%')})"
+        for source, name in _IN_A_SENTENCE.items()
+        if len(own := shown[shown["source"] == source])
+    ]
+    if parts:
+        yield f"A share of the probe's signal comes from {listed(parts)}."
+    else:
+        yield "No source is shown to carry a share of the probe's signal."
+
+
+def latex_table(view: View) -> latex.Table:
+    frame = view.get("sources_best", ["source"])
+    caption = (
+        "Where the probe's signal comes from: each source's share (%) of the gap in its logit between right "
+        "and wrong answers, with each fold at its best layer. The largest share is bold. A dash marks a "
+        "probe that does not tell right from wrong, or too few examples."
+    )
+    table = latex.Table("sources", caption + latex.method_note(view, "sources_best"), "Source", [], [])
+    for column, rows in latex.columns_of(view, frame, view.facets("sources_best")):
+        for row in rows:
+            latex.put(
+                table, ("", SOURCES[row["source"]].label), column, latex.estimate_cell(view, row, "share")
+            )
+        latex.embolden(table, column)
+    return table
+
+
+def browser_data(job: SavedJob, rows: pd.DataFrame) -> dict[str, Any]:
+    """`values` is [example, layer, source], in units of `step`."""
+    rows = rows.sort_values(["at", "layer"])
+    values = rows[list(SOURCES)].to_numpy(float)
+    step = max(0.01, np.abs(values).max(initial=0) / 32_000)
+    best = rows[rows["layer"].to_numpy() == job.best_layer_of(rows)]
+    parts = best[list(SOURCES)].to_numpy(float)
+    # The source that does most for the probe's verdict: the highest for "right", the lowest for "wrong".
+    main = np.where(best["p_clean"] > 0.5, parts.argmax(axis=1), parts.argmin(axis=1))
+    return {
+        "parts": [{"label": part.label, "colour": part.colour} for part in SOURCES.values()],
+        "at": best["at"].tolist(),
+        "main": main.tolist(),
+        "step": step,
+        "values": encoded(np.round(values / step), "<i2"),
+    }
+
+
 SECTION = Section(
     title="Sources of the signal",
     text=(
@@ -135,4 +208,16 @@ SECTION = Section(
         Claim("The answer alone carries truth signal", partial(_carries_signal, "answer")),
         Claim("The match of question and answer carries truth signal", partial(_carries_signal, "match")),
     ),
+    findings=findings,
+    latex={"sources_best": latex_table},
+    over_seeds={"sources_best": OverSeeds(("source",), ("share",))},
+    opening_charts=("sources",),
+    browser=BrowserPanel(Path(__file__).with_name("panel.js"), browser_data),
+    headers={
+        "source": "Source",
+        "parameters": "Parameters",
+        "gap": "Right − wrong (logit)",
+        "total": "All four sources (logit)",
+    },
+    labels={"source": {name: part.label for name, part in SOURCES.items()}},
 )

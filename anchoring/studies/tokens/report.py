@@ -1,20 +1,28 @@
 """Tokens' section: the ΔP of cutting one question token, by the token's role."""
 
+from pathlib import Path
+from typing import Any
+
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from anchoring.report import words
+from anchoring.report.page.browser import encoded
 from anchoring.report.plots.parts import Part, PartsPlot
 from anchoring.report.plots.view import View
-from anchoring.report.section import Chart, Curve, Section
+from anchoring.report.section import BrowserPanel, Chart, Curve, Section
 from anchoring.report.stats import intervals
 from anchoring.report.stats.change import delta_p
 from anchoring.report.tables import groups, saved_job
 from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.jobs import Result
 
-_COLOURS = {"subject": "#0a62a3", "property": "#e69f00", "key_word": "#009e73", "other": "#8a8a8a"}
-ROLES = {name: Part(words.ROLES[name], colour) for name, colour in _COLOURS.items()}
+ROLES = {
+    "subject": Part("Subject", "#0a62a3"),
+    "property": Part("Property", "#e69f00"),
+    "key_word": Part("Other exact token", "#009e73"),
+    "other": Part("Other token", "#8a8a8a"),
+}
 _CHANGES = ("delta_p", "delta_p_correct")
 
 
@@ -56,6 +64,18 @@ def draw(view: View) -> Figure:
     return plot.figure(rows)
 
 
+def browser_data(job: SavedJob, rows: pd.DataFrame) -> dict[str, Any]:
+    """`delta` is [token, layer] in whole points. `at` is each token's example."""
+    rows = rows.sort_values(["at", "position", "layer"])
+    each = rows[rows["layer"] == 0]
+    return {
+        "at": each["at"].tolist(),
+        "text": each["token"].tolist(),
+        "role": [ROLES[role].label for role in each["role"]],
+        "delta": encoded(np.round(delta_p(rows["p_clean"], rows["p_cut"])), "i1"),
+    }
+
+
 SECTION = Section(
     title="Single tokens",
     text=(
@@ -76,4 +96,7 @@ SECTION = Section(
         "tokens_best": "Each fold at its own best layer. An example counts once for each role that it has."
     },
     curves=(Curve("tokens", "delta_p", {"answers": "all"}, by="role"),),
+    headers={"role": "Token's role"},
+    labels={"role": {name: part.label for name, part in ROLES.items()}},
+    browser=BrowserPanel(Path(__file__).with_name("panel.js"), browser_data),
 )

@@ -141,4 +141,14 @@ SECTION = Section(
         "it shares with a training set are not scored."
     },
     curves=(Curve("transfer_layers", "auc", where={"train": OTHERS}),),
+    headers={
+        "train": "Fitted on",
+        "n_train": "Examples fitted on",
+        "trained_on": "Training sets",
+        "own_probe_auc": "AUC of its own probe",
+        "shared": "Shared questions",
+        "probe_layer": "Probe's layer",
+        "gain": "Gain over the lowest log-prob.",
+    },
+    labels={"train": {OTHERS: "The other data sets"}},
 )

@@ -94,7 +94,9 @@ def test_filters_and_sorting_follow_the_planted_values(page):
     page.click("#clear")
     page.select_option("#verdict", "right")
     assert count(page) == 30
-    page.select_option("#source", "Their match")  # 4 at the best layer, and the answer's i / 10 passes it
+    page.select_option(
+        "#filter-sources", "Their match"
+    )  # 4 at the best layer, and the answer's i / 10 passes it
     assert count(page) == 10
     page.click("#clear")
     page.fill("#low", "-60")

@@ -67,8 +67,8 @@ def test_pathways_and_claims_have_the_tables_values(tables):
 
 
 def test_text_stays_text():
-    assert escape(r"a_b & \input{x} 5%") == r"a\_b \& \textbackslash{}input\{x\} 5\%"
-    assert escape("é\nΔ−中--") == r"\'{e} $\Delta$$-${[}U+4E2D]-{}-"
+    assert escape(r"a_b & \input{x} 5%") == r"a\_b \& {\textbackslash}input\{x\} 5\%"
+    assert escape("é\nΔ−中--") == r"\'e \ensuremath{\Delta}$-${[}U+4E2D]-{}-"
 
 
 def test_the_tables_compile_and_fit_the_page(tables, tmp_path):
@@ -93,6 +93,7 @@ def test_the_tables_compile_and_fit_the_page(tables, tmp_path):
     assert large.count("$-$12.3") == len(cells)
     texts = [*latex(awkward).values(), *latex(awkward, tex_intervals=True).values(), large]
     assert len(texts) >= 7
+    texts += [escape(chr(code)) + r"\par" for code in (*range(33, 0x450), *range(0x2010, 0x2030))]
     preamble = (
         r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}\textwidth=16cm\textheight=24cm"
     )
