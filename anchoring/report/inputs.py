@@ -43,17 +43,7 @@ class ReportInputs:
     @cached_property
     def labelled(self) -> dict[str, pd.DataFrame]:
         """Every table as it is written."""
-        tables, sections = self.tables, registry.sections()
-        written = {name: tables[name] for name in tables.frames if name != CLAIMS}
-        over_seeds = {"jobs": OverSeeds((), ("accuracy", "auc"))}
-        for section in sections.values():
-            over_seeds |= section.over_seeds
-        for name, wanted in over_seeds.items():
-            if name in tables and len(summary := seeds.summary(tables, name, wanted.by, wanted.measures)):
-                written[f"{name}_seeds"] = summary
-        if len(verdicts := claims(tables, sections)):
-            written[CLAIMS] = verdicts
-        return written | {INDEX: tables.index}
+        return labelled(self.tables)
 
     @cached_property
     def verdicts(self) -> dict[str, Counter[str]]:
@@ -90,6 +80,21 @@ class ReportInputs:
         tables = merge(parts)
         copies, kept = _copies(sweeps, parts, tables), Kept.read(sweeps, tables)
         return cls(sweeps, tables, _manifest(manifests, tables), copies, kept)
+
+
+def labelled(tables: Tables) -> dict[str, pd.DataFrame]:
+    """Every table as it is written, with the seeds' spread, the claims and the index of results."""
+    sections = registry.sections()
+    written = {name: tables[name] for name in tables.frames if name != CLAIMS}
+    over_seeds = {"jobs": OverSeeds((), ("accuracy", "auc"))}
+    for section in sections.values():
+        over_seeds |= section.over_seeds
+    for name, wanted in over_seeds.items():
+        if name in tables and len(summary := seeds.summary(tables, name, wanted.by, wanted.measures)):
+            written[f"{name}_seeds"] = summary
+    if len(verdicts := claims(tables, sections)):
+        written[CLAIMS] = verdicts
+    return written | {INDEX: tables.index}
 
 
 def _manifest(manifests: list[dict[str, Any]], tables: Tables) -> dict[str, Any]:

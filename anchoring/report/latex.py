@@ -25,12 +25,15 @@ from anchoring.report.tables.catalogue import IDS, JOB
 
 _OWN_CODES = {
     '"': r"\texttt{\char34}",
+    # Shorter than the library's, for the signs that fill our tables.
     "−": "$-$",
+    "–": "{--}",
+    "Δ": r"$\Delta$",
     # At the start of a row, these would be read as options of the line break before it.
     "[": "{[}",
     "*": "{*}",
 }
-_PRINTABLE = re.compile("(?![«»ÐðÞþĄąĐđĘęĦħĮįĸŊŋŦŧŲų\xad])[ -~\xa1-\u017eΑ-Ωα-ω–—‘’“”…→]")
+_PRINTABLE = re.compile("(?![«»ÐðÞþĄąĐđĘęĦħĮįĸŉŊŋŦŧŲų\xad])[ -~\xa1-\u017eΑ-Ωα-ω–—‘’“”…→]")
 """The characters that pdfLaTeX prints with no package or font encoding."""
 
 

@@ -31,7 +31,8 @@ def _probe(tables: Tables) -> Iterator[str]:
         return
     jobs = tables.frames["jobs"]
     if len(graded := jobs.dropna(subset="accuracy")):
-        yield f"{spread(graded, 'accuracy', '%')} of the answers are right{where_known(graded, jobs, tables)}."
+        among = where_known(graded, jobs, tables)
+        yield f"{spread(graded, 'accuracy', '%')} of the answers are right{among}."
     if len(above := jobs[jobs["auc_low"] > 50]):
         yield (
             f"A probe tells right from wrong better than chance{where(above, jobs, tables)}, "

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from anchoring.config import PlotConfig
-from anchoring.report import registry, words
+from anchoring.report import inputs, words
 from anchoring.report.inputs import ReportInputs
 from anchoring.report.latex import Cell, Table, escape, latex_files, source
 from anchoring.report.plots.view import View
@@ -25,7 +25,7 @@ def tables():
 
 
 def latex(tables, **options):
-    files = latex_files(View.of(tables, PlotConfig(**options)), registry.labelled(tables).get("claims"))
+    files = latex_files(View.of(tables, PlotConfig(**options)), inputs.labelled(tables).get("claims"))
     return {name.removeprefix("tables/"): data.decode() for name, data in files.items()}
 
 
@@ -58,7 +58,7 @@ def test_pathways_and_claims_have_the_tables_values(tables):
             False,
             True,
         )
-    claims = registry.labelled(tables)["claims"].query("model == @MODEL and dataset == 'PopQA'")
+    claims = inputs.labelled(tables)["claims"].query("model == @MODEL and dataset == 'PopQA'")
     cells = cells_of(files["claims.tex"])
     for verdict, cell in (("supported", r"\textbf{\boldmath yes}"), ("not supported", "no")):
         expected = {escape(claim) for claim in claims.loc[claims["verdict"] == verdict, "claim"]}
@@ -68,7 +68,7 @@ def test_pathways_and_claims_have_the_tables_values(tables):
 
 def test_text_stays_text():
     assert escape(r"a_b & \input{x} 5%") == r"a\_b \& {\textbackslash}input\{x\} 5\%"
-    assert escape("é\nΔ−中--") == r"\'e \ensuremath{\Delta}$-${[}U+4E2D]-{}-"
+    assert escape("é\nΔ−中--") == r"\'e $\Delta$$-${[}U+4E2D]-{}-"
 
 
 def test_the_tables_compile_and_fit_the_page(tables, tmp_path):

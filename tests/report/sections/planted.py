@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from anchoring.report import registry
+from anchoring.report import inputs
 from anchoring.report.collect import collect
 from anchoring.store.io import read_table, write_table
 from tests.report.synthetic import make_job, make_sweep
@@ -103,7 +103,7 @@ def plant(path, values=None, asked=STUDIES, n=N, details=None, **tables):
 
 
 def tables_of(sweep):
-    return registry.labelled(collect(sweep))
+    return inputs.labelled(collect(sweep))
 
 
 def one(table, **where):
