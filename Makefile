@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+QUICK := tests/probes tests/text tests/lm/test_decoder.py tests/studies/test_knockout.py \
+	tests/report/test_statistics.py tests/report/test_tables.py tests/sweep/test_grid.py
 
-.PHONY: demo test lint bench install
+.PHONY: demo test quick lint bench install
 
 demo: $(VENV)/.installed
 	$(BIN)/anchoring experiment=demo $(ARGS)
@@ -12,6 +14,10 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q anchoring
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+
+# Numbers, text and tables only: no subprocess, browser, cluster or real model.
+quick: $(VENV)/.installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(QUICK) $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

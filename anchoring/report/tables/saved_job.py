@@ -13,6 +13,7 @@ from anchoring.errors import NotApplicable, UserError
 from anchoring.report.stats.change import delta_p, flipped
 from anchoring.store.io import has_checksum, read_table, unreadable
 from anchoring.store.jobs import JobFolder, Result
+from anchoring.store.migrations import upgrade_examples
 
 _RANGES = {"share": (0, 100), "accuracy": (0, 100), "auc": (0, 100), "delta_p": (-100, 100)}
 
@@ -109,7 +110,7 @@ class SavedJob:
         examples = read_table(self.folder.examples)
         if not has_checksum(self.folder.examples):
             check_examples(self.folder.examples, examples, self.facts)
-        return examples.set_index("id")
+        return upgrade_examples(examples, self.facts).set_index("id")
 
     @cached_property
     def cuts(self) -> list[Result]:

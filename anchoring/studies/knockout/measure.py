@@ -25,7 +25,7 @@ def run(probed: ProbedJob, cut: Cut) -> Findings:
     if probed.keeps_cut_activations and cut == Cut(mode=cut.mode):
         contrast = probed.contrast(cut.mode)
         p_clean, p_cut = probed.held_out(contrast.uncut), probed.held_out(contrast.cut)
-        p_cut = torch.where(_reached(probed, list(rows.values()), edit), p_cut, p_clean)
+        p_cut = torch.where(edit.reaches(list(rows.values()), probed.probes.depth), p_cut, p_clean)
     elif (shared := _against_shared_uncut_pass(probed, label, rows, edit)) is not None:
         p_clean, p_cut = shared
     else:
@@ -68,7 +68,7 @@ def logits_under(
     """The probes' logits for these examples' rows, as (clean, cut) × rows × layers."""
     lanes = probed.logits(label, indices, rows, edit)
     clean = lanes[0] if edit.lanes > 1 else probed.clean_logits[list(indices)]
-    return torch.stack([clean, torch.where(_reached(probed, rows, edit), lanes[-1], clean)])
+    return torch.stack([clean, torch.where(edit.reaches(rows, probed.probes.depth), lanes[-1], clean)])
 
 
 def _against_shared_uncut_pass(
@@ -91,7 +91,7 @@ def _against_shared_uncut_pass(
         p_clean = probed.score("uncut", every, plain, aligned(Knockout(range(0)), examples))[0, indices]
     p_cut = probed.score(label, every, [rows.get(at, plain[at]) for at in every], shared_edit)[0, indices]
 
-    reached = _reached(probed, list(rows.values()), edit)
+    reached = edit.reaches(list(rows.values()), probed.probes.depth)
     before_cut = ~reached.any(dim=0)
     if not torch.allclose(p_clean[:, before_cut], p_cut[:, before_cut], rtol=1e-6, atol=0):
         logger.warning(
@@ -101,13 +101,3 @@ def _against_shared_uncut_pass(
         )
         return None
     return torch.stack([p_clean, torch.where(reached, p_cut, p_clean)])
-
-
-def _reached(probed: ProbedJob, rows: Sequence[Row], edit: Knockout) -> Tensor:
-    """Rows × layers: whether any edge was cut. Elsewhere clean and cut are one number, however they round."""
-    has_edges = torch.tensor([row.reads_after_a_key for row in rows])
-    layers = set(edit.layers) if edit.heads is None else {layer for layer, _ in edit.heads}
-    reach = edit.window or probed.probes.depth
-    return has_edges[:, None] & torch.tensor(
-        [any(0 <= read - layer < reach for layer in layers) for read in range(probed.probes.depth)]
-    )

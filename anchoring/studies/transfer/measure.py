@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from anchoring.detection import portable
-from anchoring.detection.pooling import SavedSet, best_layer, fit_pooled, save_for_pooling
 from anchoring.detection.saved import OF_QUESTIONS, PORTABLE, describe_job, save_detectors
 from anchoring.detection.training import flatten
 from anchoring.errors import UserError
@@ -21,6 +20,7 @@ from anchoring.lm.engine import cpu
 from anchoring.pipeline.probed import Findings, ProbedJob
 from anchoring.probes.tuning import Linear, Parameters, platt
 from anchoring.store.groups import OTHERS, JobGroup, Parts
+from anchoring.studies.transfer.pooling import SavedSet, best_layer, fit_pooled, save_for_pooling
 
 
 def run(probed: ProbedJob, request: StudyRequest) -> Findings:
