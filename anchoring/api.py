@@ -1,4 +1,4 @@
-"""Running a sweep from Python. `cli.py` is the same door for the shell."""
+"""Running a sweep from Python. `cli.py` does the same for the shell."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -46,10 +46,10 @@ def run(
     problems: list[str] = []
     with logging_to_console(), ExitStack() as stack:
         if model is not None or tokenizer is not None:
-            own = stack.enter_context(_borrow(model, tokenizer, grids))
-            grids = expand([*arguments, *own], multirun=True, config_dir=folder)
+            selecting = stack.enter_context(_borrow(model, tokenizer, grids))
+            grids = expand([*arguments, *selecting], multirun=True, config_dir=folder)
         if any(point.launcher.name == "local" for grid in grids for point in grid.points):
-            stack.enter_context(_own_torch_settings())
+            stack.enter_context(_torch_settings_for_jobs())
         codes = [launch(grid, on_problem=problems.append) for grid in grids]
     if any(codes):
         raise UserError("\n".join(problems) or "Not every job could be submitted: the reasons are above.")
@@ -104,7 +104,7 @@ def _refuse_conflicts(grid: Grid, dtype: str) -> None:
 
 
 @contextmanager
-def _own_torch_settings() -> Iterator[None]:
+def _torch_settings_for_jobs() -> Iterator[None]:
     """Jobs set the thread count, and some need gradients even if the caller has turned them off."""
     import torch
 

@@ -144,8 +144,8 @@ def _prefetch(arguments: list[str]) -> int:
     parser = _parser("prefetch", _prefetch.__doc__)
     _add_grid_arguments(parser)
     options = parser.parse_intermixed_args(arguments)
+    from anchoring.sweep.launch import prefetch
     from anchoring.sweep.plan import make_plan
-    from anchoring.sweep.prefetch import prefetch
 
     return max(prefetch(make_plan(grid)) for grid in _grids(options))
 

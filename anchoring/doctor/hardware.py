@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 from anchoring.config import Device
 from anchoring.config.model import Quantization
-from anchoring.doctor.findings import Finding, attempt
+from anchoring.doctor.checks import Finding, attempt
 from anchoring.lm.engine import cpu
 from anchoring.lm.loading import gpus
 from anchoring.lm.loading.checkpoint import resolve_dtype
@@ -40,8 +40,8 @@ def check_hardware(
     place = gpu or torch.device("cpu")
     with cpu.allotted_cpus():
         for dtype in dict.fromkeys(resolve_dtype(dtype, place) for dtype in dtypes):
-            for own in dict.fromkeys((None, bits)):
-                yield from attempt("tiny model", partial(_check_trial, place, dtype, own), _REMEDY)
+            for quantization in dict.fromkeys((None, bits)):
+                yield from attempt("tiny model", partial(_check_trial, place, dtype, quantization), _REMEDY)
 
 
 def check_gpus(*, required: bool) -> Iterator[Finding]:

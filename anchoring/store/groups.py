@@ -31,7 +31,7 @@ Parts = Mapping[str, "pd.DataFrame"]
 
 @dataclass(frozen=True)
 class Member:
-    """A job that has finished its own half of the study."""
+    """A job that has finished the per-job part of the study."""
 
     folder: JobFolder
     result: Result
@@ -48,7 +48,7 @@ class Member:
         return self.result.note["details"].get(ACROSS, {})
 
     def discard(self) -> None:
-        """Mark the job's half as not done, so that the sweep's command makes it again."""
+        """Mark the job's result as not done, so that the sweep's command makes it again."""
         (self.result.folder / f"{self.result.name}.json").unlink(missing_ok=True)
 
 
@@ -89,12 +89,12 @@ class JobGroup:
         record = {"jobs": self.jobs, "files": files, "not_applicable": not_applicable, "failed": failed}
         for member in self.members:
             if member.result.done:
-                own = parts.get(member.name, {})
-                _save(member, own, record | {"parts": list(own)})
+                added = parts.get(member.name, {})
+                _save(member, added, record | {"parts": list(added)})
 
 
 def find_groups(sweep: Path, kind: str) -> list[JobGroup]:
-    """The groups of the jobs that have finished their half of a study."""
+    """The groups of the jobs that have finished the per-job part of a study."""
     by_name = defaultdict(list)
     for name, member in _saved(sweep, kind):
         if member.result.done:
@@ -109,12 +109,12 @@ def require_current(folder: JobFolder, result: Result) -> None:
         NotApplicable: if the step ran and did not apply.
         UserError: if it failed, has not run, or ran on other jobs.
     """
-    sweep, own = folder.path.parents[1], _group_name(folder.read_facts(), result)
-    members = [one for name, one in _saved(sweep, result.note["kind"]) if name == own and one.result.done]
+    sweep, group = folder.path.parents[1], _group_name(folder.read_facts(), result)
+    members = [one for name, one in _saved(sweep, result.note["kind"]) if name == group and one.result.done]
     record = result.note["details"].get(ACROSS, {})
     if record.get("failed"):
         raise UserError(f"its step across data sets failed. {record['failed']}")
-    if not JobGroup(sweep / ACROSS / own, members)._is_current:
+    if not JobGroup(sweep / ACROSS / group, members)._is_current:
         raise UserError(
             "its step across data sets has not run on the jobs that are finished now: wait for the sweep to "
             "end, or run its command again"
@@ -146,10 +146,14 @@ def _group_name(facts: dict[str, Any], result: Result) -> str:
 def _save(member: Member, parts: Parts, record: dict[str, Any]) -> None:
     """Replace what an earlier step added to the job's result."""
     result, note = member.result, member.result.note
-    own = {part: result.read(part) for part in note["parts"] if part not in member.record.get("parts", [])}
-    if clashes := own.keys() & parts.keys():
+    original = {
+        part: result.read(part) for part in note["parts"] if part not in member.record.get("parts", [])
+    }
+    if clashes := original.keys() & parts.keys():
         raise UserError(f"The study {note['kind']} has two parts named {clashes.pop()!r}: rename one.")
-    result.save(note["kind"], note["settings"], own | dict(parts), details=note["details"] | {ACROSS: record})
-    for part in set(note["parts"]) - {*own, *parts}:
+    result.save(
+        note["kind"], note["settings"], original | dict(parts), details=note["details"] | {ACROSS: record}
+    )
+    for part in set(note["parts"]) - {*original, *parts}:
         (path := result.folder / f"{result.name}.{part}.parquet").unlink()
         checksum_path(path).unlink(missing_ok=True)

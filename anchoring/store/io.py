@@ -10,16 +10,16 @@ import io
 import json
 import os
 import re
-import socket
-import time
 import uuid
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from anchoring.errors import UserError
+from anchoring.store.processes import is_running, machine_id, touched_within
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,7 +50,7 @@ def matches(path: Path, data: bytes) -> bool | None:
 
 
 def fault(path: Path, data: bytes) -> str | None:
-    """What is wrong with `data` as the content of `path`. With no checksum, only its outline is checked."""
+    """What is wrong with `data` as the content of `path`. Without a checksum, is it complete?."""
     match = matches(path, data)
     if match is None:
         return None if _is_whole(path.suffix, data) else "it is cut short or damaged"
@@ -78,7 +78,7 @@ _ABANDONED_AFTER_S = 24 * 3600
 
 def partial_path(path: Path) -> Path:
     """A unique name beside `path` that says which process writes it."""
-    return path.with_name(f".{_machine()}-{os.getpid()}-{uuid.uuid4().hex}.partial")
+    return path.with_name(f".{machine_id()}-{os.getpid()}-{uuid.uuid4().hex}.partial")
 
 
 def clear_stale(folder: Path) -> None:
@@ -88,34 +88,58 @@ def clear_stale(folder: Path) -> None:
     """
     for path in folder.rglob(".*.partial"):
         if name := _NAME.fullmatch(path.name):
-            with suppress(OSError):  # it was just renamed, or is another user's
-                if name["machine"] == _machine():
-                    stale = not _is_alive(int(name["pid"]))
-                else:
-                    stale = time.time() - path.stat().st_mtime > _ABANDONED_AFTER_S
-                if stale:
+            if name["machine"] == machine_id():
+                in_use = is_running(int(name["pid"]))
+            else:
+                in_use = touched_within(path, _ABANDONED_AFTER_S)
+            if not in_use:
+                with suppress(OSError):  # it was just renamed, or is another user's
                     path.unlink()
 
 
-def _machine() -> str:
-    """Containers can share a host's name and still number their processes apart."""
-    namespace = Path("/proc/self/ns/pid")
-    place = f"{socket.gethostname()} {namespace.stat().st_ino if namespace.exists() else ''}"
-    return f"{zlib.crc32(place.encode()):08x}"
+@dataclass
+class _Verified:
+    """The files that were found sound inside `read_once`, and the content of the latest ones."""
+
+    paths: set[Path] = field(default_factory=set)
+    contents: dict[Path, bytes] = field(default_factory=dict)
+    size: int = 0
+
+    def add(self, path: Path, data: bytes) -> None:
+        self.paths.add(path)
+        self.contents[path] = data
+        self.size += len(data)
+        while self.size > _MOST_BYTES_HELD:
+            self.size -= len(self.contents.pop(next(iter(self.contents))))
+
+    def forget(self, path: Path) -> None:
+        self.paths.discard(path)
+        self.size -= len(self.contents.pop(path, b""))
 
 
-def _is_alive(pid: int) -> bool:
+_MOST_BYTES_HELD = 128 * 2**20
+_verified: ContextVar[_Verified | None] = ContextVar("verified", default=None)
+
+
+@contextmanager
+def read_once() -> Iterator[None]:
+    """Inside this block, read and hash each sound file once. It can also decorate a function.
+
+    Another process's later change to such a file is not seen, so do not wait or poll inside the block.
+    """
+    token = _verified.set(_verified.get() or _Verified())
     try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    return True
+        yield
+    finally:
+        _verified.reset(token)
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a unique name beside `path`, and rename it to `path` once it is written."""
     partial = partial_path(path)
+    if verified := _verified.get():
+        verified.forget(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -148,7 +172,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_checked(path: Path, data: bytes) -> None:
-    """Write a result with its checksum, which every reader here then holds it to.
+    """Write a result with its checksum, against which `read_bytes` verifies it.
 
     The checksum goes first, so that an interruption cannot leave a result without one.
     """
@@ -171,6 +195,9 @@ def write_table(path: Path, table: "pd.DataFrame") -> None:
 
 def read_bytes(path: Path) -> bytes:
     """The file's content. Raises `UserError` if it is missing or damaged."""
+    verified = _verified.get()
+    if verified and path in verified.contents:
+        return verified.contents[path]
     try:
         data = path.read_bytes()
         problem = fault(path, data)
@@ -178,11 +205,15 @@ def read_bytes(path: Path) -> bytes:
         raise unreadable(path, error.strerror or error) from error
     if problem:
         raise unreadable(path, problem)
+    if verified:
+        verified.add(path, data)
     return data
 
 
 def damage(path: Path) -> str | None:
     """Why the file cannot be read, with the remedy; None if it is sound."""
+    if (verified := _verified.get()) and path in verified.paths:
+        return None
     try:
         read_bytes(path)
     except UserError as error:

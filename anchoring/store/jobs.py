@@ -34,28 +34,33 @@ class Result:
     name: str
 
     @property
+    def exists(self) -> bool:
+        """Whether it was saved. Unlike `done`, this reads no file."""
+        return self._note_path.exists()
+
+    @property
     def done(self) -> bool:
         """Whether it is saved, with all of its files sound."""
-        return self._note_path.exists() and not self.damage
+        return self.exists and not self.damage
 
     @property
     def damage(self) -> str | None:
         """Which of its files is damaged or lost, with the remedy; None if it is sound or was never saved."""
-        if not self._note_path.exists():
+        if not self.exists:
             return None
         try:
             note = self.note
         except UserError as error:
             return str(error)
         files = [self._table_path(part) for part in note["parts"]]
-        files += [path for path in self._detector_paths if note.get("detector_files") or path.exists()]
+        files += [self._files_folder / name for name in note.get("files") or self._files_on_disk()]
         return next(filter(None, map(damage, files)), None)
 
     @cached_property
     def note(self) -> dict[str, Any]:
-        """`kind`, `settings`, `parts`, `not_applicable` (a reason, or None) and `details`."""
+        """`kind`, `settings`, `parts`, `not_applicable` (a reason, or None) and `details`; `files` if any."""
         note = _read_fields(self._note_path, _NOTE)
-        if not all(isinstance(part, str) and not {"/", "\0"} & set(part) for part in note["parts"]):
+        if not (_are_file_names(note["parts"]) and _are_file_names(note.get("files", []))):
             raise unreadable(self._note_path, "its parts are damaged")
         return note
 
@@ -80,13 +85,16 @@ class Result:
         for part, table in tables.items():
             write_table(self._table_path(part), table)
         note = {"kind": kind, "settings": settings, "parts": list(tables), "not_applicable": not_applicable}
-        attached = {"detector_files": True} if all(path.exists() for path in self._detector_paths) else {}
-        write_json(self._note_path, note | attached | {"details": details or {}}, checked=True)
+        files = {"files": names} if (names := self._files_on_disk()) else {}
+        write_json(self._note_path, note | files | {"details": details or {}}, checked=True)
         vars(self).pop("note", None)  # the cached note may be the one that was just replaced
 
     @property
-    def _detector_paths(self) -> list[Path]:
-        return [JobFolder(self.folder.parent).detectors(self.name) / name for name in DETECTOR_FILES]
+    def _files_folder(self) -> Path:
+        return JobFolder(self.folder.parent).study_files(self.name)
+
+    def _files_on_disk(self) -> list[str]:
+        return sorted(path.name for path in self._files_folder.glob("[!.]*") if path.is_file())
 
     @property
     def _note_path(self) -> Path:
@@ -130,9 +138,14 @@ class JobFolder:
     def study(self, name: str) -> Result:
         return Result(self.path / "studies", name)
 
-    def detectors(self, study: str) -> Path:
-        """Where a `detectors` study keeps its fitted detectors."""
-        return self.path / "detectors" / study
+    def study_files(self, name: str) -> Path:
+        """The folder for a study's files other than tables, such as fitted weights: `<kind>/<name>/`.
+
+        The files that it holds when the result is saved become part of the result, and are verified with it.
+        """
+        return self.path / name.rpartition("-")[0] / name
+
+    detectors = study_files
 
     def cuts(self) -> list[Result]:
         return self._saved("effects")
@@ -143,12 +156,15 @@ class JobFolder:
     def is_complete(self, job: Job) -> bool:
         return self.has([cut.name for cut in job.cuts], [study.name for study in job.studies])
 
-    def has(self, cuts: list[str], studies: list[str]) -> bool:
+    def has(self, cuts: list[str], studies: list[str], *, verify: bool = True) -> bool:
+        """Whether these results are saved and sound. Without `verify`, only whether they are saved."""
         results = [*map(self.cut, cuts), *map(self.study, studies)]
+        if not verify:
+            return all(path.exists() for path in self.foundations) and all(one.exists for one in results)
         return not any(map(damage, self.foundations)) and all(result.done for result in results)
 
     def has_results(self) -> bool:
-        """Whether any cut or study was saved, be it damaged by now."""
+        """Whether any cut or study was saved, even one that is now damaged."""
         return bool(self._noted("effects") or self._noted("studies"))
 
     def damage(self) -> list[str]:
@@ -162,6 +178,12 @@ class JobFolder:
 
     def _saved(self, kind: str) -> list[Result]:
         return [result for result in self._noted(kind) if result.done]
+
+
+def _are_file_names(names: Any) -> bool:
+    return isinstance(names, list) and all(
+        isinstance(one, str) and not {"/", "\0"} & set(one) for one in names
+    )
 
 
 def _read_fields(path: Path, types: dict[str, Any]) -> dict[str, Any]:

@@ -33,6 +33,7 @@ _FileName = Annotated[str, Field(pattern=r"^[^/\x00]+$")]
 class _Entry:
     settings: dict[str, Any]
     cells: list[_FileName]
+    """The names of its cuts."""
     studies: list[_FileName]
 
 

@@ -27,7 +27,7 @@ from anchoring.sweep.compose.presets import list_groups
 _SUFFIXES = (".csv", ".jsonl", ".ndjson")
 _NAMED_COLUMNS = ("context", "response", "correct", "exact_answer", "exact_question")
 _OPTIONAL_COLUMNS = ("context", "answer", "subject", "property", "popularity", "group", "dropped")
-_KEPT_SECTIONS = ("model", "prompt", "probe", "seed")
+_REUSED_SECTIONS = ("model", "prompt", "probe", "seed")
 """The settings that still matter once the answers, grades and spans are given."""
 
 
@@ -39,17 +39,17 @@ def write_answers(sweep: Path, target: Path, job: str | None = None) -> str:
         raise UserError(f"{target} exists, and may hold your edits: name another file, or remove it first.")
     folder = _choose_job(SweepFolder(sweep), job)
     settings = _saved_settings(folder)
-    own_folds = settings.get("probe.group_by") not in FOLD_GROUPS
-    rows = [_row(example, own_folds) for example in read_table(folder.examples).to_dict("records")]
+    custom_folds = settings.get("probe.group_by") not in FOLD_GROUPS
+    rows = [_row(example, custom_folds) for example in read_table(folder.examples).to_dict("records")]
     unused = [name for name in _OPTIONAL_COLUMNS if all(row[name] in (None, []) for row in rows)]
     rows = [{name: cell for name, cell in row.items() if name not in unused} for row in rows]
 
-    kept = _job_overrides(settings | ({"probe.group_by": "fold_key"} if own_folds else {}))
+    reused = _job_overrides(settings | ({"probe.group_by": "fold_key"} if custom_folds else {}))
     sweep = sweep.resolve()
     arguments = [
         *("dataset=file", _override("dataset.path", str(target.absolute())), "dataset.limit=null"),
         *(f"dataset.columns.{name}={name}" for name in _NAMED_COLUMNS if name not in unused),
-        *kept,
+        *reused,
         *(_override("output_dir", str(sweep.parent)), _override("name", f"{sweep.name}-edited")),
     ]
     write_text(target, _as_csv(rows) if target.suffix.lower() == ".csv" else _as_json_lines(rows))
@@ -71,7 +71,7 @@ def _choose_job(sweep: SweepFolder, part: str | None) -> JobFolder:
     return sweep.job(matching[0])
 
 
-def _row(example: dict[str, Any], own_folds: bool) -> dict[str, Any]:
+def _row(example: dict[str, Any], custom_folds: bool) -> dict[str, Any]:
     def optional(name: str) -> Any:
         return None if pd.isna(example.get(name)) else example[name]
 
@@ -89,7 +89,7 @@ def _row(example: dict[str, Any], own_folds: bool) -> dict[str, Any]:
         "exact_answer": [] if optional("dropped") == REFUSAL else phrases("answer_chars", "response"),
         "exact_question": phrases("question_chars", "question"),
         **{name: optional(name) for name in ("subject", "property", "popularity", "group", "dropped")},
-        **({"fold_key": example["fold_key"]} if own_folds else {}),
+        **({"fold_key": example["fold_key"]} if custom_folds else {}),
     }
 
 
@@ -115,7 +115,7 @@ def _as_cell(value: Any) -> Any:
 def _saved_settings(folder: JobFolder) -> dict[str, Any]:
     try:
         settings = flatten(yaml.safe_load(read_bytes(folder.config)))
-        return {key: value for key, value in settings.items() if key.split(".")[0] in _KEPT_SECTIONS}
+        return {key: value for key, value in settings.items() if key.split(".")[0] in _REUSED_SECTIONS}
     except (yaml.YAMLError, AttributeError) as error:
         raise unreadable(folder.config, error) from None
 

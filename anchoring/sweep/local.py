@@ -1,22 +1,36 @@
-"""A sweep in this process, a job at a time."""
+"""Running jobs in this process, one at a time, with their logs and status files. SLURM uses `execute` too."""
 
 import logging
 import shlex
+import socket
+import sys
+import time
+import traceback
 from collections.abc import Callable
+from typing import Any
 
+from anchoring.errors import UserError
 from anchoring.job import Job
 from anchoring.lm.loading import in_memory
+from anchoring.progress import Progress
+from anchoring.store.jobs import JobFolder
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.across import run_across
 from anchoring.sweep.checks import shared_problems
-from anchoring.sweep.console import complain
+from anchoring.sweep.console import complain, logging_to
+from anchoring.sweep.imports import without_gc
 from anchoring.sweep.plan import Plan, by_weights
-from anchoring.sweep.processes import heartbeat, other_process, this_process
 from anchoring.sweep.record import register
 from anchoring.sweep.reduce import reduce
-from anchoring.sweep.slurm.squeue import active_ids
-from anchoring.sweep.status import ask_slurm, read_status
-from anchoring.sweep.worker import INTERRUPTED, execute, write_status
+from anchoring.sweep.slurm.commands import active_ids
+from anchoring.sweep.status import (
+    ask_slurm,
+    keep_alive,
+    other_process,
+    read_status,
+    this_process,
+    write_status,
+)
 
 log = logging.getLogger(__name__)
 
@@ -27,14 +41,14 @@ def run_locally(plan: Plan, on_problem: Callable[[str], None] = complain) -> int
     any_sound = any(not task.problems for task in plan.tasks)
     if blocking or not any_sound:
         if not blocking and sweep.exists:  # but a mistyped command makes no new folder
-            _claim(plan)
+            _reserve_jobs(plan)
         for problem in blocking + plan.problems:
             on_problem(problem)
         return 1
     for problem in plan.problems:
         log.warning("Some jobs will not run. %s", problem)
 
-    pending, taken = _claim(plan)
+    pending, taken = _reserve_jobs(plan)
     failures = _run_each(sweep, by_weights(pending))
     try:
         failures += run_across(sweep)
@@ -46,11 +60,11 @@ def run_locally(plan: Plan, on_problem: Callable[[str], None] = complain) -> int
     return 1 if plan.problems or taken or failures else 0
 
 
-def _claim(plan: Plan) -> tuple[list[Job], list[str]]:
-    """Record the launch. Returns the jobs that are now this process's, and a line for each of another's."""
+def _reserve_jobs(plan: Plan) -> tuple[list[Job], list[str]]:
+    """Record the launch. Returns the jobs to run here, and a line for each that is running elsewhere."""
     sweep, pending = plan.sweep, []
     with sweep.launching():
-        taken = _taken(plan)
+        taken = _busy_jobs(plan)
         register(plan, taken)
         for task in plan.pending:
             if not task.problems and task.job.name not in taken:
@@ -59,7 +73,7 @@ def _claim(plan: Plan) -> tuple[list[Job], list[str]]:
     return pending, [f"{name} is not run here, because {reason}" for name, reason in taken.items()]
 
 
-def _taken(plan: Plan) -> dict[str, str]:
+def _busy_jobs(plan: Plan) -> dict[str, str]:
     """For each unfinished job that SLURM or another process has: which, and what to do about it."""
     sweep, names = plan.sweep, [task.job.name for task in plan.pending]
     ids = sweep.read().get("slurm", {}).get("jobs", {}) if sweep.exists else {}
@@ -79,7 +93,7 @@ def _run_each(sweep: SweepFolder, jobs: list[Job]) -> list[str]:
     """Returns a line for each job that failed."""
     failures, waiting = [], [sweep.job(job.name) for job in jobs]
     try:
-        with heartbeat(list(waiting)), in_memory.keeping():
+        with keep_alive(waiting), in_memory.keeping():
             for number, job in enumerate(jobs, 1):
                 log.info("Job %d of %d: %s", number, len(jobs), job.name)
                 folder = waiting.pop(0)
@@ -88,6 +102,76 @@ def _run_each(sweep: SweepFolder, jobs: list[Job]) -> list[str]:
                     if len(jobs) > 1:
                         log.warning("%s failed; the others go on. %s", job.name, reason)
     finally:
-        for folder in waiting:  # a notebook's process outlives Ctrl-C, and would seem to have them still
+        for folder in waiting:  # a notebook's process outlives Ctrl-C, so they would still look queued
             write_status(folder, "failed", reason=INTERRUPTED, **this_process())
     return failures
+
+
+INTERRUPTED = "Interrupted: the same command resumes it."
+_STATUS_EVERY_S = 2
+
+
+def execute(job: Job, sweep: SweepFolder, *, slurm_id: str | None = None) -> str | None:
+    """Run the job's unfinished parts. Returns why it failed, or None."""
+    folder = sweep.job(job.name)
+    owner = {"slurm_id": slurm_id} if slurm_id else this_process()
+    reason = None
+    with logging_to(_JobLog(folder)):
+        try:
+            if not folder.is_complete(job):
+                _run(job, sweep, _reporter(folder, owner))
+        except KeyboardInterrupt:
+            write_status(folder, "failed", reason=INTERRUPTED, **owner)
+            raise
+        except UserError as error:
+            reason = str(error)
+            log.error("%s", reason, extra={"console": False})
+        except Exception as error:
+            reason = " ".join(f"{type(error).__name__}: {error}".split())[:500]
+            # As text, since a record that holds the traceback keeps the model alive.
+            log.error("%s", traceback.format_exc(), extra={"console": False})
+            in_memory.drop()  # it may be in any state
+    if reason:
+        write_status(folder, "failed", reason=reason, **owner)
+    else:
+        write_status(folder, "done")
+    in_memory.free_memory()
+    return reason
+
+
+def _run(job: Job, sweep: SweepFolder, report: Progress) -> None:
+    report("start", 0, 0)
+    log.info("Running %s on %s", job.name, socket.gethostname(), extra={"console": False})
+    with without_gc():
+        from anchoring.pipeline.runner import run_job
+        from anchoring.report.wandb.tracking import job_run
+
+    with job_run(sweep, job) as track:
+
+        def progress(stage: str, done: int, total: int) -> None:
+            report(stage, done, total)
+            track(stage, done, total)
+
+        run_job(job, sweep.job(job.name), progress)
+
+
+def _reporter(folder: JobFolder, owner: dict[str, Any]) -> Progress:
+    last_stage, last_time = "", 0.0
+
+    def report(stage: str, done: int, total: int) -> None:
+        nonlocal last_stage, last_time
+        if stage != last_stage or time.monotonic() - last_time >= _STATUS_EVERY_S:
+            write_status(folder, "running", stage=stage, done=int(done), total=int(total), **owner)
+            last_stage, last_time = stage, time.monotonic()
+
+    return report
+
+
+class _JobLog(logging.FileHandler):
+    def __init__(self, folder: JobFolder) -> None:
+        super().__init__(folder.log, encoding="utf-8")
+        self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        if not isinstance(sys.exc_info()[1], OSError):  # the job reports a full disk itself, in one line
+            super().handleError(record)

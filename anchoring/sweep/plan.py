@@ -17,7 +17,7 @@ from anchoring.lm.loading.memory import depth_and_width, require_loadable, weigh
 from anchoring.naming import digest
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.compose.grid import Grid
-from anchoring.sweep.idle import check_idle_settings
+from anchoring.sweep.ineffective import warn_of_ineffective
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -88,13 +88,13 @@ def by_weights(jobs: Iterable[Job]) -> list[Job]:
 
 
 def make_plan(grid: Grid, *, fetch: bool = True) -> Plan:
-    check_idle_settings(grid)
+    warn_of_ineffective(grid)
     sweep = SweepFolder(grid.points[0].folder)
     pins = sweep.read().get("pins", {}) if sweep.exists else {}
-    sources = {source.key: source for point in grid.points for source in _sources(point, pins)}
-    if any(source.remote and key not in pins for key, source in sources.items()):
+    inputs = {one.key: one for point in grid.points for one in _inputs(point, pins)}
+    if any(one.remote and key not in pins for key, one in inputs.items()):
         import_module("huggingface_hub.file_download")  # threads that race to import it can fail
-    commits = _attempt({key: source.resolve for key, source in sources.items()})
+    commits = _attempt({key: one.resolve for key, one in inputs.items()})
     tasks = _group(grid.points, commits)
     for task in tasks:
         task.done = not task.problems and sweep.job(task.job.name).is_complete(task.job)
@@ -106,22 +106,24 @@ def make_plan(grid: Grid, *, fetch: bool = True) -> Plan:
 
 
 @dataclass(frozen=True)
-class _Source:
+class _Input:
+    """A model or a data set, whose commit becomes part of a job's name."""
+
     key: str
     remote: bool
     resolve: Callable[[], str]
     """Gives its commit. What comes from the hub is looked up in the sweep's pins first, and added to them."""
 
 
-def _sources(point: Config, pins: dict[str, str]) -> list[_Source]:
+def _inputs(point: Config, pins: dict[str, str]) -> list[_Input]:
     """A point's model, its data and its helpers, in the order of `Job`'s fields."""
-    helpers = (_model_source(model, pins) for model in point.helpers.values())
-    return [_model_source(point.model, pins), _data_source(point, pins), *helpers]
+    helpers = (_model_input(model, pins) for model in point.helpers.values())
+    return [_model_input(point.model, pins), _data_input(point, pins), *helpers]
 
 
-def _model_source(model: ModelConfig, pins: dict[str, str]) -> _Source:
+def _model_input(model: ModelConfig, pins: dict[str, str]) -> _Input:
     remote = hub.is_remote(model) or bool(model.adapter and hub.is_remote(ModelConfig(id=model.adapter)))
-    return _Source(_model_key(model), remote, lambda: hub.resolve_commit(model, pins))
+    return _Input(_model_key(model), remote, lambda: hub.resolve_commit(model, pins))
 
 
 def _model_key(model: ModelConfig) -> str:
@@ -129,16 +131,16 @@ def _model_key(model: ModelConfig) -> str:
     return f"model {model.id}@{model.revision or ''}{adapter}"
 
 
-def _data_source(point: Config, pins: dict[str, str]) -> _Source:
+def _data_input(point: Config, pins: dict[str, str]) -> _Input:
     dataset, split = point.dataset, point.dataset.hub
     if split and not dataset.path and not point.data_dir:
         key = f"dataset {split.id}:{split.config or ''}:{split.split or ''}@{dataset.revision or ''}"
-        return _Source(key, True, lambda: pins.get(key) or pins.setdefault(key, fingerprint(dataset, None)))
-    return _Source(repr((dataset, point.data_dir)), False, lambda: fingerprint(dataset, point.data_dir))
+        return _Input(key, True, lambda: pins.get(key) or pins.setdefault(key, fingerprint(dataset, None)))
+    return _Input(repr((dataset, point.data_dir)), False, lambda: fingerprint(dataset, point.data_dir))
 
 
 def _attempt(calls: Mapping[Any, Callable[[], T]], threads: int = 16) -> dict[Any, T | UserError]:
-    """Each call's result or its complaint. They mostly wait for the hub, so they run side by side."""
+    """Each call's result or its error. They mostly wait for the hub, so they run side by side."""
 
     def attempt(call: Callable[[], T]) -> T | UserError:
         try:
@@ -155,22 +157,22 @@ def _attempt(calls: Mapping[Any, Callable[[], T]], threads: int = 16) -> dict[An
 def _group(points: list[Config], commits: dict[str, Any]) -> list[Task]:
     tasks: dict[str, Task] = {}
     for point in points:
-        found = [(source.key, commits[source.key]) for source in _sources(point, {})]
+        found = [(one.key, commits[one.key]) for one in _inputs(point, {})]
         pinned = [commit if isinstance(commit, str) else UNRESOLVED + digest(key) for key, commit in found]
         job = Job((point,), pinned[0], pinned[1], dict(zip(point.helpers, pinned[2:], strict=True)))
         name = job.name
         earlier = tasks[name].job.points if name in tasks else ()
-        tasks[name] = Task(replace(job, points=(*earlier, point)), problems=_complaints(dict(found).values()))
+        tasks[name] = Task(replace(job, points=(*earlier, point)), problems=_errors(dict(found).values()))
     return list(tasks.values())
 
 
-def _complaints(results: Iterable[Any]) -> list[str]:
+def _errors(results: Iterable[Any]) -> list[str]:
     return [str(result) for result in results if isinstance(result, UserError)]
 
 
 def _check_models(tasks: list[Task], commits: dict[str, Any]) -> None:
     used = {_model_key(model): model for task in tasks for model, _ in models(task.job)}
-    if any(_model_source(model, {}).remote for model in used.values()):
+    if any(_model_input(model, {}).remote for model in used.values()):
         import_module("huggingface_hub.file_download")
     configs = _attempt(
         {
@@ -182,15 +184,15 @@ def _check_models(tasks: list[Task], commits: dict[str, Any]) -> None:
     for task in tasks:
         for model, commit in models(task.job):
             found = configs.get(_model_key(model))
-            task.shapes.append(_known(found if isinstance(found, dict) else model.shape))
-            task.problems += _complaints([found])
+            task.shapes.append(_usable_shape(found if isinstance(found, dict) else model.shape))
+            task.problems += _errors([found])
             if isinstance(found, dict):
                 check = partial(require_loadable, model, found, adapter=hub.has_adapter(model, commit))
-                task.problems += _complaints(_attempt({"format": check}).values())
+                task.problems += _errors(_attempt({"format": check}).values())
         if shape := task.shapes[0]:
             depth, heads = depth_and_width(shape)[0], _query_heads(shape)
             ranges = {cut.name: partial(cut.check, depth, heads) for cut in task.job.cuts}
-            task.problems += _complaints(_attempt(ranges, threads=1).values())
+            task.problems += _errors(_attempt(ranges, threads=1).values())
 
 
 def _query_heads(shape: dict[str, Any]) -> int | None:
@@ -198,8 +200,8 @@ def _query_heads(shape: dict[str, Any]) -> int | None:
     return shape.get("num_attention_heads") or shape.get("n_head")
 
 
-def _known(shape: dict[str, Any] | None) -> dict[str, Any] | None:
-    """None for a config in terms that the estimates do not know; the job then finds out for itself."""
+def _usable_shape(shape: dict[str, Any] | None) -> dict[str, Any] | None:
+    """None if the estimates cannot read this config. The job can still run."""
     try:
         return shape if shape and weight_bytes(shape, "auto") else None
     except (KeyError, TypeError):
@@ -221,19 +223,19 @@ def _check_rows(tasks: list[Task], commits: dict[str, Any], fetch: bool) -> None
         return len(sample.questions)
 
     def readable(config: Config) -> bool:
-        source = _data_source(config, {})
-        return isinstance(commits[source.key], str) and (fetch or not source.remote)
+        data = _data_input(config, {})
+        return isinstance(commits[data.key], str) and (fetch or not data.remote)
 
     calls = {key(task.job.config): partial(count, task.job) for task in tasks if readable(task.job.config)}
     counts = _attempt(calls, threads=1)
     for task in tasks:
         found = counts.get(key(task.job.config))
         task.examples = found if isinstance(found, int) else task.job.config.dataset.limit
-        task.problems += _complaints([found])
+        task.problems += _errors([found])
 
 
 def _check_plot_options(plan: Plan) -> None:
-    """A bad one would otherwise be saved with the sweep, and cost its report after all the work."""
+    """Refuse a bad plot option now, or the report would fail after all the jobs had run."""
     plot, default = plan.config.plot, PlotConfig()
     if all(getattr(plot, key) == getattr(default, key) for key in _CHECKED_PLOT_KEYS):
         return

@@ -4,11 +4,10 @@ from math import ceil
 from typing import NamedTuple
 
 from anchoring.lm.loading.planner import DoesNotFit
-from anchoring.sweep.checks import shared_problems
+from anchoring.sweep import cost
+from anchoring.sweep.checks import demands, gib, shared_problems
 from anchoring.sweep.console import complain, count, table
-from anchoring.sweep.cost import estimate
-from anchoring.sweep.cost.disk import cache_size, demands, gib
-from anchoring.sweep.cost.hardware import Hardware, decoders, placement
+from anchoring.sweep.cost import Hardware, cache_size, decoders, placement
 from anchoring.sweep.plan import Plan, Task
 from anchoring.sweep.slurm.options import as_flags, reducer_options
 from anchoring.sweep.slurm.resources import MARGIN, time_limit
@@ -34,7 +33,7 @@ def preview(plan: Plan) -> int:
     rows = [_row(plan, task, queued, shares.get(task.job.name)) for task in plan.tasks]
     gpus = any(Hardware.of(task.job.config).gpus for task in plan.tasks)
     header = [
-        *("model", "dataset", "prompt", "job", "cells", "studies", "questions"),
+        *("model", "dataset", "prompt", "job", "cuts", "studies", "questions"),
         *(_GPU_COLUMNS if gpus else ()),
         *("cache", "estimate"),
         *(_SLURM_COLUMNS if slurm else ()),
@@ -70,7 +69,7 @@ def _shares(plan: Plan) -> dict[str, _Share]:
     shares = {}
     for tasks in filter(None, processes):
         limit = time_limit(*tasks)
-        for task, seconds in zip(tasks, estimate.in_turn(tasks), strict=True):
+        for task, seconds in zip(tasks, cost.seconds_per_job(tasks), strict=True):
             shares[task.job.name] = _Share(seconds, limit)
     return shares
 
@@ -85,7 +84,7 @@ def _row(plan: Plan, task: Task, queued: dict[str, str], share: _Share | None) -
         "dataset": config.dataset.title,
         "prompt": config.prompt.name,
         "job": "" if task.problems else job.name.rpartition("-")[2],
-        "cells": f"{sum(cuts)}/{len(cuts)}",
+        "cuts": f"{sum(cuts)}/{len(cuts)}",
         "studies": f"{sum(studies)}/{len(studies)}",
     }
     if share is None:
@@ -99,10 +98,10 @@ def _row(plan: Plan, task: Task, queued: dict[str, str], share: _Share | None) -
         "time limit": f"{share.limit} min{', shared' if config.launcher.pack else ''}",
         "state": "fails a check" if task.problems else "queued" if job.name in queued else "to do",
     }
-    return row | _gpu_cells(task)
+    return row | _gpu_columns(task)
 
 
-def _gpu_cells(task: Task) -> dict[str, str]:
+def _gpu_columns(task: Task) -> dict[str, str]:
     """The memory that the largest of the job's models needs on a GPU, and the job's own batch size."""
     gpus = Hardware.of(task.job.config).gpus
     if not gpus or not task.shapes[0]:
@@ -135,7 +134,7 @@ def _time(plan: Plan, shares: dict[str, _Share]) -> str:
         f"Time: about {_duration(sum(seconds for seconds, _ in known))} of work"
         f"{f', or {gpu_hours:.1f} GPU-hours' if gpu_hours else ''}{_without(len(estimates) - len(known))}. "
         "This is a model, not a measurement: it counts each study's passes over typical questions, from an "
-        f"empty cache, on {' or '.join(dict.fromkeys(estimate.basis(config) for _, config in known))}."
+        f"empty cache, on {' or '.join(dict.fromkeys(cost.basis(config) for _, config in known))}."
     )
 
 

@@ -16,7 +16,7 @@ from anchoring.job import Job
 from anchoring.plugins import config_values
 from anchoring.store.io import damage, write_checked
 from anchoring.sweep.plan import UNRESOLVED, Plan
-from anchoring.sweep.worker import write_status
+from anchoring.sweep.status import write_status
 
 _ROOT = Path(__file__).parents[2]
 _PACKAGES = ("anchoring", "torch", "transformers", "accelerate", "datasets", "numpy", "scikit-learn", "scipy")
@@ -70,11 +70,14 @@ def _superseded(known: dict[str, Any], jobs: list[Job]) -> list[str]:
         for name, old in known.items()
         if not old["cells"]
         and name not in launched
-        and any(_repairs(old["settings"], own, is_new=new not in known) for new, own in launched.items())
+        and any(
+            _retries_failed_job(old["settings"], settings, is_new=new not in known)
+            for new, settings in launched.items()
+        )
     ]
 
 
-def _repairs(old: dict[str, Any], new: dict[str, Any], *, is_new: bool) -> bool:
+def _retries_failed_job(old: dict[str, Any], new: dict[str, Any], *, is_new: bool) -> bool:
     """Whether the settings differ only in what was unresolved or, for a new job, in its model or data."""
     return all(
         str(old.get(key)).startswith(UNRESOLVED)

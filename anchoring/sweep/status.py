@@ -1,19 +1,22 @@
-"""Each job's state, from its result files first, then from SLURM or its process, then its own word."""
+"""Each job's state: from its result files, then from SLURM or its process, then from its status.json."""
 
 import logging
+import os
+import socket
 from collections import Counter
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from anchoring.errors import UserError
-from anchoring.store.io import read_json
+from anchoring.store.io import read_json, read_once, write_json
 from anchoring.store.jobs import JobFolder
+from anchoring.store.processes import heartbeat, is_running, touched_within
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.console import table
-from anchoring.sweep.processes import is_alive
-from anchoring.sweep.slurm.setup import setup_failure
-from anchoring.sweep.slurm.squeue import Entry, snapshot
+from anchoring.sweep.slurm.commands import Entry, setup_failure, snapshot
 
 log = logging.getLogger(__name__)
 
@@ -48,11 +51,21 @@ def slurm_log(sweep: SweepFolder, id: str) -> Path:
     return sweep.path / "slurm" / f"{id}_0_log.out"
 
 
-def job_states(sweep: SweepFolder, entries: dict[str, Entry] | None) -> list[JobState]:
-    """`entries` is SLURM's view, or None if it could not be asked."""
+@read_once()
+def job_states(
+    sweep: SweepFolder, entries: dict[str, Entry] | None, *, verify: bool = True
+) -> list[JobState]:
+    """The state of each job that was asked of the sweep.
+
+    Args:
+        entries: SLURM's view, or None if it could not be asked.
+        verify: Whether to check saved results against their checksums. Polling does not, and reads none.
+    """
     manifest = sweep.read()
     ids = manifest.get("slurm", {}).get("jobs", {})
-    return [_state(sweep, name, asked, ids.get(name), entries) for name, asked in manifest["jobs"].items()]
+    return [
+        _state(sweep, name, asked, ids.get(name), entries, verify) for name, asked in manifest["jobs"].items()
+    ]
 
 
 def ask_slurm(sweep: SweepFolder) -> dict[str, Entry] | None:
@@ -91,14 +104,21 @@ def tally(states: list[JobState]) -> str:
 
 
 def _state(
-    sweep: SweepFolder, name: str, asked: dict[str, Any], id: str | None, entries: dict[str, Entry] | None
+    sweep: SweepFolder,
+    name: str,
+    asked: dict[str, Any],
+    id: str | None,
+    entries: dict[str, Entry] | None,
+    verify: bool,
 ) -> JobState:
     folder = sweep.job(name)
     if not sweep.jobs.is_dir():
         raise UserError(f"{sweep.path} has no jobs/ folder, as after an export: there is no status to show.")
-    if folder.has(asked["cells"], asked["studies"]):
-        return JobState(name, "done")
     status = read_status(folder)
+    # A job with all of its files is queued again only to replace a damaged one.
+    may_be_done = verify or status["state"] not in ("queued", "running")
+    if may_be_done and folder.has(asked["cells"], asked["studies"], verify=verify):
+        return JobState(name, "done")
     waits = bool(id and entries and id in entries and entries[id].active)
     if "pid" not in status and id and entries is not None and (waits or status["state"] != "done"):
         return _slurm_state(sweep, name, status, id, entries)
@@ -107,7 +127,7 @@ def _state(
         return JobState(name, "failed", status["reason"] + hint, folder.log if folder.log.exists() else None)
     if status["state"] == "done":
         missing = "Some results that were asked of it are missing: ask for them again."
-        return JobState(name, "failed", " ".join(folder.damage()) or missing)
+        return JobState(name, "failed", " ".join(folder.damage() if verify else []) or missing)
     if id and "pid" not in status and (reason := setup_failure(sweep.path / "slurm", id)):
         return JobState(name, "failed", reason, slurm_log(sweep, id))
     if "pid" in status and not is_alive(folder, status):
@@ -144,19 +164,25 @@ def _slurm_state(
     return JobState(name, "failed", status["reason"] if failed else reason, path if path.exists() else None)
 
 
+def write_status(folder: JobFolder, state: str, **details: Any) -> None:
+    """Write the job's status file. A failure, as on a full disk, is ignored: it would hide the cause."""
+    with suppress(UserError):
+        write_json(folder.status, {"state": state, **details})
+
+
 def read_status(folder: JobFolder) -> dict[str, Any]:
-    """What the job last said of itself. A job whose file is missing or damaged counts as failed."""
+    """The content of the job's status.json. A job whose file is missing or damaged counts as failed."""
     try:
         status = read_json(folder.status)
     except UserError:
         status = None
-    if _is_whole(status):
+    if _is_valid_status(status):
         return status
     cause = "Its status.json is damaged" if folder.status.exists() else "Left no status"
     return {"state": "failed", "reason": f"{cause}: {_RESUME}."}
 
 
-def _is_whole(status: Any) -> bool:
+def _is_valid_status(status: Any) -> bool:
     if not isinstance(status, dict) or status.get("state") not in ("queued", "running", "done", "failed"):
         return False
     return (
@@ -170,3 +196,34 @@ def _is_whole(status: Any) -> bool:
 def _progress(status: dict[str, Any]) -> str:
     fraction = f" {status['done']}/{status['total']}" if status.get("total") else ""
     return status.get("stage", "") + fraction
+
+
+_HEARTBEAT_S = 30
+_SILENT_S = 600
+"""A process that has not touched a status file for this long is gone. It allows for clocks that differ."""
+
+
+def this_process() -> dict[str, Any]:
+    """The host and process id, by which others tell a live local job from a killed one."""
+    return {"host": socket.gethostname(), "pid": os.getpid()}
+
+
+def is_alive(folder: JobFolder, status: dict[str, Any]) -> bool:
+    """Whether the process that `status` names still runs. The file's age also reveals a reused pid."""
+    if status["host"] == socket.gethostname() and not is_running(status["pid"]):
+        return False
+    return touched_within(folder.status, _SILENT_S)
+
+
+def other_process(folder: JobFolder, status: dict[str, Any]) -> str | None:
+    """The live process, other than this one, that runs the job or is going to."""
+    if status["state"] not in ("queued", "running") or "pid" not in status:
+        return None
+    if this_process().items() <= status.items() or not is_alive(folder, status):
+        return None
+    return f"process {status['pid']} on {status['host']}"
+
+
+def keep_alive(folders: Sequence[JobFolder]) -> AbstractContextManager[None]:
+    """Touch the status files of this process's jobs, so that a long step does not look like a crash."""
+    return heartbeat([folder.status for folder in folders], _HEARTBEAT_S)

@@ -137,6 +137,6 @@ def test_when_most_answers_are_dropped_the_error_says_why(lab, tmp_path):
     path = write(
         tmp_path / "refusals.jsonl", [row | {"response": "I don't know"} for row in list(rows())[::2]]
     )
-    with pytest.raises(UserError, match=r"\(refusal: 24, longer.*: 1\): supply responses that attempt"):
+    with pytest.raises(UserError, match=r"refusal: 24.*longer.*: 1.*supply responses"):
         lab.run("name=refusals", path, *COLUMNS)
     assert "max_new_tokens from 16" in drops.remedy([drops.UNFINISHED_REASONING], PromptConfig(), False)

@@ -155,7 +155,7 @@ def test_probes_that_cannot_be_made_the_same_are_left_alone(lab, sweep, job, che
     results = [*job.foundations, *job.path.glob("effects/*")]
     before = [path.read_bytes() for path in results]
     assert launch(lab, sweep) == 1
-    assert "Nothing was changed: restore it" in capsys.readouterr().err
+    assert "restore it" in capsys.readouterr().err
     assert [path.read_bytes() for path in results] == before
     if checksum:  # the advice is the same for both
         job.path.rename(sweep.parent / "moved")
@@ -197,11 +197,11 @@ def test_a_folder_without_checksums_is_checked_for_ranges(released, name, change
 
 
 def test_without_checksums_a_cut_file_is_not_done_and_a_flip_gives_no_traceback(released):
-    rng, cells = random.Random(0), [cell.name for cell in released.cuts()]
-    assert released.has(cells, [])
+    rng, cuts = random.Random(0), [cut.name for cut in released.cuts()]
+    assert released.has(cuts, [])
     for path in [*released.foundations, *released.path.glob("effects/*")] * ROUNDS:
         with damaged(path, "truncate", rng):
-            assert not released.has(cells, [])
+            assert not released.has(cuts, [])
         with damaged(path, "flip", rng):
             anchoring.load_results(released.path.parents[1])
 

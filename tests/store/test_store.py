@@ -91,7 +91,7 @@ def test_a_job_is_named_by_what_changes_its_results():
 
 def test_every_cell_comes_with_those_that_define_its_pathways():
     point = {"anchor": {"name": "random"}, "layers": {"name": "late", "start": 2}}
-    assert [cell.name for cell in job(point).cuts] == [
+    assert [cut.name for cut in job(point).cuts] == [
         "question-all-zero",
         "question-2-end-zero",
         "random-2-end-zero",

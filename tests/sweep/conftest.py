@@ -1,7 +1,9 @@
 import json
 import subprocess
 import sys
+from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 from huggingface_hub import constants
@@ -36,6 +38,14 @@ def cli(capsys):
         return Result(code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def file_reads(monkeypatch):
+    """How often each path has been read."""
+    counts, read = Counter(), Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: counts.update([path]) or read(path))
+    return counts
 
 
 @pytest.fixture

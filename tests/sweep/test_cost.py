@@ -9,7 +9,7 @@ import pytest
 
 from anchoring import plugins
 from anchoring.job import Job
-from anchoring.sweep.cost import estimate
+from anchoring.sweep import cost
 from anchoring.sweep.plan import Task
 from anchoring.sweep.slurm.resources import MARGIN, time_limit
 from tests.sweep.test_resources import config
@@ -53,8 +53,8 @@ def test_packed_jobs_share_a_task_a_load_and_a_time_limit(cli, monkeypatch):
     arrays = re.findall(r"jobs in (\d+) task.*gpu:(\d).*--time=(\d+)", out)
     assert sum(int(tasks) for tasks, _, _ in arrays) == 4
     assert f"Asked for: {sum(int(n) * int(gpus) * int(time) for n, gpus, time in arrays) / 60:g} GPU" in out
-    first, *later = estimate.in_turn([task()] * 4)
-    assert first == estimate.seconds(task())
+    first, *later = cost.seconds_per_job([task()] * 4)
+    assert first == cost.seconds(task())
     assert later == [pytest.approx(first - 20 - 131.4 * 2**30 / 200e6, abs=1)] * 3
     assert 60 * time_limit(*[task()] * 4) >= MARGIN * (first + sum(later))
     assert time_limit(*[task("model.timeout_min=7")] * 4) == 7
@@ -68,7 +68,7 @@ def test_the_dry_run_puts_the_quantised_70b_on_one_card(cli, monkeypatch):
     assert "does not fit" not in result.err
     assert re.search(r"Llama-3-70B-8bit .* 1 +7\d\.\d GiB", result.out)
     assert re.search(r"131\.\d GiB of weights to download", result.out)
-    assert estimate.seconds(task("model.quantization=8bit")) > estimate.seconds(task())
+    assert cost.seconds(task("model.quantization=8bit")) > cost.seconds(task())
 
 
 def test_weights_and_cache_on_one_disk_must_fit_together(cli, monkeypatch):
@@ -81,7 +81,7 @@ def test_weights_and_cache_on_one_disk_must_fit_together(cli, monkeypatch):
 def test_the_weights_are_checked_against_their_own_disk(cli, monkeypatch, tmp_path):
     (hub := tmp_path / "hf_hub_cache").mkdir()
     disks(monkeypatch, lambda path: 77 * 2**30 if path == hub else 2**40)
-    monkeypatch.setattr("anchoring.sweep.cost.disk._disk_of", lambda folder: folder == hub)
+    monkeypatch.setattr("anchoring.sweep.checks._disk_of", lambda folder: folder == hub)
     (line,) = [line for line in cli(*LLAMA).err.splitlines() if "disk" in line]
     assert re.search(r"needs 154\.\d GiB of weights .* has 77\.0 GiB free.*HF_HOME", line)
 
@@ -100,8 +100,8 @@ def test_a_real_launch_is_refused_too_but_not_for_files_that_are_there(cli, base
     "more", ["prompt=free", "studies=[saliency]", "layers=window", "model.dtype=float32", "device=cpu"]
 )
 def test_more_work_takes_longer_and_the_limit_leaves_a_margin(more):
-    seconds = estimate.seconds(task(more))
-    assert seconds > estimate.seconds(task()) > estimate.seconds(task(examples=400))
+    seconds = cost.seconds(task(more))
+    assert seconds > cost.seconds(task()) > cost.seconds(task(examples=400))
     assert 60 * time_limit(task(more)) >= min(MARGIN * seconds, 24 * 3600)
 
 
@@ -112,14 +112,13 @@ def test_a_given_time_limit_wins_and_an_unknown_size_gets_two_hours():
 
 def test_detectors_that_share_their_samples_pay_for_them_once():
     names = ("probe", "semantic_entropy", "semantic_entropy,self_consistency")
-    none, one, two = (estimate.seconds(task("studies=[detectors]", f"detectors=[{own}]")) for own in names)
+    none, one, two = (cost.seconds(task("studies=[detectors]", f"detectors=[{own}]")) for own in names)
     assert 0 < two - one < (one - none) / 4
 
 
 def test_a_plugins_cost_counts_within_its_limit(own_plugins):
-    cost = plugins.Cost(passes=100)
-    plugins.register(plugins.Study("costly", print, settings=plugins.Limit(), cost=cost))
-    plain = estimate.seconds(task())
-    whole, half = (estimate.seconds(task("studies=[costly]", f"costly.limit={n}")) for n in (4000, 2000))
+    plugins.register(plugins.Study("costly", print, settings=plugins.Limit(), cost=plugins.Cost(passes=100)))
+    plain = cost.seconds(task())
+    whole, half = (cost.seconds(task("studies=[costly]", f"costly.limit={n}")) for n in (4000, 2000))
     assert whole > 5 * plain
     assert whole - plain == pytest.approx(2 * (half - plain), rel=0.05)

@@ -9,9 +9,9 @@ import torch
 from huggingface_hub import constants
 
 from anchoring.config import WandbConfig
-from anchoring.doctor import installation
+from anchoring.doctor import checks
+from anchoring.doctor.checks import check_hub, check_wandb
 from anchoring.doctor.hardware import check_gpus, check_hardware
-from anchoring.doctor.logins import check_hub, check_wandb
 from anchoring.errors import UserError
 from anchoring.lm.engine.edits import Knockout, Reweight
 from anchoring.lm.loading import gpus
@@ -123,8 +123,8 @@ def test_a_broken_driver_fails_and_a_machine_without_gpus_only_if_one_is_needed(
 
 def test_a_package_that_is_too_old_is_named(monkeypatch):
     needed = ["numpy>=1", "torch>=99", "absent-package", "other; extra == 'dev'"]
-    monkeypatch.setattr(installation.metadata, "requires", lambda name: needed)
-    (finding,) = installation.check_versions()
+    monkeypatch.setattr(checks.metadata, "requires", lambda name: needed)
+    (finding,) = checks.check_versions()
     assert finding.level == "fail"
     assert finding.text.endswith("`pip install 'torch>=99' 'absent-package'`.")
 

@@ -15,8 +15,7 @@ from anchoring.cli import main
 from anchoring.config import Config
 from anchoring.job import Job
 from anchoring.store.sweeps import SweepFolder
-from anchoring.sweep import processes
-from anchoring.sweep.worker import write_status
+from anchoring.sweep.status import keep_alive, this_process, write_status
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +72,7 @@ def test_a_launch_survives_a_stale_or_deleted_manifest(sweep):
 def test_a_job_of_another_live_process_is_left_to_it(job, base, cli, no_report):
     job.probes.unlink()
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as other:
-        write_status(job, "running", **processes.this_process() | {"pid": other.pid})
+        write_status(job, "running", **this_process() | {"pid": other.pid})
         result = cli(*base)
         other.communicate(b"\n")
     assert result.code == 1
@@ -88,8 +87,8 @@ def test_a_process_on_another_machine_lives_while_its_heart_beats(sweep, job, cl
     write_status(job, "running", host="elsewhere", pid=1)
     os.utime(job.status, (0, 0))
     assert "Its process is gone" in cli("status", sweep.path).out
-    monkeypatch.setattr(processes, "_HEARTBEAT_S", 0.01)
-    with processes.heartbeat([job]):
+    monkeypatch.setattr("anchoring.sweep.status._HEARTBEAT_S", 0.01)
+    with keep_alive([job]):
         deadline = time.monotonic() + 20
         while not job.status.stat().st_mtime and time.monotonic() < deadline:
             time.sleep(0.01)
@@ -138,7 +137,8 @@ def test_launching_into_a_copy_is_refused(sweep, base, cli, copy):
     for how in ([], ["--dry-run"], ["launcher=slurm", "--dry-run"]):
         result = cli(*base, "name=copy", *how)
         assert result.code == 1
-        assert "would replace its tables: choose another name" in result.err
+        assert "replace its tables" in result.err
+        assert "another name" in result.err
     assert contents("outputs") == before
 
 

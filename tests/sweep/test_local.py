@@ -10,10 +10,11 @@ import pytest
 import yaml
 
 from anchoring.cli import main
+from anchoring.naming import METHOD_VERSION
 from anchoring.plugins import config_from
 from anchoring.store.sweeps import SweepFolder
-from anchoring.sweep import worker
-from anchoring.sweep.processes import this_process
+from anchoring.sweep import local
+from anchoring.sweep.status import job_states, this_process, write_status
 
 GRID = ["-m", "anchor=question,random", "layers=all,late"]
 HEAVY = {"torch", "transformers", "datasets", "wandb", "matplotlib", "sklearn"}
@@ -41,7 +42,7 @@ def stamps(folder):
     return {path: path.stat().st_mtime_ns for path in folder.glob("*/effects/*")}
 
 
-def test_cells_share_one_job(finished, tiny, cli):
+def test_cuts_share_one_job(finished, tiny, cli):
     job, manifest = only_job(finished), finished.read()
     assert {result.name for result in job.cuts()} == {
         f"{anchor}-{layers}-zero" for anchor in ("question", "random") for layers in ("all", "late")
@@ -54,6 +55,41 @@ def test_cells_share_one_job(finished, tiny, cli):
     assert json.loads(job.facts.read_text()).items() > {"device": "cpu", "dtype": "float32"}.items()
     assert json.loads(job.status.read_text()) == {"state": "done"}
     assert cli("status", finished.path).out.splitlines()[1].split()[-3::2] == ["places", "done"]
+
+
+def test_status_reads_each_result_once_and_polling_reads_none(finished, cli, file_reads):
+    job = only_job(finished)
+    results = [*job.foundations, *job.path.glob("effects/[!.]*")]
+    assert [one.state for one in job_states(finished, {}, verify=False)] == ["done"]
+    assert not any(file_reads[path] for path in results)
+    assert "1 done" in cli("status", finished.path).out
+    assert {file_reads[path] for path in results} == {1}
+
+
+def test_status_names_a_damaged_file_and_polling_follows_its_repair(finished, cli):
+    job = only_job(finished)
+    job.probes.write_bytes(job.probes.read_bytes()[::-1])
+    out = cli("status", finished.path).out
+    assert "1 failed" in out
+    assert str(job.probes) in out
+    write_status(job, "queued")
+    assert [one.state for one in job_states(finished, {}, verify=False)] == ["queued"]
+
+
+@pytest.mark.parametrize("how", [["--dry-run"], ["launcher=slurm", "--dry-run"], ["launcher=slurm"], []])
+def test_results_of_another_method_version_are_announced_in_one_line(finished, base, cli, monkeypatch, how):
+    def announcements():
+        return [line for line in cli(*base, *GRID, *how).err.splitlines() if "method version" in line]
+
+    for launcher in ("run_locally", "submit"):
+        monkeypatch.setattr(f"anchoring.sweep.launch.{launcher}", lambda *_: 0)
+    assert announcements() == []
+    for module in ("job", "sweep.launch"):
+        monkeypatch.setattr(f"anchoring.{module}.METHOD_VERSION", METHOD_VERSION + 1)
+    (line,) = announcements()
+    assert f"version {METHOD_VERSION} " in line
+    assert f"version {METHOD_VERSION + 1}" in line
+    assert "another name" in line
 
 
 def test_a_finished_sweep_runs_again_without_torch_or_its_cache(finished, base, imports_of):
@@ -133,7 +169,7 @@ def test_a_model_loads_once_for_all_its_jobs_even_if_one_fails(
 
 
 def test_ctrl_c_then_the_same_command_gives_the_same_tables(original, base, cli, monkeypatch):
-    write_status, seen = worker.write_status, []
+    write_status, seen = local.write_status, []
 
     def interrupt(folder, state, **details):
         write_status(folder, state, **details)
@@ -142,8 +178,8 @@ def test_ctrl_c_then_the_same_command_gives_the_same_tables(original, base, cli,
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(worker, "_STATUS_EVERY_S", 0)
-        patch.setattr(worker, "write_status", interrupt)
+        patch.setattr(local, "_STATUS_EVERY_S", 0)
+        patch.setattr(local, "write_status", interrupt)
         assert cli(*base, *GRID).code == 130
     assert "running  read " in seen[0]
     assert "failed  Interrupted" in cli("status", "outputs/default").out
@@ -156,7 +192,7 @@ def test_status_notices_a_killed_process(finished, cli):
     job = only_job(finished)
     job.probes.unlink()
     with subprocess.Popen([sys.executable, "-c", ""]) as gone:
-        worker.write_status(job, "running", stage="read", **this_process() | {"pid": gone.pid})
+        local.write_status(job, "running", stage="read", **this_process() | {"pid": gone.pid})
     assert "failed  Its process is gone" in cli("status", finished.path).out
 
 

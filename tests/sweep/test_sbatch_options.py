@@ -4,8 +4,7 @@ import pytest
 
 from anchoring.errors import UserError
 from anchoring.sweep.compose.grid import expand
-from anchoring.sweep.slurm.environment import for_sbatch
-from anchoring.sweep.slurm.options import as_flags, given, job_options, reducer_options
+from anchoring.sweep.slurm.options import as_flags, for_sbatch, given, job_options, reducer_options
 
 
 def config(*arguments):

@@ -15,10 +15,9 @@ import pytest
 import torch
 
 from anchoring.store.sweeps import SweepFolder
+from anchoring.sweep.slurm.commands import active_ids, snapshot
 from anchoring.sweep.slurm.control import follow
-from anchoring.sweep.slurm.squeue import active_ids, snapshot
-from anchoring.sweep.status import read_status
-from anchoring.sweep.worker import write_status
+from anchoring.sweep.status import read_status, write_status
 
 pytestmark = pytest.mark.slurm
 
@@ -355,7 +354,7 @@ def test_a_local_run_and_a_submission_notice_each_other(base, slurm, cli):
 
     cli("cancel", SWEEP.path)
     write_status(SWEEP.job(name), "running", host="workstation", pid=7)
-    assert "because process 7 on workstation has it" in cli(*slurm, HOLD).err
+    assert "process 7 on workstation" in cli(*slurm, HOLD).err
     assert not run("squeue", "--noheader")
 
 

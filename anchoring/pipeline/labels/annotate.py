@@ -74,8 +74,8 @@ def _proposals(workspace: Workspace, pairs: Sequence[tuple[str, str]]) -> list[l
     def compute(part: Sequence[tuple[str, str]]) -> Arrays:
         found = reader.read([question for question, _ in part], [response for _, response in part], PROPOSALS)
         spans = np.zeros((len(part), PROPOSALS, 2), dtype=np.int64)  # empty spans fill a short list
-        for row, own in zip(spans, found, strict=True):
-            row[: len(own)] = np.reshape([(one.start, one.stop) for one in own], (-1, 2))
+        for row, proposed in zip(spans, found, strict=True):
+            row[: len(proposed)] = np.reshape([(one.start, one.stop) for one in proposed], (-1, 2))
         return {"spans": spans}
 
     shards = [
@@ -120,8 +120,8 @@ def find_answer_spans(
         picked = read_answers(workspace, pairs)
     else:
         return spans, {}
-    for index, own in zip(unmarked, picked, strict=True):
-        spans[index] = own or spans[index]
+    for index, found in zip(unmarked, picked, strict=True):
+        spans[index] = found or spans[index]
     return spans, {"answer": picked.count(())}
 
 

@@ -5,12 +5,11 @@ import time
 from pathlib import Path
 
 from anchoring.errors import UserError
-from anchoring.store.io import read_json
+from anchoring.store.io import read_json, read_once
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.console import complain, count
-from anchoring.sweep.slurm.squeue import Entry, active_ids, arrays_of, call, snapshot
-from anchoring.sweep.status import describe, job_states, read_status, slurm_log, tally
-from anchoring.sweep.worker import write_status
+from anchoring.sweep.slurm.commands import Entry, active_ids, arrays_of, call, snapshot
+from anchoring.sweep.status import describe, job_states, read_status, slurm_log, tally, write_status
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +22,8 @@ def reducer_note(sweep: SweepFolder, id: str) -> Path:
     return sweep.path / "slurm" / f"{id}_outcome.json"
 
 
-def settle(sweep: SweepFolder, entries: dict[str, Entry] | None) -> None:
-    """Write down why jobs that could not say so themselves have ended, and drop submitit's spent pickles."""
+def record_endings(sweep: SweepFolder, entries: dict[str, Entry] | None) -> None:
+    """Save the reason for each job that was killed before it could, and delete ended jobs' pickles."""
     on_slurm = sweep.read().get("slurm", {}).get("jobs", {})
     for job in job_states(sweep, entries):
         folder = sweep.job(job.name)
@@ -53,7 +52,7 @@ def cancel(sweep: SweepFolder) -> str:
     deadline = time.monotonic() + _CANCEL_WAIT_S
     while active_ids(entries := snapshot(sweep)) and time.monotonic() < deadline:
         time.sleep(1)
-    settle(sweep, entries)
+    record_endings(sweep, entries)
     return f"Cancelled {count(len(ids), 'SLURM job')}. The sweep's command resumes it."
 
 
@@ -62,16 +61,18 @@ def follow(sweep: SweepFolder) -> int:
     print("Following the sweep. Ctrl-C stops watching, and the jobs go on.", flush=True)
     start, shown = time.monotonic(), ""
     while active_ids(entries := patient_snapshot(sweep)):
-        if (line := tally(job_states(sweep, entries))) != shown:
+        if (line := tally(job_states(sweep, entries, verify=False))) != shown:
             print(f"{time.strftime('%H:%M:%S')} {line}", flush=True)
             shown = line
         time.sleep(min(30, 1 + (time.monotonic() - start) / 60))  # gentler on the controller as time passes
-    settle(sweep, entries)
+    with read_once():
+        record_endings(sweep, entries)
+        states = describe(sweep, entries)
     reducer = sweep.read()["slurm"]["reducer"]
     if (output := slurm_log(sweep, reducer)).exists():
         lines = output.read_text(errors="replace").splitlines()
         print("\n".join(line for line in lines if not line.startswith(("submitit ", "srun: "))))
-    print(describe(sweep, entries))
+    print(states)
     if not (note := reducer_note(sweep, reducer)).exists():
         complain(f"The reducer did not finish: `anchoring plot {sweep.path}` draws what there is.")
         return 1

@@ -23,11 +23,11 @@ from anchoring.store.jobs import JobFolder
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.across import run_across
 from anchoring.sweep.console import complain, logging_to_console
+from anchoring.sweep.local import execute
 from anchoring.sweep.reduce import complain_of, reduce
-from anchoring.sweep.slurm.control import reducer_note, settle
+from anchoring.sweep.slurm.control import record_endings, reducer_note
 from anchoring.sweep.slurm.resources import on_gpu
-from anchoring.sweep.status import OUT_OF_TIME, ask_slurm
-from anchoring.sweep.worker import execute, write_status
+from anchoring.sweep.status import OUT_OF_TIME, ask_slurm, write_status
 
 
 class _Resumable:
@@ -118,13 +118,13 @@ class RemoteJob:
 
 @dataclass(frozen=True)
 class RemoteTask(_Resumable):
-    """Jobs of one model, which take turns. One that fails stops no other."""
+    """Jobs of one model, run one after the other. One that fails stops no other."""
 
     jobs: list[RemoteJob]
 
     def __call__(self) -> NoReturn:
         sweep, id = SweepFolder(self.jobs[0].thaw().config.folder), submitit.JobEnvironment().job_id
-        # A job that took the whole task down, or all of its time, then cannot do so to the others again.
+        # The job that ran last goes last, so one that crashes or times out cannot block the others.
         left = sorted(self.jobs, key=lambda job: _last_tried(sweep.job(job.name)))
 
         def out_of_time() -> None:
@@ -159,9 +159,9 @@ class RemoteReducer(_Resumable):
 
     def __call__(self) -> NoReturn:
         config = parse(Config, json.loads(self.frozen))
-        sweep, own = SweepFolder(config.folder), submitit.JobEnvironment()
+        sweep, slurm_job = SweepFolder(config.folder), submitit.JobEnvironment()
         with logging_to_console():
-            settle(sweep, ask_slurm(sweep))
+            record_endings(sweep, ask_slurm(sweep))
             try:
                 self.plugins.load()
                 run_across(sweep)  # the report lists a step that failed as missing
@@ -169,6 +169,6 @@ class RemoteReducer(_Resumable):
             except UserError as error:
                 complain(str(error))
                 code = 1
-        write_json(reducer_note(sweep, own.job_id), {"exit_code": code})
-        own.paths.submitted_pickle.unlink(missing_ok=True)
+        write_json(reducer_note(sweep, slurm_job.job_id), {"exit_code": code})
+        slurm_job.paths.submitted_pickle.unlink(missing_ok=True)
         sys.exit(code)

@@ -6,9 +6,8 @@ from anchoring.config import ModelConfig
 from anchoring.lm.loading import hub
 from anchoring.lm.loading.memory import GIB, weight_bytes
 from anchoring.lm.loading.planner import DoesNotFit
-from anchoring.sweep.cost import estimate
-from anchoring.sweep.cost.disk import downloads
-from anchoring.sweep.cost.hardware import decoders, on_gpu, placement, planned_dtype
+from anchoring.sweep import cost
+from anchoring.sweep.cost import decoders, downloads, on_gpu, placement, planned_dtype
 from anchoring.sweep.plan import Task, models
 
 MARGIN = 3
@@ -25,7 +24,7 @@ def time_limit(*tasks: Task) -> int:
     model = tasks[0].job.config.model
     if model.timeout_min:
         return model.timeout_min
-    estimates = estimate.in_turn(tasks)
+    estimates = cost.seconds_per_job(tasks)
     seconds = MARGIN * sum(filter(None, estimates))
     # The estimate knows nothing of offloading.
     if unknown := len(tasks) if model.offload else estimates.count(None):

@@ -17,15 +17,12 @@ from anchoring.sweep.checks import shared_problems
 from anchoring.sweep.console import complain, count
 from anchoring.sweep.local import run_locally
 from anchoring.sweep.plan import Plan, Task, models, weights_of
-from anchoring.sweep.processes import other_process
 from anchoring.sweep.record import register
+from anchoring.sweep.slurm.commands import Entry, active_ids, arrays_of, call, sbatch, snapshot, try_out
 from anchoring.sweep.slurm.control import follow
 from anchoring.sweep.slurm.options import as_flags, job_options, reducer_options
 from anchoring.sweep.slurm.resources import fit_problems, time_limit
-from anchoring.sweep.slurm.sbatch import sbatch, try_out
-from anchoring.sweep.slurm.squeue import Entry, active_ids, arrays_of, call, snapshot
-from anchoring.sweep.status import read_status
-from anchoring.sweep.worker import write_status
+from anchoring.sweep.status import other_process, read_status, write_status
 
 _MAX_ARRAY = 1000  # SLURM's default MaxArraySize is 1001
 

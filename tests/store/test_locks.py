@@ -34,20 +34,20 @@ def test_jobs_that_start_together_compute_each_shard_once(tmp_path, count, secon
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(job, range(3))) == [list(range(count))] * 3
     assert sorted(computed) == list(range(count))
-    assert not list(tmp_path.rglob("*.claim"))
+    assert not list(tmp_path.rglob("*.lock"))
 
 
-def test_the_claim_of_a_killed_job_is_taken_over_after_the_other_shards(tmp_path):
+def test_the_lock_of_a_killed_job_is_taken_over_after_the_other_shards(tmp_path):
     computed = []
     wanted = shards(tmp_path, 2, computed)
     wanted[0].path.parent.mkdir()
-    wanted[0].path.with_suffix(".claim").touch()
+    wanted[0].path.with_suffix(".lock").touch()
     assert len(list(locks.compute_once(wanted))) == 2
     assert computed == [1, 0]
-    assert not list(tmp_path.rglob("*.claim"))
+    assert not list(tmp_path.rglob("*.lock"))
 
 
-def test_a_job_that_fails_gives_up_its_claim(tmp_path):
+def test_a_job_that_fails_gives_up_its_lock(tmp_path):
     with pytest.raises(ZeroDivisionError):
         list(locks.compute_once([Shard.of(tmp_path, "stage", 0, lambda: 1 / 0)]))
-    assert not list(tmp_path.rglob("*.claim"))
+    assert not list(tmp_path.rglob("*.lock"))

@@ -1,20 +1,85 @@
-"""How long a job takes, by a model of its work and of the hardware. Imports no torch.
+"""What a job will take: its hardware, its time and its disk space. Imports no torch.
 
 The work is counted in passes, generated answers and fits of the probes, from each plug-in's `Cost`. The CPU's
 rates were measured (docs/performance.md); the GPUs' are shares of their makers' figures, and were not.
 """
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
+from pathlib import Path
+from typing import Any
 
 from anchoring import plugins
-from anchoring.config import Config
+from anchoring.config import Config, ModelConfig
 from anchoring.job import Job
-from anchoring.lm.loading.memory import Footprint, default_batch_tokens
+from anchoring.lm.loading import hub
+from anchoring.lm.loading.memory import Footprint, Workload, cache_bytes, default_batch_tokens, weight_bytes
+from anchoring.lm.loading.planner import Card, Placement, card, place
 from anchoring.plugins import Cost
-from anchoring.sweep.cost.hardware import Hardware, decoders
-from anchoring.sweep.plan import Task, weights_of
+from anchoring.sweep.plan import Task, models, weights_of
+
+_NVIDIA_DRIVER = Path("/dev/nvidiactl")
+
+
+def on_gpu(config: Config) -> bool:
+    """Whether a SLURM job has GPUs and may use them."""
+    return config.model.gpus > 0 and config.device != "cpu"
+
+
+def planned_dtype(model: ModelConfig, *, gpu: bool) -> str:
+    return model.dtype if model.dtype != "auto" else "bfloat16" if gpu else "float32"
+
+
+@dataclass(frozen=True)
+class Hardware:
+    card: Card | None
+    """None for a job on CPUs."""
+    gpus: int
+    cpus: int
+
+    @classmethod
+    def of(cls, config: Config) -> "Hardware":
+        """A local job is taken to have the GPUs of the config, if this machine has an NVIDIA driver."""
+        if config.launcher.name == "slurm":
+            gpu, cpus = on_gpu(config), config.launcher.cpus
+        else:
+            gpu = config.device == "cuda" or (config.device == "auto" and _NVIDIA_DRIVER.exists())
+            cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        if not gpu:
+            return cls(None, 0, cpus)
+        return cls(card(config.launcher.gpu_memory_gb), max(config.model.gpus, 1), cpus)
+
+    def dtype(self, model: ModelConfig) -> str:
+        return planned_dtype(model, gpu=self.card is not None)
+
+
+def decoders(task: Task) -> list[tuple[ModelConfig, dict[str, Any]]]:
+    """The job's model and its helpers, each with its shape, where that is known.
+
+    One is in memory at a time. The reader is left out: it is small, and uses the CPU if a GPU lacks room.
+    """
+    keys = ["model", *task.job.config.helpers]
+    found = zip(keys, models(task.job), task.shapes, strict=False)
+    return [(model, shape) for key, (model, _), shape in found if shape and key != "reader"]
+
+
+def placement(task: Task, model: ModelConfig, shape: dict[str, Any]) -> Placement | None:
+    """The plan that the node will make for one of `decoders(task)`; None on CPUs. May raise `DoesNotFit`."""
+    config = task.job.config
+    hardware = Hardware.of(config)
+    if hardware.card is None:
+        return None
+    dtype, gradients = hardware.dtype(model), model is config.model and task.job.needs.gradients
+    return place(
+        Footprint.of(shape, dtype, model.quantization),
+        Workload.of(config.prompt, config.batch_tokens, gradients=gradients),
+        [hardware.card.free_bytes] * hardware.gpus,
+        gpus=max(model.gpus, 1),
+        name=f"{model.name} in {dtype}",
+    )
+
 
 _QUESTION_TOKENS = 16
 """Those that a typical question shares with no other."""
@@ -62,7 +127,7 @@ class _Speed:
         return cls(flops, bandwidth, _GPU_PROBE_SECONDS, tokens)
 
 
-def in_turn(tasks: Sequence[Task]) -> list[float | None]:
+def seconds_per_job(tasks: Sequence[Task]) -> list[float | None]:
     """The `seconds` of each job, when one process runs them all and keeps each model for its later jobs."""
     keys = [weights_of(task.job) for task in tasks]
     return [seconds(task, loaded=keys[at] in keys[:at]) for at, task in enumerate(tasks)]
@@ -99,6 +164,23 @@ def basis(config: Config) -> str:
         f"{config.launcher.gpu_memory_gb:g} GB cards (launcher.gpu_memory_gb) at "
         f"{_GPU_SHARE_OF_PEAK:.0%} of the {card.name}'s peak"
     )
+
+
+def cache_size(task: Task) -> int | None:
+    config, shape = task.job.config, task.shapes[0]
+    if not shape or not task.examples:
+        return None
+    dtype = Hardware.of(config).dtype(config.model)
+    return cache_bytes(shape, dtype, task.examples, studies=task.job.needs.cut_activations)
+
+
+def downloads(task: Task) -> dict[tuple[str, str], int]:
+    """The bytes of each of the job's models that is not on disk yet, by id and commit."""
+    return {
+        missing: weight_bytes(shape, shape.get("dtype") or shape.get("torch_dtype") or "bfloat16")
+        for (model, commit), shape in zip(models(task.job), task.shapes, strict=True)
+        if shape and (missing := hub.missing_weights(model, commit))
+    }
 
 
 def _work(job: Job, examples: int, *, paired: bool) -> Iterator[tuple[Cost, int]]:

@@ -6,11 +6,11 @@ import pytest
 
 from anchoring.errors import UserError
 from anchoring.sweep.compose.grid import expand
-from anchoring.sweep.idle import check_idle_settings
+from anchoring.sweep.ineffective import warn_of_ineffective
 
 
 def warnings_of(command, caplog):
-    check_idle_settings(expand(["~local", *command.split()], multirun=True)[0])
+    warn_of_ineffective(expand(["~local", *command.split()], multirun=True)[0])
     return caplog.messages
 
 

@@ -1,4 +1,7 @@
-"""Settings that were given and would change nothing: a command must not do less than it says in silence."""
+"""Warning about overrides that have no effect.
+
+Two settings count as the same if the jobs that they lead to would compute the same results.
+"""
 
 import logging
 from collections import defaultdict
@@ -11,7 +14,7 @@ from anchoring.config import Config, flatten
 from anchoring.errors import UserError
 from anchoring.job import Job
 from anchoring.naming import digest
-from anchoring.plugins import config_from, config_values, settings_types
+from anchoring.plugins import KNOCKOUT, config_from, config_values, settings_types, studies
 from anchoring.sweep.compose.grid import Grid
 from anchoring.sweep.compose.overrides import RESET, assign
 
@@ -26,15 +29,13 @@ _WHEN_IT_COUNTS = {
     "layers.width": "It counts only with layers=window, and without layers.start or layers.stop.",
     "layers": "It counts only with the knockout among the studies; layers.start or stop replaces a preset.",
     "anchor": "It counts only with the knockout among the studies; anchor.name replaces a preset.",
-    "knockout": "It counts only with the knockout among the studies.",
-    "detectors": "It counts only with detectors among the studies.",
     "llm": "It counts only with grader=llm or spans=llm.",
     "reader": "It counts only with prompt.answer_span=reader.",
 }
 
 
-def check_idle_settings(grid: Grid) -> None:
-    """Warn of each such setting, and refuse one that would put a wrong name on results."""
+def warn_of_ineffective(grid: Grid) -> None:
+    """Warn of each override that changes no result. Refuse one that would mislabel a data set's results."""
     if "dataset" in grid.swept:
         for key in ("dataset.path", "dataset.id"):
             if any(value not in (None, RESET) for value in grid.axes.get(key, ())):
@@ -53,7 +54,7 @@ def check_idle_settings(grid: Grid) -> None:
 
 
 def _same_work(grid: Grid, key: str) -> str | None:
-    """Two values of a swept key that lead to the same work, whatever the other keys are."""
+    """A warning if two values of a swept key lead to the same jobs, whatever the other keys are."""
     if _under(key, _RESOURCES):
         return (
             f"{key} changes no result, so its values share one job, which uses the first. "
@@ -72,10 +73,10 @@ def _same_work(grid: Grid, key: str) -> str | None:
 
 
 def _no_effect(grid: Grid, key: str) -> str | None:
-    """A key of one value that the work does not depend on. Only keys that need another to count are tried."""
+    """A warning if resetting the key changes no job. Only keys that depend on other keys are tried."""
     if key.startswith("launcher.") and key != "launcher.name" and grid.points[0].launcher.name == "local":
         return f"{key} has no effect, since the jobs run here: add launcher=slurm."
-    if not _under(key, (*_WHEN_IT_COUNTS, *settings_types())):
+    if not _under(key, (*_WHEN_IT_COUNTS, *_study_names(), *settings_types())):
         return None
     leaf = f"{key}.name" if key in ("anchor", "layers") else key
     for point in grid.points:
@@ -90,7 +91,7 @@ def _no_effect(grid: Grid, key: str) -> str | None:
 
 
 def _work(point: Config) -> Hashable:
-    """What a point would compute, whatever it is called. Each source's address stands in for its commit."""
+    """What a point would compute, whatever it is called. Ids and paths stand in for commits."""
     dataset, helpers = point.dataset, {key: f"{one.id}@{one.revision}" for key, one in point.helpers.items()}
     rows = dataset.path or f"{dataset.hub or dataset.name}@{dataset.revision} {point.data_dir}"
     model = point.model
@@ -99,7 +100,7 @@ def _work(point: Config) -> Hashable:
     )
     settings = {key: value for key, value in job.settings.items() if key not in _LABELS}
     # Kept apart from the cuts that other studies need, which may happen to include the chosen one.
-    chosen = replace(job, points=(replace(point, studies=tuple({"knockout"} & set(point.studies))),)).cuts
+    chosen = replace(job, points=(replace(point, studies=tuple({KNOCKOUT} & set(point.studies))),)).cuts
     return digest(settings), frozenset(job.result_names), frozenset(cut.name for cut in chosen)
 
 
@@ -107,10 +108,16 @@ def _hint(grid: Grid, key: str) -> str:
     prefix = key.split(".")[0]
     if hint := _WHEN_IT_COUNTS.get(key) or _WHEN_IT_COUNTS.get(prefix):
         return hint
+    if prefix in _study_names():
+        return f"It counts only with {prefix} among the studies."
     if prefix in settings_types():
-        return "It counts only when its study, or its detector and the detectors study, is among those run."
+        return f"It counts only when one of the studies uses {prefix}."
     overriding = [other for other in grid.axes if other.startswith(f"{key}.")]
     return f"{' and '.join(overriding)} replaces what each would set." if overriding else ""
+
+
+def _study_names() -> list[str]:
+    return [study.name for study in studies()]
 
 
 def _under(key: str, prefixes: tuple[str, ...]) -> bool:

@@ -1,1 +1,0 @@
-"""What a sweep will take: its hardware, its time and its disk space."""
