@@ -50,7 +50,10 @@ def matches(path: Path, data: bytes) -> bool | None:
 
 
 def fault(path: Path, data: bytes) -> str | None:
-    """What is wrong with `data` as the content of `path`. Without a checksum, is it complete?."""
+    """What is wrong with `data` as the content of `path`, or None.
+
+    Without a checksum, this can tell only whether the file is complete.
+    """
     match = matches(path, data)
     if match is None:
         return None if _is_whole(path.suffix, data) else "it is cut short or damaged"

@@ -33,7 +33,7 @@ def run_across(sweep: SweepFolder) -> list[str]:
             group.save(study.load_across()(group))
         except NotApplicable as reason:
             group.save({}, not_applicable=str(reason))
-        except Exception as error:  # it must not cost the other groups, or the report
+        except Exception as error:  # the other groups and the report still run
             reason_text = str(error)
             if not isinstance(error, UserError):
                 log.exception("The study %s failed across data sets.", study.name)

@@ -27,25 +27,25 @@ def assistant_workspace(workspace: Workspace) -> Iterator[LlmWorkspace | None]:
 
     The job's own model is unloaded only if the `llm` has to load, which it need not for cached replies.
     """
-    config, own = workspace.config, workspace.checkpoint
+    config, studied = workspace.config, workspace.checkpoint
     commit, llm = workspace.helper_commits.get("llm"), LlmWorkspace(**vars(workspace))
     if not (config.uses_llm and (commit or config.llm.url)):
         yield None
         return
-    dtype = resolve_dtype(config.llm.dtype, own.device)
-    if commit is None or (commit, dtype) == own.identity:
+    dtype = resolve_dtype(config.llm.dtype, studied.device)
+    if commit is None or (commit, dtype) == studied.identity:
         yield llm
         return
 
     @contextmanager
     def in_its_place() -> Iterator[None]:
-        own.unload()
-        with own.loading():
+        studied.unload()
+        with studied.loading():
             yield
 
     model = replace(config.llm.model, offload=config.model.offload)
     llm.checkpoint = replace(
-        own, model=model, commit=commit, dtype=dtype, gradients=False, loading=in_its_place
+        studied, model=model, commit=commit, dtype=dtype, gradients=False, loading=in_its_place
     )
     try:
         yield llm

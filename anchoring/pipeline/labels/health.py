@@ -26,11 +26,11 @@ def count_health(
     """The measures that the saved examples cannot give, for `job.json`."""
     flags = {}
     if token != "before_answer":  # which reads before every match, on purpose
-        right = [(one, answer) for one, answer, own in zip(examples, answers, correct, strict=True) if own]
+        right = [(one, answer) for one, answer, ok in zip(examples, answers, correct, strict=True) if ok]
         flags["late_match"] = [late for pair in right if (late := _matches_late(*pair)) is not None]
     if llm and llm.config.llm.url and llm.verdicts:
         flags["unclear_verdict"] = [verdict is None for verdict in llm.verdicts]
-    return {name: {"n": sum(own), "of": len(own)} for name, own in flags.items()}
+    return {name: {"n": sum(values), "of": len(values)} for name, values in flags.items()}
 
 
 def log_health(folder: JobFolder) -> None:

@@ -169,5 +169,5 @@ def _folder(model: ModelConfig) -> str | None:
 
 def _absolute(text: str) -> str:
     path = Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 (pathlib's raises on ~ of no user)
-    # A link keeps its own name, which becomes a label; `..` is the file system's to follow.
+    # A link keeps its own name, which becomes a label; only the file system can resolve `..`.
     return str(path.resolve() if path.name == ".." else path.parent.resolve() / path.name)

@@ -34,7 +34,7 @@ class Array:
     packs: list[list[Job]] = field(default_factory=list)
     """The jobs of each task: one, or with `launcher.pack` all of a model's."""
     after: list[str] = field(default_factory=list)
-    """Active runs of these same jobs, which were asked for less."""
+    """The SLURM ids to wait for: active runs of the same jobs, with fewer cuts or studies."""
 
     @property
     def jobs(self) -> list[Job]:
@@ -120,7 +120,7 @@ def plan_arrays(plan: Plan, entries: dict[str, Entry]) -> list[Array]:
 
 
 def submit(plan: Plan) -> int:
-    if not plan.pending and not has_work_across(plan.sweep):  # that is too much for a login node
+    if not plan.pending and not has_work_across(plan.sweep):  # that work must not run on a login node
         print("Every job is done, so nothing is queued.")
         return run_locally(plan)
     if problems := problems_before_queueing(plan):
