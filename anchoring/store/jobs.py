@@ -17,6 +17,7 @@ from anchoring.store.io import (
     write_json,
     write_table,
 )
+from anchoring.store.migrations import upgrade_facts
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -119,7 +120,7 @@ class JobFolder:
         """The files that every result rests on."""
 
     def read_facts(self) -> dict[str, Any]:
-        return _read_fields(self.facts, _FACTS)
+        return upgrade_facts(_read_fields(self.facts, _FACTS))
 
     def write_facts(self, facts: dict[str, Any]) -> None:
         write_json(self.facts, facts, checked=True)

@@ -20,6 +20,7 @@ from anchoring.errors import UserError
 from anchoring.job import Job
 from anchoring.store.io import read_json, unreadable, write_json
 from anchoring.store.jobs import JobFolder
+from anchoring.store.migrations import upgrade_manifest
 
 log = logging.getLogger(__name__)
 
@@ -165,7 +166,7 @@ class SweepFolder:
                 f"{self.path} is in saved format {manifest['format']}, and this release reads up to "
                 f"{FORMAT_VERSION}: upgrade anchoring."
             )
-        return _require_shape(self.manifest, manifest)
+        return upgrade_manifest(_require_shape(self.manifest, manifest))
 
 
 def _require_shape(path: Path, value: Any) -> dict[str, Any]:

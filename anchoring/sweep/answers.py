@@ -17,8 +17,10 @@ from anchoring.data.questions import as_phrase
 from anchoring.errors import UserError
 from anchoring.pipeline.drops import REFUSAL
 from anchoring.plugins import config_values
+from anchoring.store.choose import choose_job
 from anchoring.store.io import read_bytes, read_table, unreadable, write_text
 from anchoring.store.jobs import JobFolder
+from anchoring.store.migrations import upgrade_examples
 from anchoring.store.sheets import csv_text
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.compose.grid import expand
@@ -40,7 +42,8 @@ def write_answers(sweep: Path, target: Path, job: str | None = None) -> str:
     folder = _choose_job(SweepFolder(sweep), job)
     settings = _saved_settings(folder)
     custom_folds = settings.get("probe.group_by") not in FOLD_GROUPS
-    rows = [_row(example, custom_folds) for example in read_table(folder.examples).to_dict("records")]
+    examples = upgrade_examples(read_table(folder.examples), folder.read_facts())
+    rows = [_row(example, custom_folds) for example in examples.to_dict("records")]
     unused = [name for name in _OPTIONAL_COLUMNS if all(row[name] in (None, []) for row in rows)]
     rows = [{name: cell for name, cell in row.items() if name not in unused} for row in rows]
 
@@ -60,20 +63,21 @@ def write_answers(sweep: Path, target: Path, job: str | None = None) -> str:
 
 
 def _choose_job(sweep: SweepFolder, part: str | None) -> JobFolder:
-    names = [name for name in sweep.read()["jobs"] if sweep.job(name).examples.exists()]
-    if not names:
+    versions = {
+        name: job["settings"].get("method_version")
+        for name, job in sweep.read()["jobs"].items()
+        if sweep.job(name).examples.exists()
+    }
+    if not versions:
         raise UserError(
             f"{sweep.path} has no saved answers: name the folder of a sweep that has run, not an export."
         )
-    matching = [name for name in names if (part or "").lower() in name.lower()]
-    if len(matching) != 1:
-        raise UserError(f"Choose one job with --job, by a part of its name: {', '.join(names)}.")
-    return sweep.job(matching[0])
+    return sweep.job(choose_job(versions, part))
 
 
 def _row(example: dict[str, Any], custom_folds: bool) -> dict[str, Any]:
     def optional(name: str) -> Any:
-        return None if pd.isna(example.get(name)) else example[name]
+        return None if pd.isna(example[name]) else example[name]
 
     def phrases(spans: str, text: str) -> list[str]:
         return [as_phrase((int(start), int(stop)), example[text]) for start, stop in example[spans]]

@@ -16,7 +16,7 @@ from anchoring.config import Config, ModelConfig
 from anchoring.job import Job
 from anchoring.lm.loading import hub
 from anchoring.lm.loading.memory import Footprint, Workload, cache_bytes, default_batch_tokens, weight_bytes
-from anchoring.lm.loading.planner import Card, Placement, card, place
+from anchoring.lm.loading.planner import Card, Placement, card, choose_dtype, place
 from anchoring.plugins import Cost
 from anchoring.sweep.plan import Task, models, weights_of
 
@@ -26,10 +26,6 @@ _NVIDIA_DRIVER = Path("/dev/nvidiactl")
 def on_gpu(config: Config) -> bool:
     """Whether a SLURM job has GPUs and may use them."""
     return config.model.gpus > 0 and config.device != "cpu"
-
-
-def planned_dtype(model: ModelConfig, *, gpu: bool) -> str:
-    return model.dtype if model.dtype != "auto" else "bfloat16" if gpu else "float32"
 
 
 @dataclass(frozen=True)
@@ -52,7 +48,7 @@ class Hardware:
         return cls(card(config.launcher.gpu_memory_gb), max(config.model.gpus, 1), cpus)
 
     def dtype(self, model: ModelConfig) -> str:
-        return planned_dtype(model, gpu=self.card is not None)
+        return choose_dtype(model.dtype, has_bfloat16=self.card is not None and self.card.has_bfloat16)
 
 
 def decoders(task: Task) -> list[tuple[ModelConfig, dict[str, Any]]]:

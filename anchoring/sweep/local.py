@@ -93,7 +93,7 @@ def _run_each(sweep: SweepFolder, jobs: list[Job]) -> list[str]:
     """Returns a line for each job that failed."""
     failures, waiting = [], [sweep.job(job.name) for job in jobs]
     try:
-        with keep_alive(waiting), in_memory.keeping():
+        with keep_alive(waiting), in_memory.caching_model():
             for number, job in enumerate(jobs, 1):
                 log.info("Job %d of %d: %s", number, len(jobs), job.name)
                 folder = waiting.pop(0)
@@ -130,7 +130,7 @@ def execute(job: Job, sweep: SweepFolder, *, slurm_id: str | None = None) -> str
             reason = " ".join(f"{type(error).__name__}: {error}".split())[:500]
             # As text, since a record that holds the traceback keeps the model alive.
             log.error("%s", traceback.format_exc(), extra={"console": False})
-            in_memory.drop()  # it may be in any state
+            in_memory.clear_cache()  # it may be in any state
     if reason:
         write_status(folder, "failed", reason=reason, **owner)
     else:

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from anchoring.config import Config, PlotConfig, WandbConfig, parse
-from anchoring.config.views import saved_plot
 from anchoring.errors import UserError
 from anchoring.plugins import config_from, import_plugins
 from anchoring.store.sweeps import SweepFolder
@@ -36,7 +35,7 @@ def replot(folders: list[Path], arguments: list[str]) -> int:
 
     saved = SweepFolder(folders[0]).read()
     values: dict[str, Any] = merge(
-        asdict(Config()), {"plot": saved_plot(saved), "wandb": saved.get("wandb", {})}
+        asdict(Config()), {"plot": saved.get("plot") or {}, "wandb": saved.get("wandb", {})}
     )
     values = assign(values, "wandb.mode", "disabled")
     for argument in arguments:

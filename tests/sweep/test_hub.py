@@ -13,8 +13,7 @@ from huggingface_hub import constants
 
 from anchoring.config import ModelConfig
 from anchoring.errors import UserError
-from anchoring.lm.loading import hub
-from anchoring.lm.loading.hub import model_files
+from anchoring.lm.loading import hub, model_files
 from anchoring.sweep.compose.grid import expand
 from anchoring.sweep.plan import make_plan
 from anchoring.sweep.record import register

@@ -8,7 +8,7 @@ from anchoring.pipeline.answers import Answer
 from anchoring.pipeline.examples import Example
 from anchoring.pipeline.labels.server import LlmWorkspace
 from anchoring.store.health import PROMPT, measure_health, warning
-from anchoring.store.io import read_json, read_table
+from anchoring.store.io import read_table
 from anchoring.store.jobs import JobFolder
 from anchoring.text.grading import matching_span
 from anchoring.text.spans import overlapping
@@ -35,7 +35,7 @@ def count_health(
 
 def log_health(folder: JobFolder) -> None:
     """Warn as soon as the examples are saved, so that a user can stop before the costly stages."""
-    for row in measure_health(read_table(folder.examples), read_json(folder.facts)).to_dict("records"):
+    for row in measure_health(read_table(folder.examples), folder.read_facts()).to_dict("records"):
         if row["warning"] and row["measure"] != PROMPT:  # those were logged before generating
             logger.warning("Check this job's inputs: %s", warning(row))
 

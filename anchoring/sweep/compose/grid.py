@@ -145,7 +145,7 @@ def _absolute_paths(values: dict[str, Any], config: Config) -> dict[str, Any]:
         raise UserError(f"name={config.name} is not a folder's name: put the folders above it in output_dir.")
     model = config.model
     with suppress(UserError):  # the plan reports it, for this model's jobs alone
-        model = hub.spelled_out(model)
+        model = hub.split_adapter_from_base(model)
     if model != config.model:
         values = values | {"model": asdict(model)}
     paths = {

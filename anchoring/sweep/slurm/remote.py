@@ -135,7 +135,7 @@ class RemoteTask(_Resumable):
         for job in left[1:]:
             write_status(sweep.job(job.name), "queued", slurm_id=id)
         failed = False
-        with logging_to_console(), in_memory.keeping():
+        with logging_to_console(), in_memory.caching_model():
             while left:
                 if reason := left[0].run(sweep, id):
                     complain(f"{left[0].name}: {reason}")

@@ -7,7 +7,7 @@ from anchoring.lm.loading import hub
 from anchoring.lm.loading.memory import GIB, weight_bytes
 from anchoring.lm.loading.planner import DoesNotFit
 from anchoring.sweep import cost
-from anchoring.sweep.cost import decoders, downloads, on_gpu, placement, planned_dtype
+from anchoring.sweep.cost import Hardware, decoders, downloads, on_gpu, placement
 from anchoring.sweep.plan import Task, models
 
 MARGIN = 3
@@ -60,7 +60,7 @@ def _misfit(task: Task, model: ModelConfig, shape: dict[str, Any]) -> str | None
         except DoesNotFit as misfit:
             return f"With launcher.gpu_memory_gb={config.launcher.gpu_memory_gb:g}, {misfit}"
         return None
-    dtype = planned_dtype(model, gpu=False)
+    dtype = Hardware.of(config).dtype(model)
     weights = weight_bytes(shape, dtype, model.quantization) / GIB
     if weights <= config.model.mem_gb:
         return None
