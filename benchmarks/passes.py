@@ -25,14 +25,19 @@ _PEERS = {
 
 
 def clean_and_cut(work: Workload, rows: Sequence[Row]) -> Tensor:
-    """What a job runs for one cell: the clean pass, then the cut one (beside a clean lane below float32)."""
+    """What a job runs for one cut: the clean pass, then the cut one (beside a clean lane below float32)."""
     decoder, size = work.checkpoint.decoder, 256
     cut = Knockout(range(len(decoder.layers)), "renormalize", paired=work.checkpoint.dtype != "float32")
     passes = [([replace(row, keys=()) for row in rows], None), (rows, cut)]
     return torch.stack(
         [
-            torch.cat([decoder.read(own[at : at + size], "mlp", edit)[-1] for at in range(0, len(own), size)])
-            for own, edit in passes
+            torch.cat(
+                [
+                    decoder.read(pass_rows[at : at + size], "mlp", edit)[-1]
+                    for at in range(0, len(pass_rows), size)
+                ]
+            )
+            for pass_rows, edit in passes
         ]
     )
 
@@ -103,7 +108,7 @@ def arithmetic(work: Workload) -> Iterator[Line]:
         rate = size * per_token / bare
         return f"{achieved / rate:.0%} ({achieved / 1e9:.0f} of {rate / 1e9:.0f} GFLOP/s)"
 
-    with peers.stock(work.model, own_attention=False):
+    with peers.stock(work.model, stock_attention=False):
         default = share()
     yield "Arithmetic, against torch's default matrix product", default
     yield "Arithmetic as shipped, against the matrix product that it uses", share()
@@ -143,7 +148,7 @@ def _both(one_pass: peers.Pass, model: Any, rows: Sequence[Row], batch_size: int
 def _ours(work: Workload, run: Callable[[], Any]) -> tuple[float, float, Any]:
     """Seconds as shipped, seconds with the peers' matrix product, and the result."""
     shipped, result = work.clock.timed(run, repeats=2)
-    with peers.stock(work.model, own_attention=False):
+    with peers.stock(work.model, stock_attention=False):
         return shipped, work.clock.timed(run)[0], result
 
 

@@ -28,12 +28,12 @@ def reading_batch(device: torch.device) -> int:
 
 
 @contextmanager
-def stock(model: Any, *, own_attention: bool = True) -> Iterator[None]:
+def stock(model: Any, *, stock_attention: bool = True) -> Iterator[None]:
     """The model as transformers ships it: torch's default matrix products, and SDPA unless told otherwise."""
     linears = {module: type(module) for module in model.modules() if isinstance(module, nn.Linear)}
     for module in linears:
         module.__class__ = nn.Linear
-    model.set_attn_implementation("sdpa" if own_attention else attention.NAME)
+    model.set_attn_implementation("sdpa" if stock_attention else attention.NAME)
     try:
         yield
     finally:
@@ -48,10 +48,10 @@ def run(one_pass: Pass, model: Any, rows: Sequence[Row], batch_size: int, *, cut
     order = torch.tensor([len(row.ids) for row in rows]).argsort()
     outputs = []
     for batch in order.split(batch_size):
-        own = [rows[index] for index in batch]
-        ids = nn.utils.rnn.pad_sequence([torch.tensor(row.ids) for row in own], batch_first=True)
-        mask = _cut_mask(own, ids.shape[1], model.dtype).to(model.device) if cut else None
-        reads = torch.tensor([row.read[0] for row in own], device=model.device)
+        batch_rows = [rows[index] for index in batch]
+        ids = nn.utils.rnn.pad_sequence([torch.tensor(row.ids) for row in batch_rows], batch_first=True)
+        mask = _cut_mask(batch_rows, ids.shape[1], model.dtype).to(model.device) if cut else None
+        reads = torch.tensor([row.read[0] for row in batch_rows], device=model.device)
         outputs.append(one_pass(ids.to(model.device), mask, reads).cpu())
     return torch.cat(outputs)[order.argsort()]
 

@@ -63,10 +63,14 @@ def scaling(overrides: list[str]) -> Iterator[tuple[str, str]]:
     with TemporaryDirectory() as folder:
         path = Path(folder) / "questions.json"
         path.write_text(json.dumps(rows))
-        own = [one for one in overrides if not one.startswith(("dataset", "data_dir"))]
+        without_dataset = [one for one in overrides if not one.startswith(("dataset", "data_dir"))]
         small, large = (
             command(
-                *own, "dataset=file", f"dataset.path={path}", f"dataset.limit={n}", f"output_dir={folder}/{n}"
+                *without_dataset,
+                "dataset=file",
+                f"dataset.path={path}",
+                f"dataset.limit={n}",
+                f"output_dir={folder}/{n}",
             )
             for n in (500, 5000)
         )

@@ -33,7 +33,7 @@ class Ran:
     job: Job
     folder: JobFolder
     responses: pd.Series
-    """The model's own, whichever were probed."""
+    """The model's scores, whichever were probed."""
 
 
 def run(overrides: list[str], answers_of: Ran | None = None) -> Ran:
@@ -60,21 +60,21 @@ def curve(job: SavedJob) -> np.ndarray:
 
 def compare(ran: Ran, plain: Ran) -> dict[str, Any]:
     job, reference = SavedJob(ran.folder), SavedJob(plain.folder)
-    own, expected = job.scored("zero"), reference.scored("zero")
-    moved = own["delta_p"] - expected["delta_p"]
+    scores, expected = job.scored("zero"), reference.scored("zero")
+    moved = scores["delta_p"] - expected["delta_p"]
     shares = report.tabulate(job, ran.folder.study(ran.job.studies[0].name))["sources_best"]
     return {
-        "examples": len(own),
-        "right": int(own["correct"].sum()),
+        "examples": len(scores),
+        "right": int(scores["correct"].sum()),
         "own answers the same, %": 100 * (ran.responses == plain.responses).mean(),
-        "AUC": 100 * roc_auc_score(own["correct"].astype(bool), own["p_clean"]),
+        "AUC": 100 * roc_auc_score(scores["correct"].astype(bool), scores["p_clean"]),
         "best layers": job.best_layers.tolist(),
-        "ΔP": f"{own['delta_p'].mean():.1f} ± {1.96 * own['delta_p'].sem():.1f}",
+        "ΔP": f"{scores['delta_p'].mean():.1f} ± {1.96 * scores['delta_p'].sem():.1f}",
         "its change": f"{moved.mean():.1f} ± {1.96 * moved.sem():.1f}",
         "a layer's ΔP moves by, mean": np.abs(curve(job) - curve(reference)).mean(),
         "a layer's ΔP moves by, most": np.abs(curve(job) - curve(reference)).max(),
-        "Q-Anchored, %": 100 * own["flipped"].mean(),
-        "same pathway, %": 100 * (own["flipped"] == expected["flipped"]).mean(),
+        "Q-Anchored, %": 100 * scores["flipped"].mean(),
+        "same pathway, %": 100 * (scores["flipped"] == expected["flipped"]).mean(),
     } | {
         f"{row.source}, %": f"{row.share:.0f} [{row.share_low:.0f}, {row.share_high:.0f}]"
         for row in shares.itertuples()

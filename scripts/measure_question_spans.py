@@ -30,7 +30,7 @@ Method = Callable[[Sequence[str]], list[QuestionSpans]]
 
 def content_words(texts: Sequence[str]) -> list[QuestionSpans]:
     spans = [question_spans(text, every_word=True).exact for text in texts]
-    return [QuestionSpans(own, (), own) for own in spans]
+    return [QuestionSpans(exact, (), exact) for exact in spans]
 
 
 def rules(texts: Sequence[str]) -> list[QuestionSpans]:
@@ -43,7 +43,7 @@ def against_people(rows: list[dict], found: list[QuestionSpans]) -> list[float]:
     for row, spans in zip(rows, found, strict=True):
         words = [span_of([word]) for word in content(split(row["question"]))]
         people, subject, exact = (
-            set(overlapping(words, own)) for own in (row["phrases"], spans.subject, spans.exact)
+            set(overlapping(words, marked)) for marked in (row["phrases"], spans.subject, spans.exact)
         )
         agreed += len(people & subject)
         picked += len(subject)
@@ -62,7 +62,8 @@ def token_offsets(tokenizer: Any, texts: Sequence[str]) -> list[list[Span]]:
 def size_of_cut(tokens: list[list[Span]], found: list[QuestionSpans]) -> list[float]:
     """The share of tokens cut, and of rows with enough other tokens for a control of the same size."""
     counts = [
-        (len(overlapping(own, spans.exact)), len(own)) for own, spans in zip(tokens, found, strict=True)
+        (len(overlapping(offsets, spans.exact)), len(offsets))
+        for offsets, spans in zip(tokens, found, strict=True)
     ]
     share = sum(cut for cut, _ in counts) / sum(whole for _, whole in counts)
     return [share, sum(2 * cut <= whole for cut, whole in counts) / len(counts)]

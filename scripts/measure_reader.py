@@ -38,9 +38,9 @@ def reader_spans(reader: Reader, rows: list[dict]) -> list[Span | None]:
     found = reader.read([row["question"] for row in rows], [row["response"] for row in rows], PROPOSALS)
     return [
         closed_answer(*pair)
-        or choose_proposal(*pair, [(one.start, one.stop) for one in own])
+        or choose_proposal(*pair, [(one.start, one.stop) for one in proposals])
         or key_phrase(*pair)
-        for pair, own in zip(pairs, found, strict=True)
+        for pair, proposals in zip(pairs, found, strict=True)
     ]
 
 
@@ -63,13 +63,14 @@ def main() -> None:
     rows = [row for row in rows if row["correct"] and row["system"] != "fid" and answer_ends(row)]
     samples = {}
     for name in sorted({row["dataset"] for row in rows}):
-        own = [row for row in rows if row["dataset"] == name]
-        samples[name] = random.Random(0).sample(own, min(arguments.rows, len(own)))
+        subset = [row for row in rows if row["dataset"] == name]
+        samples[name] = random.Random(0).sample(subset, min(arguments.rows, len(subset)))
 
-    headings = " | ".join(f"{name}, {len(own):,}" for name, own in samples.items())
+    headings = " | ".join(f"{name}, {len(subset):,}" for name, subset in samples.items())
     print(f"| Span | {headings} | CPU time for an answer |\n|---|{'---|' * len(samples)}---|")
     by_rule = [
-        share([key_phrase(r["question"], r["response"]) for r in own], own) for own in samples.values()
+        share([key_phrase(r["question"], r["response"]) for r in subset], subset)
+        for subset in samples.values()
     ]
     print(f"| `entity` | {' | '.join(by_rule)} | |")
     for id in arguments.reader:
@@ -77,7 +78,7 @@ def main() -> None:
         reader = Reader(model, resolve_commit(model), torch.device("cpu"))
         reader_spans(reader, rows[:1])  # loads the weights
         start = process_time()
-        shares = [share(reader_spans(reader, own), own) for own in samples.values()]
+        shares = [share(reader_spans(reader, subset), subset) for subset in samples.values()]
         milliseconds = 1000 * (process_time() - start) / sum(map(len, samples.values()))
         print(f"| `{id}` | {' | '.join(shares)} | {milliseconds:.0f} ms |")
 

@@ -55,7 +55,7 @@ def _inside(value: Any, key: str) -> Any:
     """An object's field, a list's item by number, or that field of each of a list's objects."""
     if isinstance(value, dict):
         return value.get(
-            key if key in value else next((own for own in value if same_name(str(own), key)), key)
+            key if key in value else next((name for name in value if same_name(str(name), key)), key)
         )
     if isinstance(value, list) and key.isdecimal():
         return value[int(key)] if int(key) < len(value) else None

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from anchoring.data.plausibility import some
 from anchoring.data.questions import Question, Sample, find_phrase
-from anchoring.data.rows import Taken
+from anchoring.data.rows import ParsedRows
 
 _SHOWN_CHARS = 100
 
 
-def describe_sample(taken: Taken, sample: Sample) -> str:
+def describe_sample(taken: ParsedRows, sample: Sample) -> str:
     """The row counts, the columns, one example, and whatever deserves a second look."""
     questions = sample.questions
     distinct = len({question.text for question in questions})
@@ -29,7 +29,7 @@ def describe_sample(taken: Taken, sample: Sample) -> str:
     return "\n  ".join(lines)
 
 
-def _example(taken: Taken) -> str:
+def _example(taken: ParsedRows) -> str:
     question, place = taken.sample.questions[0], taken.places[0]
     shown = {
         "context": question.context,
@@ -42,7 +42,7 @@ def _example(taken: Taken) -> str:
     return f"Example ({place}): {', '.join(parts)}"
 
 
-def _encoding(taken: Taken) -> Iterator[str]:
+def _encoding(taken: ParsedRows) -> Iterator[str]:
     """A wrong code page decodes without an error, so show words that it would garble."""
     encoding = taken.table.encoding
     if encoding and encoding.startswith("utf"):
@@ -62,7 +62,7 @@ def _words(question: Question) -> list[str]:
     return " ".join([question.text, *question.gold, question.response or "", question.context or ""]).split()
 
 
-def _gaps(taken: Taken) -> Iterator[str]:
+def _gaps(taken: ParsedRows) -> Iterator[str]:
     """Rows that lack a passage or a response, and phrases that are not in their text."""
     rows = list(zip(taken.places, taken.sample.questions, strict=True))
     for field in ("context", "response", "exact_answer", "exact_question"):

@@ -1,4 +1,4 @@
-"""Data sets on the hub. A split is fetched once and kept under its commit, so it then loads offline.
+"""Data sets on the hub. A split is fetched once and cached under its commit, so it then loads offline.
 
 `datasets` has its own offline cache, but that ignores the revision and loads the newest copy.
 """

@@ -57,14 +57,14 @@ def load_questions(
         dataset.columns,
         group_by=group_by,
         separator=dataset.answer_separator,
-        trusted=not _is_users_own(dataset, source),
+        trusted=not _is_user_supplied(dataset, source),
     )
     distinct = with_shared_folds(with_unique_ids(merge(taken.sample.questions)))
     same = "question and response" if dataset.columns.response else "question"
     sample = taken.sample.narrow(distinct, f"merged with the same {same}")
     sample = sample.narrow(draw(distinct, seed, dataset.limit), "not in the sample")
     return replace(
-        sample, description=describe_sample(taken, sample) if _is_users_own(dataset, source) else ""
+        sample, description=describe_sample(taken, sample) if _is_user_supplied(dataset, source) else ""
     )
 
 
@@ -91,7 +91,7 @@ def read_unanswered(path: Path, columns: Columns, encoding: str | None = None) -
     return replace(sample, description=describe_sample(taken, sample))
 
 
-def _is_users_own(dataset: DatasetConfig, source: Path | HubSource) -> bool:
+def _is_user_supplied(dataset: DatasetConfig, source: Path | HubSource) -> bool:
     """False for the built-in cities, and for a preset's rows on the hub with their usual columns."""
     if isinstance(source, Path):
         return source != CITIES

@@ -1,6 +1,6 @@
-"""Whether a table means what it was taken to mean. A likely misreading is refused, and a possible one noted.
+"""Checks that a table was read as its author meant. A likely misreading is an error, a possible one a note.
 
-Each refusal names a setting that settles the matter either way, and what the user has set is never refused.
+Each error names the setting that resolves it. A column that the user has named is never refused.
 """
 
 import re
@@ -37,15 +37,15 @@ def check(
     """Check the guessed columns, and return notes. `questions` are by the index of their row."""
     read = list(questions.values())
     if columns.question is None and all(_IDENTIFIER.fullmatch(question.text) for question in read):
-        raise _doubt(
+        raise _wrong_column_error(
             table, found, "question", f"holds only numbers or ids, such as {read[0].text!r}", answered
         )
     if not answered:
         return []
     notes = []
-    if "answer" in found and (reason := _not_answers(table, found["answer"], read)):
+    if "answer" in found and (reason := _why_not_answers(table, found["answer"], read)):
         if columns.answer is None:
-            raise _doubt(table, found, "answer", reason, answered)
+            raise _wrong_column_error(table, found, "answer", reason, answered)
         notes.append(f"The column {found['answer'].name!r} {reason}.")
     notes += _check_repeats(table, found, questions) if columns.context is None else []
     named = [question for question in read if question.subject]
@@ -72,14 +72,16 @@ def check(
     return notes
 
 
-def _doubt(table: Table, found: dict[str, Column], field: str, reason: str, answered: bool) -> UserError:
+def _wrong_column_error(
+    table: Table, found: dict[str, Column], field: str, reason: str, answered: bool
+) -> UserError:
     return UserError(
         f"{table.origin}: the column {found[field].name!r} {reason}. Say which column holds the {field} "
         f"({describe(table)}) with {option_for(field, answered)}."
     )
 
 
-def _not_answers(table: Table, column: Column, questions: list[Question]) -> str | None:
+def _why_not_answers(table: Table, column: Column, questions: list[Question]) -> str | None:
     options = [name for name in table.columns if _OPTIONS.fullmatch(name) and name != column.name]
     golds = [gold for question in questions for gold in question.gold]
     if same_name(column.name, "a") and any(same_name(name, "b") for name in options):
@@ -111,7 +113,7 @@ def check_lists(table: Table, column: Column, rows: list[Record]) -> list[str]:
         place, example = lists[0]
         problem = f"{str(column)!r} has a {name} in {len(lists):,} of {len(rows):,} rows: {example[:60]!r}"
         key = f"dataset.answer_separator={name}"
-        if len(lists) > _tolerated(mark, plural, len(rows)):
+        if len(lists) > _lists_expected_by_chance(mark, plural, len(rows)):
             raise UserError(
                 f"{table.origin}, {place}: {problem}. Set {key} if such a cell lists several answers, "
                 "or dataset.answer_separator=none if it is one."
@@ -120,7 +122,7 @@ def check_lists(table: Table, column: Column, rows: list[Record]) -> list[str]:
     return notes
 
 
-def _tolerated(mark: str, plural: bool, rows: int) -> float:
+def _lists_expected_by_chance(mark: str, plural: bool, rows: int) -> float:
     """How many single answers may have this mark by chance, as the title "Steins;Gate" does."""
     if plural and mark in ";|":
         return 0.05 * rows
@@ -128,7 +130,7 @@ def _tolerated(mark: str, plural: bool, rows: int) -> float:
 
 
 def _check_repeats(table: Table, found: dict[str, Column], questions: dict[int, Question]) -> list[str]:
-    """Rows with one question and several answers may be different questions, told apart elsewhere."""
+    """Refuse many repeats of a question with different answers, if another column looks like a passage."""
     by_question = defaultdict(list)
     for index, question in questions.items():
         by_question[asked(question)].append(index)
@@ -137,7 +139,7 @@ def _check_repeats(table: Table, found: dict[str, Column], questions: dict[int, 
         return []
     count = sum(map(len, groups))
     merged = f"{count:,} rows repeat a question with other answers"
-    if count > _MAX_SHARE_MERGED * len(questions) and (column := _telling_column(table, found, groups)):
+    if count > _MAX_SHARE_MERGED * len(questions) and (column := _guess_context_column(table, found, groups)):
         raise UserError(
             f"{table.origin}: {merged}, such as {questions[groups[0][0]].text[:60]!r}, and differ in "
             f"{column!r}. If the model needs that to answer, set {setting('context', column)}. To merge "
@@ -146,7 +148,7 @@ def _check_repeats(table: Table, found: dict[str, Column], questions: dict[int, 
     return [f"{merged}. Each such question accepts the answers of all its rows."]
 
 
-def _telling_column(table: Table, found: dict[str, Column], groups: list[list[int]]) -> str | None:
+def _guess_context_column(table: Table, found: dict[str, Column], groups: list[list[int]]) -> str | None:
     """The wordiest other column that differs within most groups, and is no id or short list of tags."""
     used = {column.name for field, column in found.items() if field not in ("subject", "property", "fold")}
     others = [name for name in table.columns if name and name not in used and table.columns.count(name) == 1]

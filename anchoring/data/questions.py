@@ -45,7 +45,7 @@ class Sample:
     rows: int
     """How many rows the source has: the questions and all that are left out."""
     left_out: dict[str, int]
-    """How many rows are not among the questions, by reason."""
+    """How many rows were left out, by reason."""
     description: str = field(default="", compare=False)
     """What was taken from a user's own source, to be shown to them; empty for the built-in ones."""
 
@@ -56,12 +56,12 @@ class Sample:
 
 
 def asked(question: Question) -> tuple[str, str]:
-    """What the model is given. Several responses may share it."""
+    """The model's input: the question and its passage. Several responses may share it."""
     return question.text, question.context or ""
 
 
 def identity(question: Question) -> tuple[str, ...]:
-    """What tells one example from another."""
+    """The fields that identify an example."""
     if question.context is None and question.response is None:
         return (question.text,)
     return (*asked(question), question.response or "")

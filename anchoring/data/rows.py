@@ -48,7 +48,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Taken:
+class ParsedRows:
     """What was read from a table, before repeats are merged and a sample is drawn."""
 
     table: Table
@@ -69,8 +69,8 @@ def to_questions(
     answered: bool = True,
     separator: str | None = None,
     trusted: bool = False,
-) -> Taken:
-    """A question for each usable row, in the table's order. A `trusted` table's columns are not doubted."""
+) -> ParsedRows:
+    """A question for each usable row, in the table's order. A `trusted` table's columns are not checked."""
     found = find_columns(table, columns, answered=answered)
     if group_by not in FOLD_GROUPS:
         found["fold"] = _fold_column(table, found, group_by)
@@ -91,7 +91,7 @@ def to_questions(
         notes += plausibility.check(table, columns, found, read, answered=answered)
         if separator is None and "answer" in found:
             notes += plausibility.check_lists(table, found["answer"], usable)
-    if answered and (disputed := _disputed(read)):
+    if answered and (disputed := _conflicting_labels(read)):
         places = plausibility.some([rows[index][0] for index in disputed])
         notes.append(
             f"The same response to the same question is both right and wrong, and left out: {places}."
@@ -108,7 +108,7 @@ def to_questions(
             "or choose other columns or another file."
         )
     sample = Sample(list(read.values()), len(rows), left_out)
-    return Taken(table, found, sample, [rows[index][0] for index in read], notes)
+    return ParsedRows(table, found, sample, [rows[index][0] for index in read], notes)
 
 
 def _read_rows(table: Table, found: dict[str, Column]) -> list[Record]:
@@ -130,7 +130,7 @@ def _fold_column(table: Table, found: dict[str, Column], group_by: str) -> Colum
     return column
 
 
-def _disputed(questions: dict[int, Question]) -> list[int]:
+def _conflicting_labels(questions: dict[int, Question]) -> list[int]:
     """The rows of each example that the user has labelled both ways."""
     labels = defaultdict(set)
     for question in questions.values():

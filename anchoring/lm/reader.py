@@ -61,7 +61,10 @@ class Reader:
             for index, starts, ends in zip(batch, *self._logits(windows, batch), strict=True):
                 owner = windows["overflow_to_sample_mapping"][index]
                 found[owner] += _best(windows.encodings[index], starts, ends, count)
-        return [sorted(own, key=lambda one: (-one.score, one.start, one.stop))[:count] for own in found]
+        return [
+            sorted(proposals, key=lambda one: (-one.score, one.start, one.stop))[:count]
+            for proposals in found
+        ]
 
     def unload(self) -> None:
         if self.__dict__.pop("_network", None) is not None:
@@ -77,7 +80,10 @@ class Reader:
         offsets = self._tokenizer(
             list(questions), add_special_tokens=False, return_offsets_mapping=True, verbose=False
         )["offset_mapping"]
-        starts = [own[-(size // 3)][0] if len(own) > size // 3 else 0 for own in offsets]
+        starts = [
+            question_offsets[-(size // 3)][0] if len(question_offsets) > size // 3 else 0
+            for question_offsets in offsets
+        ]
         return self._tokenizer(
             [question[start:] for question, start in zip(questions, starts, strict=True)],
             list(texts),

@@ -83,7 +83,9 @@ class Trial:
         """The gradient of a token's log-probability with respect to the weight of each layer's edges."""
         scale = torch.ones(len(self.rows), self.depth, requires_grad=True)
         logprobs = token_logprobs(self.decoder, self.rows, [[0]] * len(self.rows), Reweight(scale))
-        literal = [self._logprobs(row, [], own)[-1, 0] for row, own in zip(self.rows, scale, strict=True)]
+        literal = [
+            self._logprobs(row, [], row_scale)[-1, 0] for row, row_scale in zip(self.rows, scale, strict=True)
+        ]
         found, expected = (
             torch.autograd.grad(torch.stack(values).sum(), scale)[0] for values in (logprobs, literal)
         )

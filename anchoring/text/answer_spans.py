@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Literal
 
-from anchoring.text.assertions import asking_part, claimed
+from anchoring.text.assertions import asking_part, asserted_indices
 from anchoring.text.entities import FILLER, key_phrase
 from anchoring.text.refusals import without_small_talk
 from anchoring.text.spelling import terms
@@ -20,20 +20,20 @@ def answer_spans(question: str, response: str, kind: Literal["response", "entity
     if kind == "entity":
         span = key_phrase(question, response)
         return (span,) if span else ()
-    kept = [unicodedata.category(character)[0] in "LMNS" for character in response]
+    in_span = [unicodedata.category(character)[0] in "LMNS" for character in response]
     for word in split(response):  # 3.5 and C# keep their marks
-        kept[word.start : word.stop] = [True] * len(word.raw)
-    return tuple(run.span() for run in re.finditer(b"\x01+", bytes(kept)))
+        in_span[word.start : word.stop] = [True] * len(word.raw)
+    return tuple(run.span() for run in re.finditer(b"\x01+", bytes(in_span)))
 
 
 def choose_proposal(question: str, response: str, proposals: Sequence[Span]) -> Span | None:
     """The first of a reader's proposals that the response asserts and the question lacks, as whole words.
 
-    Grades come from the same part of the response: see `claims`.
+    Grades come from the same part of the response: see `assertions`.
     """
     text, asked = without_small_talk(response), terms(asking_part(question))
     words = without_echo(terms(text), asked)
-    asserted = {words[index] for index in claimed(text, words, asked)}
+    asserted = {words[index] for index in asserted_indices(text, words, asked)}
     old = set(keys(asked))
 
     def is_new(word: Word) -> bool:

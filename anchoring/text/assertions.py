@@ -53,7 +53,7 @@ _PERSON_OR_PLACE = word_set("who whom whose where country city state town capita
 
 
 def asking_part(question: str) -> str:
-    """The question with spaces in place of any passage: the statements beside the sentence that asks."""
+    """The question with any passage blanked out by spaces, so that only the sentence that asks is left."""
     edges = [0, *(found.end() for found in _SENTENCE_END.finditer(question)), len(question)]
     sentences = [question[start:stop] for start, stop in pairwise(edges)]
 
@@ -64,11 +64,11 @@ def asking_part(question: str) -> str:
     if not any(map(asks, sentences)):
         return question
     offers = " or " in sentences[-1]  # "Who is older? Ann or Bo."
-    kept = [asks(one) or "." not in one or (offers and one is sentences[-1]) for one in sentences]
-    return "".join(one if keep else " " * len(one) for one, keep in zip(sentences, kept, strict=True))
+    is_question = [asks(one) or "." not in one or (offers and one is sentences[-1]) for one in sentences]
+    return "".join(one if keep else " " * len(one) for one, keep in zip(sentences, is_question, strict=True))
 
 
-def claimed(response: str, words: Words, question: Words) -> set[int]:
+def asserted_indices(response: str, words: Words, question: Words) -> set[int]:
     """The indices of the words that can be the answer, up to the end of the first clause that gives one.
 
     Left out are a list's numerals, and what is denied, compared with, or reported only to be corrected; and
@@ -80,9 +80,9 @@ def claimed(response: str, words: Words, question: Words) -> set[int]:
         question: The `terms` of the question's `asking_part`.
     """
     numerals = set(_numerals(response))
-    kept = {index for index, word in enumerate(words) if word.start not in numerals}
-    kept -= denied(words, question) | set(_compared(words, question))
-    kept -= set(_further_items(words, numerals, question))
+    asserted = {index for index, word in enumerate(words) if word.start not in numerals}
+    asserted -= denied(words, question) | set(_compared_with(words, question))
+    asserted -= set(_items_after_first_in_list(words, numerals, question))
     sentence_starts = {found.end() for found in _SENTENCE_END.finditer(response)}
     starts = [
         index
@@ -94,18 +94,21 @@ def claimed(response: str, words: Words, question: Words) -> set[int]:
     ]
     offered = 0
     for start, stop in pairwise([0, *filter(None, starts), len(words)]):
-        kept -= {*_hearsay(words, start, stop), *_catalogued(words, start, stop, question)}
+        asserted -= {
+            *_hearsay(words, start, stop),
+            *_items_after_first_in_series(words, start, stop, question),
+        }
         if offered >= _SENTENCES and question and not _restates(words[start:stop], question):
-            kept -= set(range(start, stop))
+            asserted -= set(range(start, stop))
         for end in [*(at for at in range(start + 1, stop) if _starts_aside(words, at, question)), stop]:
-            if _answers(clause := [words[at] for at in range(start, end) if at in kept], question):
+            if _is_answer(clause := [words[at] for at in range(start, end) if at in asserted], question):
                 first = start if _restates(clause, question) else 0  # what came before was background
-                return {index for index in kept if first <= index < end}
+                return {index for index in asserted if first <= index < end}
         offered += "i" not in keys(words[start:stop])
-    return kept
+    return asserted
 
 
-def _catalogued(words: Words, start: int, stop: int, question: Words) -> range:
+def _items_after_first_in_series(words: Words, start: int, stop: int, question: Words) -> range:
     """In "a blend of folk, rock and soul" or "maybe Lima, Cusco or Quito", the items after the first."""
     asked = keys(question)
     if not question or _WANTS_SEVERAL.intersection(asked):
@@ -119,7 +122,7 @@ def _catalogued(words: Words, start: int, stop: int, question: Words) -> range:
     return range(0)
 
 
-def _further_items(words: Words, numerals: set[int], question: Words) -> range:
+def _items_after_first_in_list(words: Words, numerals: set[int], question: Words) -> range:
     """Where one answer is asked for and a numbered list is given, the items after the first."""
     items = [at for at, word in enumerate(words) if word.start in numerals]
     asked = keys(question)
@@ -151,7 +154,7 @@ def _is_item(response: str, word: Word, numerals: set[int]) -> bool:
     return word.start in numerals or bool(re.search(r":\s*\n|\n\s*[-*•] ", word.gap))
 
 
-def _compared(words: Words, question: Words) -> Iterator[int]:
+def _compared_with(words: Words, question: Words) -> Iterator[int]:
     """The words after "older than" or "unlike", unless the question asks for such a comparison."""
     asked = set(keys(question))
     for index, word in enumerate(words):
@@ -196,7 +199,7 @@ def _starts_aside(words: Words, index: int, question: Words) -> bool:
     return word.key in _ASIDES or ";" in word.gap or describes or new_clause
 
 
-def _answers(said: Words, question: Words) -> bool:
+def _is_answer(said: Words, question: Words) -> bool:
     """Whether a clause answers: it is bare or restates the question, and adds the kind of thing asked for."""
     asked, text = set(keys(question)), " ".join(word.raw for word in question)
     topic, words = set(keys(content(question))), content(said)

@@ -53,7 +53,7 @@ def denied(response: Words, question: Words) -> set[int]:
             in_title = False
         if not negates or in_title or _IDIOMS.intersection(after):
             continue
-        scope = _following(response, index)
+        scope = _negated_words(response, index)
         if not asks_negative:
             found.update(scope, _subject(response, index))
         elif not any(response[at].key in keys(content(question)) for at in scope):
@@ -70,7 +70,7 @@ def _in_phrase(word: Word) -> bool:
     return not word.gap.strip(" \xa0-'’s\"“”‘*_")
 
 
-def _following(words: Words, negation: int) -> range:
+def _negated_words(words: Words, negation: int) -> range:
     stop = negation + 1
     while stop < len(words) and (_in_phrase(words[stop]) or _follows_initial(words, stop)):
         key = words[stop].key
@@ -142,8 +142,8 @@ class Option:
 
 def options(question: Words) -> list[Option]:
     """The alternatives in "X or Y", "X, Y or Z" and "between X and Y"; none in any other question."""
-    pivot = _pivot(question)
-    places = [] if pivot is None else _places(question, pivot)
+    pivot = _find_or(question)
+    places = [] if pivot is None else _option_ranges(question, pivot)
     rest = {word.key for index, word in enumerate(question) if not any(index in place for place in places)}
     found = []
     for place in places:
@@ -174,7 +174,7 @@ def picked(offered: Sequence[Option], response: Words, question: Words) -> tuple
     rejected = denied(response, question)
     topic = set(keys(content(question))) - {word.key for option in offered for word in option.words}
     for option, place in alone:
-        # A response that takes both options in turn has picked none until it comes back to the question.
+        # A response that describes both options has picked none until it comes back to the question.
         rest = content(list(takewhile(lambda word: not word.opens_sentence, response[place.stop :])))
         lead = content(
             list(takewhile(lambda word: not word.opens_sentence, response[: place.start + 1][::-1]))
@@ -185,7 +185,7 @@ def picked(offered: Sequence[Option], response: Words, question: Words) -> tuple
     return None
 
 
-def _pivot(question: Words) -> int | None:
+def _find_or(question: Words) -> int | None:
     inner = list(enumerate(keys(question)))[1:-1]
     if pivots := [index for index, key in inner if key == "or" and not _joins_kinds(question, index)]:
         return pivots[-1]
@@ -204,7 +204,7 @@ def _joins_kinds(question: Words, index: int) -> bool:
     )
 
 
-def _places(question: Words, pivot: int) -> list[range]:
+def _option_ranges(question: Words, pivot: int) -> list[range]:
     """Where the options are, around the "or" at `pivot`."""
     after = next((i for i in range(pivot + 1, len(question)) if question[i].key not in LINKS), pivot)
     first, last = _phrase(question, pivot - 1), _phrase(question, after)

@@ -45,14 +45,18 @@ def key_phrase(question: str, response: str) -> Span | None:
         return closed
     response, asked = without_small_talk(response), split(question)
     said = without_echo(split(response), asked)
-    old = set(keys(asked))
-    names = [name for name in _names(said, response) if _is_new(name, old)]
+    question_keys = set(keys(asked))
+    names = [name for name in _names(said, response) if _is_new(name, question_keys)]
     numbered = bool(WANTS_NUMBER.search(question))
     names.sort(key=lambda name: (_is_adjective(name, response), _is_number(name) != numbered))
-    plain = list(_runs(said, [_is_new([word], old) and not _is_verb(said, i) for i, word in enumerate(said)]))
+    plain = list(
+        _runs(said, [_is_new([word], question_keys) and not _is_verb(said, i) for i, word in enumerate(said)])
+    )
     # "The capital of Luxembourg is Luxembourg" says nothing new, but its last word is no echo.
-    own = [_is_new([word], set()) and not copied(said, range(i, i + 1), asked) for i, word in enumerate(said)]
-    others = list(_runs(said, own))[-1:] if content(said) else list(_runs(said, [True] * len(said)))
+    not_echoed = [
+        _is_new([word], set()) and not copied(said, range(i, i + 1), asked) for i, word in enumerate(said)
+    ]
+    others = list(_runs(said, not_echoed))[-1:] if content(said) else list(_runs(said, [True] * len(said)))
     ranked = [*plain, *names] if WANTS_COMMON_NOUN.search(question) else [*names, *plain]
     return next((span_of(phrase) for phrase in [*ranked, *others]), None)
 
@@ -80,8 +84,10 @@ def _is_number(name: Words) -> bool:
     return any(map(_is_numeric, name)) and all(_is_numeric(word) or word.key in MONTHS for word in name)
 
 
-def _is_new(phrase: Words, old: set[str]) -> bool:
-    return any(word.is_content and word.key not in old and word.key not in FILLER for word in phrase)
+def _is_new(phrase: Words, question_keys: set[str]) -> bool:
+    return any(
+        word.is_content and word.key not in question_keys and word.key not in FILLER for word in phrase
+    )
 
 
 def _is_numeric(word: Word) -> bool:

@@ -5,7 +5,7 @@ import string
 from collections.abc import Callable, Iterator, Sequence
 
 from anchoring.text import choices
-from anchoring.text.assertions import asking_part, claimed
+from anchoring.text.assertions import asking_part, asserted_indices
 from anchoring.text.matching import places
 from anchoring.text.refusals import is_refusal, without_doubts
 from anchoring.text.reply import Reply
@@ -62,8 +62,12 @@ def matching_span(response: str, gold: str | Sequence[str], question: str = "") 
     asked, aliases = terms(asking_part(question)), _aliases(gold)
     offered = choices.options(asked)
     if not offered:
-        own = {alias for alias in aliases if _restates(alias, asked) or _is_own(alias, aliases[0], asked)}
-        aliases = [alias for alias in aliases if alias not in own] or aliases
+        in_question = {
+            alias
+            for alias in aliases
+            if _alias_restates_question(alias, asked) or _alias_is_in_question(alias, aliases[0], asked)
+        }
+        aliases = [alias for alias in aliases if alias not in in_question] or aliases
     if (whole := split(response)) and any(keys(whole) == keys(split(alias)) for alias in aliases):
         return span_of(whole)
     if is_refusal(response):
@@ -72,13 +76,17 @@ def matching_span(response: str, gold: str | Sequence[str], question: str = "") 
         response = without_doubts(response)
     words = without_echo(without_echo(terms(response), terms(question)), asked)
     accepted = {word.key for alias in aliases for word in terms(alias)}
-    reply = Reply(words, asked, claimed(response, words, asked), accepted)
+    reply = Reply(words, asked, asserted_indices(response, words, asked), accepted)
     forms = dict.fromkeys(
-        form for alias in aliases for form in ([alias] if _is_topic(alias, aliases) else _forms(alias, reply))
+        form
+        for alias in aliases
+        for form in ([alias] if _is_related_page_title(alias, aliases) else _forms(alias, reply))
     )
     # "City of Velk", less its hedge, is only the subject of "What is Velk the capital of?".
     given = [
-        form for form in forms if form not in aliases and not offered and _is_own(form, aliases[0], asked)
+        form
+        for form in forms
+        if form not in aliases and not offered and _alias_is_in_question(form, aliases[0], asked)
     ]
     forms = dict.fromkeys(form for form in forms if form not in given)
     # TriviaQA's further aliases are Wikipedia's redirects, such as "History of tea": they describe nothing.
@@ -111,7 +119,7 @@ def _aliases(gold: str | Sequence[str]) -> list[str]:
     return [alias for alias in ([gold] if isinstance(gold, str) else gold) if alias.strip()]
 
 
-def _restates(alias: str, question: list[Word]) -> bool:
+def _alias_restates_question(alias: str, question: list[Word]) -> bool:
     """Whether the alias only describes what is asked, as Wikipedia's "Capital of Peru" does."""
     asked = keys(content(question))
     if not asked or asked[0][:3] not in fold(alias):
@@ -120,8 +128,8 @@ def _restates(alias: str, question: list[Word]) -> bool:
     return asked[0] in words and words <= set(asked) and len(words) >= max(2, len(asked) / 2)
 
 
-def _is_own(alias: str, main: str, question: list[Word]) -> bool:
-    """Whether the question gives this name and asks for another: the main answer, or a new name."""
+def _alias_is_in_question(alias: str, main: str, question: list[Word]) -> bool:
+    """Whether the question already contains this alias, and so must be asking for a different name."""
     words = keys(content(terms(_without_asides(alias))))
     asked = keys(content(question))
     renames = "born" in asked[:-1] or not _RENAMING.isdisjoint(asked)
@@ -131,7 +139,7 @@ def _is_own(alias: str, main: str, question: list[Word]) -> bool:
     return any(any(find_all(part, asked)) for part in parts)
 
 
-def _is_topic(alias: str, aliases: list[str]) -> bool:
+def _is_related_page_title(alias: str, aliases: list[str]) -> bool:
     """Whether this is one of TriviaQA's many page titles that name a related thing: "Court (volleyball)"."""
     return (
         len(aliases) > _FEW and alias != aliases[0] and alias.endswith(")") and "disambiguation" not in alias

@@ -42,28 +42,36 @@ _NEAR = 12
 def places(reply: Reply, alias: Words, loose: bool) -> Iterator[range]:
     """The words by which the reply gives this answer. With `loose`, a description may be given in part."""
     if not content(alias) or (len(alias) == 1 and len(alias[0].key) <= 2 and not alias[0].is_number):
-        rules = [_short]
+        rules = [_short_alias]
     elif any(len(date.place) >= len(content(alias)) for date in dates(alias)):
         rules = [_date]
     elif reply.asked.issuperset(keys(content(alias))):
         rules = [_in_order]
     else:
-        rules = [_respaced, _respelt, _nationality, *([_described] if loose else [])]
+        rules = [_respaced, _word_variant, _nationality, *([_partial_description] if loose else [])]
         if not set(keys(content(alias))).isdisjoint(reply.said):
-            rules += [_in_order, _reordered, _listed, _person, _untitled, _quantity, _rest_in_question]
+            rules += [
+                _in_order,
+                _reordered,
+                _listed,
+                _person,
+                _name_without_title,
+                _quantity,
+                _rest_in_question,
+            ]
     for rule in rules:
         for place in filter(reply.asserts, rule(reply, alias)):
-            if not _is_given(reply, alias, place):
+            if not _is_only_from_question(reply, alias, place):
                 yield place
 
 
-def _is_given(reply: Reply, alias: Words, place: range) -> bool:
+def _is_only_from_question(reply: Reply, alias: Words, place: range) -> bool:
     """Whether these words are only the part of the answer that the question gave: "2017" of "3 May 2017"."""
     adds = set(keys(content(alias))) - reply.asked - {"sr"}  # a father may have his son's name
     return bool(adds) and reply.asked.issuperset(reply.said[place.start : place.stop])
 
 
-def _short(reply: Reply, alias: Words) -> Iterator[range]:
+def _short_alias(reply: Reply, alias: Words) -> Iterator[range]:
     """An alias such as "IN" or "The Who" needs its capitals, or to be all that is said."""
     for place in find_all(keys(alias), reply.said):
         words = reply.words[place.start : place.stop]
@@ -155,10 +163,12 @@ def _reordered(reply: Reply, alias: Words) -> Iterator[range]:
     named = all(word.is_capital for word in content(alias)) and not alias[-1].raw.isupper()
     if len(wanted) < 2 or sum(word.is_number for word in alias) > 1:
         return
-    kept = [index for index, word in enumerate(reply.words) if word.is_content or word.key in wanted]
-    for at, start in enumerate(kept):
+    candidates = [index for index, word in enumerate(reply.words) if word.is_content or word.key in wanted]
+    for at, start in enumerate(candidates):
         missing = set(wanted)
-        for index in kept[at : at + len(wanted) + (0 if named else 3)] if reply.said[start] in wanted else ():
+        for index in (
+            candidates[at : at + len(wanted) + (0 if named else 3)] if reply.said[start] in wanted else ()
+        ):
             missing.discard(reply.said[index])
             if not missing and not (named and {"and", "or"} & set(reply.said[start:index])):
                 yield range(start, index + 1)
@@ -252,7 +262,7 @@ def _rest_in_question(reply: Reply, alias: Words) -> Iterator[range]:
         yield from (place for place in reply.find(rest) if reply.stands_alone(place, alias))
 
 
-def _respelt(reply: Reply, alias: Words) -> Iterator[range]:
+def _word_variant(reply: Reply, alias: Words) -> Iterator[range]:
     """One word in another form: "Buddhist" for "Buddhism", or a letter's slip in a longer answer."""
     missing = [word for word in content(alias) if word.key not in reply.said]
     for key in set(keys(content(reply.words))) - reply.asked if len(missing) == 1 else ():
@@ -261,7 +271,7 @@ def _respelt(reply: Reply, alias: Words) -> Iterator[range]:
             yield from (place for place in reply.find(respelt) if reply.stands_alone(place, respelt))
 
 
-def _untitled(reply: Reply, alias: Words) -> Iterator[range]:
+def _name_without_title(reply: Reply, alias: Words) -> Iterator[range]:
     """The name in "the singer Ann Lee" or "Ann Lee of Kent", where the question asks who."""
     alias = alias[alias[0].key == "the" :]
     plain = [index for index, word in enumerate(alias) if not word.is_capital and not word.is_number]
@@ -274,7 +284,7 @@ def _untitled(reply: Reply, alias: Words) -> Iterator[range]:
         yield from (place for place in reply.find(name) if reply.stands_alone(place, alias))
 
 
-def _described(reply: Reply, alias: Words) -> Iterator[range]:
+def _partial_description(reply: Reply, alias: Words) -> Iterator[range]:
     """Most of a description, in any form and order: "prevents backflow" for "backflow prevention".
 
     The last half is enough of a phrase such as "an edible tuber", but not of a compound: "carbon dioxide".
@@ -282,7 +292,7 @@ def _described(reply: Reply, alias: Words) -> Iterator[range]:
     wanted = [word for word in content(alias) if word.key not in reply.asked]
     if len(wanted) < 2 or all(word.is_capital or word.is_number for word in wanted) or wanted[0].is_number:
         return
-    said = {root(reply.said[at]): at for at in sorted(reply.claimed, reverse=True)}
+    said = {root(reply.said[at]): at for at in sorted(reply.asserted, reverse=True)}
     found = {word: said[root(word.key)] for word in wanted if root(word.key) in said}
     missing = [word for word in wanted if word not in found]
     is_list = "and" in keys(alias) or any("," in word.gap for word in alias)
@@ -298,9 +308,9 @@ def _described(reply: Reply, alias: Words) -> Iterator[range]:
 def _substitutes(reply: Reply, alias: Words, found: dict[Word, int]) -> bool:
     """Whether another word stands in a missing one's place: "fine salt", or "speed of sound"."""
     for first, last in pairwise(index for index, word in enumerate(alias) if word.is_content):
-        kept, lost = (first, last) if alias[first] in found else (last, first)
-        if alias[kept] in found and alias[lost] not in found and alias[lost].key not in reply.asked:
-            start = found[alias[kept]] - (kept - first)
+        present, absent = (first, last) if alias[first] in found else (last, first)
+        if alias[present] in found and alias[absent] not in found and alias[absent].key not in reply.asked:
+            start = found[alias[present]] - (present - first)
             there = reply.words[max(start, 0) : start + last - first + 1]
             alike = keys(there[1:-1]) == keys(alias[first + 1 : last]) and len(content(there)) == 2
             if alike and all(word.is_joined for word in there[1:]) and not {*keys(there)} <= {*keys(alias)}:

@@ -33,7 +33,7 @@ _QUOTATION = re.compile(r"""(?<!\w)(?:["“](\w[^"“”]*)["”]|['‘](\w.*?)[
 def key_words(text: str) -> tuple[tuple[Span, ...], tuple[Span, ...]]:
     """The spans of the subject, and of the property's one word if there is one."""
     words = split(text)
-    head = _head(words)
+    head = _asked_for(words)
     subject = _names(text, words) or _topic(words, head) or content(words)
     rest = [word for word in content(words) if word not in subject and word.key not in _EMPTY]
     asked = [word for word in head if word in rest] or next(iter(_runs(words, rest)), [])
@@ -47,7 +47,9 @@ def _names(text: str, words: Words) -> list[Word]:
     def is_name(word: Word) -> bool:
         if any(start <= word.start < stop for start, stop in quoted):
             return True
-        return word.is_capital and word.is_content and not (word.opens_sentence and _frames(word))
+        return (
+            word.is_capital and word.is_content and not (word.opens_sentence and _only_frames_question(word))
+        )
 
     names = {at for at, word in enumerate(words) if is_name(word)}
     if all(words[at].opens_sentence for at in names):  # a first word has a capital anyway
@@ -66,7 +68,7 @@ def _topic(words: Words, head: Words) -> list[Word]:
     plain = [
         word
         for word in content(words)
-        if word not in head and not _frames(word) and not (word in ends and _is_past(word))
+        if word not in head and not _only_frames_question(word) and not (word in ends and _is_past(word))
     ]
     chosen: list[Word] = []
     for run in sorted(_runs(words, plain), key=_letters, reverse=True):
@@ -75,7 +77,7 @@ def _topic(words: Words, head: Words) -> list[Word]:
     return chosen
 
 
-def _head(words: Words) -> list[Word]:
+def _asked_for(words: Words) -> list[Word]:
     """The words that say what is wanted: "German city" in "Which German city…", "wrote" in "Who wrote…"."""
     at = next((at for at, word in enumerate(words) if word.key in ("what", "which", "who", "how")), None)
     if at is None:
@@ -117,7 +119,7 @@ def _runs(words: Words, chosen: Sequence[Word]) -> list[list[Word]]:
     return runs
 
 
-def _frames(word: Word) -> bool:
+def _only_frames_question(word: Word) -> bool:
     return word.key in _EMPTY or word.key in _ASKING
 
 

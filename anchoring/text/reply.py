@@ -28,7 +28,7 @@ class Reply:
 
     words: list[Word]
     question: list[Word]
-    claimed: set[int]
+    asserted: set[int]
     """The indices of the words that the response asserts."""
     accepted: set[str]
     """The words of all accepted answers."""
@@ -61,16 +61,16 @@ class Reply:
 
     def find(self, part: Words) -> Iterator[range]:
         """Where these words occur in order, whatever words such as "of" and "the" lie between them."""
-        kept = self._unlinked
+        unlinked = self._unlinked
         wanted = [word.key for word in part if word.key not in LINKS]
         listed = "and" in keys(part) or any("," in word.gap for word in part)
-        for place in find_all(wanted, [self.said[index] for index in kept]):
-            start, stop = kept[place.start], kept[place[-1]] + 1
+        for place in find_all(wanted, [self.said[index] for index in unlinked]):
+            start, stop = unlinked[place.start], unlinked[place[-1]] + 1
             if listed or not {"and", "or"} & set(self.said[start:stop]) - set(keys(part)):
                 yield range(start, stop)
 
     def asserts(self, place: range) -> bool:
-        """Whether the words are offered as an answer: claimed, not an echo, not inside another name."""
+        """Whether the words are offered as an answer: asserted, not an echo, not inside another name."""
         first = self.words[place.start]
         before = self.words[place.start - 1] if first.is_joined else None
         renamed = before and before.key in _MODIFIERS and before.is_capital and first.is_capital
@@ -85,7 +85,7 @@ class Reply:
             return False  # "Korean-American" is not American
         if self._is_part_of_name(place) or self._repeats_name(place):
             return False
-        return place.start in self.claimed and not copied(self.words, place, self.question)
+        return place.start in self.asserted and not copied(self.words, place, self.question)
 
     def _repeats_name(self, place: range) -> bool:
         """Whether the response only opens with a name from the question, which has another answer too."""

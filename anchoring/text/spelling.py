@@ -235,20 +235,20 @@ def _is_regnal(words: Words, index: int) -> bool:
 
 def dates(words: Words) -> Iterator[Date]:
     """The dates among `terms`: "5 May 1990", "May 5th, 1990", "May of 1990", "5 May" and "1990-05-05"."""
-    kept = [index for index, word in enumerate(words) if word.key not in ("of", "the")]
+    indices = [index for index, word in enumerate(words) if word.key not in ("of", "the")]
     numbers = {
         at: int(words[index].key)
-        for at, index in enumerate(kept)
+        for at, index in enumerate(indices)
         if re.fullmatch(r"\d{1,4}", words[index].key)
     }
-    for at, index in enumerate(kept):
+    for at, index in enumerate(indices):
         if month := MONTHS.get(words[index].key):
             day = next((near for near in (at - 1, at + 1) if 1 <= numbers.get(near, 0) <= 31), None)
             last = max(at, day or 0)
             year = numbers[last + 1] if numbers.get(last + 1, 0) > 31 else None
             if day is not None or year:
                 first = at if day is None else min(at, day)
-                place = range(kept[first], kept[last + bool(year)] + 1)
+                place = range(indices[first], indices[last + bool(year)] + 1)
                 yield Date(year, month, None if day is None else numbers[day], place)
         elif [word.gap for word in words[index + 1 : index + 3]] == ["-", "-"]:
             year, month, day = (numbers.get(at + step, 0) for step in range(3))

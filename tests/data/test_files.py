@@ -152,14 +152,14 @@ BAD = [
     ("a.csv", "question,answer\n", "no usable question"),
     ("a.csv", "question,reply\nA?,1\n", "no answer column.*'reply'.*dataset.columns.answer"),
     ("a.csv", "question,answer,gold\nA?,1,2\n", "both 'answer' and 'gold'"),
-    ("a.csv", "question,answer,answer\nA?,1,2\n", "line 1: two columns are called 'answer'"),
+    ("a.csv", "question,answer,answer\nA?,1,2\n", "line 1: .*'answer'.*rename"),
     ("a.csv", 'question,answer\n"A\nB?",1\nIn 1990, who?,Ann\n', "line 4: 3 cells under 2 headers"),
     ("a.csv", 'question,answer\nA?,1\n"B?,2\nC?,3\n', "line 3: a quoted cell"),
     ("a.csv", 'question,answer\n"A?,1\n"B?",2\n', "line 2: a quoted cell"),
     ("a.csv", "question,answer\nA?,\"['x', 'y\"\n", "line 2: 'answer' starts as a list"),
     ("a.csv", "question,answer,popularity\nA?,1,5\nB?,1,high\n", "line 3: 'popularity' is 'high'"),
-    ("a.csv", "question;answer;popularity\nA?;1;1.234\n", "line 2: the popularity could be 1.234 or 1234"),
-    ("a.csv", "question,answer\nA?,1\n" + "x" * 2001 + ",2\n", "line 3: the question has 2,001 characters"),
+    ("a.csv", "question;answer;popularity\nA?;1;1.234\n", "line 2: .*1.234 or 1234"),
+    ("a.csv", "question,answer\nA?,1\n" + "x" * 2001 + ",2\n", "line 3: .*2,001 characters"),
     (
         "a.csv",
         "question,answer\n東京は?,日本語、\n".encode("shift_jis"),
@@ -198,7 +198,7 @@ def test_a_usual_column_can_be_turned_off(save):
 def test_limits(save, monkeypatch):
     for module in (rows, table):
         monkeypatch.setattr(module, "MAX_ROWS", 3)
-    with pytest.raises(UserError, match="more than 3 rows"):
+    with pytest.raises(UserError, match=r"3 rows.*smaller file"):
         load(save(CSV))
     monkeypatch.setattr(files, "MAX_FILE_MB", 0)
     with pytest.raises(UserError, match="larger than 0 MB"):

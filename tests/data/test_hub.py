@@ -134,7 +134,7 @@ def test_a_pinned_commit_loads_offline_after_the_hub_moves_on(hub, online, offli
     publish(hub, "me/moving", "new")
     assert online(load_questions, dataset, pinned=old).questions[0].gold == ("old",)
     new = online(fingerprint, dataset)
-    with pytest.raises(UserError, match=r"Cannot reach the hub.*data_dir"):
+    with pytest.raises(UserError, match=r"reach.*data_dir"):
         offline(load_questions, dataset, pinned=new)
     assert online(load_questions, dataset).questions[0].gold == ("new",)
     assert offline(fingerprint, dataset) == new
@@ -142,14 +142,14 @@ def test_a_pinned_commit_loads_offline_after_the_hub_moves_on(hub, online, offli
 
 
 def test_an_unreachable_hub_names_data_dir(offline, preset):
-    with pytest.raises(UserError, match=r"Cannot reach the hub for me/unfetched.*data_dir.*unfetched\.jsonl"):
+    with pytest.raises(UserError, match=r"reach.*me/unfetched.*data_dir.*unfetched\.jsonl"):
         offline(fingerprint, preset("hub", id="me/unfetched"))
 
 
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ({"id": "me/absent"}, "does not show a data set me/absent.*data_dir"),
+        ({"id": "me/absent"}, "me/absent.*data_dir"),
         ({"id": "/a/folder/birds.csv"}, "not a hub id.*dataset.path"),
         ({"revision": "v9"}, "no revision v9"),
         ({"split": "dev"}, "dev.*dataset.split"),

@@ -61,7 +61,7 @@ def test_ended_rows_make_room_for_waiting_ones_within_the_plan(decoder, check):
     held, ages = [], []
 
     def see(state):
-        stores = [store for cohort in state.cohorts for store in cohort.stores.values()]
+        stores = [store for bucket in state.buckets for store in bucket.stores.values()]
         held.append(state.shared + sum(store.numel() * 4 for store in stores) / decoder.token_bytes)
 
     def choose(logits, rows, steps):

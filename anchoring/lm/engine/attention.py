@@ -133,20 +133,22 @@ def _attend_block(
     precise = torch.promote_types(query.dtype, torch.float32)
 
     def split(store: Tensor) -> tuple[Tensor, Tensor]:  # L S H D -> L H shared D, L H B T−shared D
-        own = store.flatten(1, 2).index_select(1, gather.keys)
-        own = own.view(lanes, heads, rows, length - shared, store.shape[-1])
-        return store[:, :shared].transpose(1, 2).to(precise), own.to(precise)
+        unshared = store.flatten(1, 2).index_select(1, gather.keys)
+        unshared = unshared.view(lanes, heads, rows, length - shared, store.shape[-1])
+        return store[:, :shared].transpose(1, 2).to(precise), unshared.to(precise)
 
     query = (
         query.index_select(1, gather.queries).view(lanes, heads, rows, -1, size).to(precise)
     )  # L H B Q·G D
-    shared_keys, own_keys = split(key)
+    shared_keys, unshared_keys = split(key)
     on_shared = (query.flatten(2, 3) @ shared_keys.mT).unflatten(2, query.shape[2:4])
-    scores = torch.cat([on_shared, query @ own_keys.mT], dim=-1).unflatten(3, (queries, -1))  # L H B Q G T
+    scores = torch.cat([on_shared, query @ unshared_keys.mT], dim=-1).unflatten(
+        3, (queries, -1)
+    )  # L H B Q G T
     weights = state.weigh(scores, gather.bias, block, scoring).flatten(3, 4)  # L H B Q·G T
 
-    shared_values, own_values = split(value)
-    output = (weights[..., shared:] @ own_values).flatten(2, 3)
+    shared_values, unshared_values = split(value)
+    output = (weights[..., shared:] @ unshared_values).flatten(2, 3)
     output += weights.flatten(2, 3)[..., :shared] @ shared_values
     return output.view(lanes, heads * rows * queries, -1)
 

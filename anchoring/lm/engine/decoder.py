@@ -158,7 +158,7 @@ class Decoder:
         return past
 
     def prefix(self, rows: Sequence[Row]) -> Past:
-        """The past of the tokens that all `rows` begin with. It is kept for the next call."""
+        """The past of the tokens that all `rows` begin with. It is cached for the next call."""
         ids = [row.ids[: min(row.read)] for row in rows]
         shared = min(ids)[: common_length(min(ids), max(ids))]
         if shared != self._prefix[0]:
@@ -225,13 +225,13 @@ class Decoder:
             )
         # A list, as accelerate would move a tensor to the first GPU; or 0 for all, which needs no copy.
         reads = layout.reads.tolist()
-        kept = 0 if reads == list(range(len(layout.tokens))) else reads
+        positions = 0 if reads == list(range(len(layout.tokens))) else reads
         with self._editing(state):
             output = self.model(
                 input_ids=upload(layout.tokens, self.device).expand(state.edit.lanes, -1),
                 position_ids=upload(layout.positions, self.device)[None],
                 use_cache=False,
-                logits_to_keep=kept,
+                logits_to_keep=positions,
                 anchoring=state,
             )
         return output.logits

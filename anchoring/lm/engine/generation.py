@@ -12,31 +12,17 @@ from anchoring import progress
 from anchoring.errors import UserError
 from anchoring.lm.engine.decoder import Decoder, require_smaller_batch
 from anchoring.lm.engine.edits import Edit
-from anchoring.lm.engine.kv_cache import Cohort, Prefill, Step, form_cohorts
+from anchoring.lm.engine.kv_cache import Bucket, Prefill, Step, form_buckets
 from anchoring.lm.engine.layout import Row
 
-Prompts = Sequence[Sequence[int] | Row]
-
-
-def as_rows(prompts: Prompts) -> list[Row]:
-    return [one if isinstance(one, Row) else Row(tuple(one), (len(one) - 1,)) for one in prompts]
-
-
-def for_logits(edit: Edit | None) -> Edit:
-    if edit is not None and edit.per_layer:
-        raise UserError(
-            f"This {type(edit).__name__} reads each layer under a different edit, so it cannot generate or "
-            "score tokens. In place of a window, give the layers to cut."
-        )
-    return edit or Edit()
-
-
 logger = logging.getLogger(__name__)
+
+Prompts = Sequence[Sequence[int] | Row]
 
 Choose = Callable[[Tensor, list[int], list[int]], Tensor]
 """Picks a token for each row of a pass, on the device of the logits.
 
-It gets the logits (rows × vocabulary), the rows' indices among the prompts, and how many tokens each has
+It gets the logits (rows × vocabulary), the indices of the rows' prompts, and how many tokens each has
 generated so far. A row starts again if memory runs out, so a choice should depend on these alone.
 """
 
@@ -77,7 +63,7 @@ def generate(
         edit: applies to the prompt and to the generated tokens. It must have one lane.
         choose: see `Choose`.
     """
-    rows, edit = as_rows(prompts), for_logits(edit)
+    rows, edit = _as_rows(prompts), _require_logits(edit)
     if edit.lanes != 1:
         raise UserError(
             f"Generation follows one lane, and this {type(edit).__name__} has {edit.lanes}: use "
@@ -89,7 +75,7 @@ def generate(
 
 
 class _Generation:
-    """One call of `generate`. A row waits, then sits in a cohort, and then has ended."""
+    """One call of `generate`. Each row is waiting, running in a bucket of the KV cache, or finished."""
 
     def __init__(
         self,
@@ -108,28 +94,28 @@ class _Generation:
         self.shared = min(self.prefix.size, *map(edit.first_position, rows)) if len(rows) > 1 else 0
         """How many tokens' keys and values are stored once for all rows."""
         self.completions = [Completion() for _ in rows]
-        self.waiting = self._in_order(range(len(rows)))
-        self.cohorts: list[Cohort] = []
+        self.waiting = self._sorted_by_tokens(range(len(rows)))
+        self.buckets: list[Bucket] = []
         self.work = self._work_of(self.waiting)
         self.done = 0
         """Of the `work`: tokens that have been run, and those that an ended row did not need."""
 
     def run(self) -> list[Completion]:
-        while self.waiting or self.cohorts:
+        while self.waiting or self.buckets:
             starting = self._next_to_start()
             try:
                 self._start(starting) if starting else self._step()
             except RuntimeError as error:
-                self._start_again_with_less(error, starting)
+                self._retry_with_smaller_cache(error, starting)
             progress.report(self.done / self.work)
         return self.completions
 
-    def _next_to_start(self) -> list[Cohort]:
+    def _next_to_start(self) -> list[Bucket]:
         """As many waiting rows as fit, once half of the room is free: a few at a time would be slow."""
         if not self.waiting:
             return []
-        room, running = self._room - self.shared, len(self._running)
-        free = room - self._tokens(self.cohorts)
+        room, running = self._cache_capacity - self.shared, len(self._running)
+        free = room - self._tokens(self.buckets)
         if running and (2 * free < room or 2 * running > self.decoder.batch_tokens):
             return []
         # The last token is never run, and so needs no room.
@@ -137,21 +123,21 @@ class _Generation:
         if not self.decoder.generation_tokens:
             new_tokens = min(new_tokens, _USUAL_ANSWER_TOKENS)
 
-        def first(count: int) -> list[Cohort]:
-            return form_cohorts(self.waiting[:count], self.lengths, self.shared, new_tokens)
+        def first(count: int) -> list[Bucket]:
+            return form_buckets(self.waiting[:count], self.lengths, self.shared, new_tokens)
 
         counts = range(1, min(len(self.waiting), self.decoder.batch_tokens - running) + 1)
         count = bisect_right(counts, free, key=lambda count: self._tokens(first(count)))
         return first(count if running else max(count, 1))
 
-    def _start(self, cohorts: list[Cohort]) -> None:
-        """Run the prompts of these cohorts, which gives each row its first token."""
-        count, running = sum(len(cohort.rows) for cohort in cohorts), self.cohorts
+    def _start(self, buckets: list[Bucket]) -> None:
+        """Run the prompts of these buckets, which gives each row its first token."""
+        count, running = sum(len(bucket.rows) for bucket in buckets), self.buckets
         starting, self.waiting = self.waiting[:count], self.waiting[count:]
-        self.cohorts = running + cohorts
-        for cohort in running:
-            cohort.resize(cohort.capacity)
-        rows, whole = ([own[index] for index in starting] for own in (self.rows, self.whole))
+        self.buckets = running + buckets
+        for bucket in running:
+            bucket.resize(bucket.capacity)
+        rows, whole = [self.rows[index] for index in starting], [self.whole[index] for index in starting]
         for places in self.decoder.batches(rows, self.edit, whole):
             batch = [starting[place] for place in places]
             packed = self.decoder.prepare(self.rows, self.edit, self.prefix, batch=batch, run_as=self.whole)
@@ -162,23 +148,23 @@ class _Generation:
                 keep=False,
                 rows=self.rows,
                 batch=batch,
-                cohorts=cohorts if self.max_new_tokens > 1 else [],
+                buckets=buckets if self.max_new_tokens > 1 else [],
                 shared=self.shared,
             )
             self._advance(state, batch, sum(self.lengths[index] - self.shared for index in batch))
         self._remove_ended()
 
     def _step(self) -> None:
-        for cohort in self.cohorts:
-            if max(cohort.lengths) == cohort.capacity:
-                left = self.max_new_tokens - len(self.completions[cohort.rows[0]].ids)
-                cohort.resize(cohort.capacity + min(left, cohort.capacity // 2 + 1))
+        for bucket in self.buckets:
+            if max(bucket.lengths) == bucket.capacity:
+                left = self.max_new_tokens - len(self.completions[bucket.rows[0]].ids)
+                bucket.resize(bucket.capacity + min(left, bucket.capacity // 2 + 1))
         batch = self._running
         tokens = [self.completions[index].ids[-1] for index in batch]
-        state = Step.of(self.cohorts, tokens, self.rows, self.edit, self.prefix, self.shared)
+        state = Step.of(self.buckets, tokens, self.rows, self.edit, self.prefix, self.shared)
         self._advance(state, batch, len(batch))
-        for cohort in self.cohorts:
-            cohort.lengths = [length + 1 for length in cohort.lengths]
+        for bucket in self.buckets:
+            bucket.lengths = [length + 1 for length in bucket.lengths]
         self._remove_ended()
 
     def _advance(self, state: Prefill | Step, batch: list[int], work: int) -> None:
@@ -200,15 +186,17 @@ class _Generation:
 
     def _remove_ended(self) -> None:
         ended = set(filter(self._has_ended, self._running))
-        for cohort in self.cohorts:
-            cohort.remove(ended)
-        self.cohorts = [cohort for cohort in self.cohorts if cohort.rows]
+        for bucket in self.buckets:
+            bucket.remove(ended)
+        self.buckets = [bucket for bucket in self.buckets if bucket.rows]
 
-    def _start_again_with_less(self, error: RuntimeError, starting: list[Cohort]) -> None:
-        """After running out of memory, halve the room for good. Rows that had ended are kept."""
+    def _retry_with_smaller_cache(self, error: RuntimeError, starting: list[Bucket]) -> None:
+        """After running out of memory, halve the KV cache from now on, and restart the unfinished rows."""
         decoder, running = self.decoder, self._running
         require_smaller_batch(error, len(running))
-        decoder.generation_tokens = max(min(self._room, self.shared + self._tokens(self.cohorts)) // 2, 1)
+        decoder.generation_tokens = max(
+            min(self._cache_capacity, self.shared + self._tokens(self.buckets)) // 2, 1
+        )
         if starting:
             decoder.batch_tokens = max(decoder.batch_tokens // 2, 1)
         logger.warning(
@@ -216,12 +204,12 @@ class _Generation:
             decoder.batch_tokens,
             decoder.generation_tokens,
         )
-        for cohort in self.cohorts:
-            cohort.stores.clear()
+        for bucket in self.buckets:
+            bucket.stores.clear()
         unfinished = [index for index in running if not self._has_ended(index)]
         for index in unfinished:
             self.completions[index] = Completion()
-        self.cohorts, self.waiting = [], self._in_order([*unfinished, *self.waiting])
+        self.buckets, self.waiting = [], self._sorted_by_tokens([*unfinished, *self.waiting])
         self.done = self.work - self._work_of(self.waiting)
 
     def _work_of(self, indices: Sequence[int]) -> int:
@@ -232,21 +220,21 @@ class _Generation:
         completion = self.completions[index]
         return completion.stop is not None or len(completion.ids) == self.max_new_tokens
 
-    def _in_order(self, indices: Iterable[int]) -> list[int]:
+    def _sorted_by_tokens(self, indices: Iterable[int]) -> list[int]:
         """Rows that begin alike come together, so that they share those tokens."""
         return sorted(indices, key=lambda index: (self.rows[index].ids, index))
 
-    def _tokens(self, cohorts: Sequence[Cohort]) -> int:
-        """The room that the cohorts' rows take, with padding and spare places."""
+    def _tokens(self, buckets: Sequence[Bucket]) -> int:
+        """The room that the buckets' rows take, with padding and spare places."""
         spare = self.decoder.query_group if self.shared else 0
-        return sum(len(cohort.rows) * (spare + cohort.capacity) for cohort in cohorts)
+        return sum(len(bucket.rows) * (spare + bucket.capacity) for bucket in buckets)
 
     @property
     def _running(self) -> list[int]:
-        return [index for cohort in self.cohorts for index in cohort.rows]
+        return [index for bucket in self.buckets for index in bucket.rows]
 
     @property
-    def _room(self) -> int:
+    def _cache_capacity(self) -> int:
         """For keys and values, in tokens: as planned, or else half the size of the weights."""
         decoder = self.decoder
         return (
@@ -263,7 +251,7 @@ def token_logprobs(
     `prompts` and `edit` mean what they do in `generate`, but the edit may have several lanes. Returns a
     tensor of lanes × continuation tokens for each prompt, in float32 on the CPU, and open to gradients.
     """
-    rows, edit = as_rows(prompts), for_logits(edit)
+    rows, edit = _as_rows(prompts), _require_logits(edit)
     if len(continuations) != len(rows) or not all(map(len, continuations)):
         raise UserError(f"Give each of the {len(rows)} prompts one continuation, of at least one token.")
     if not rows:
@@ -286,7 +274,7 @@ def token_logprobs(
 
 def next_logprobs(decoder: Decoder, prompts: Sequence[Sequence[int]], tokens: Sequence[int]) -> Tensor:
     """Prompts × tokens: the log-probability that each of `tokens` comes next."""
-    rows = as_rows(prompts)
+    rows = _as_rows(prompts)
     prefix = decoder.prefix(rows)
 
     def run(batch: list[int]) -> Tensor:
@@ -294,3 +282,17 @@ def next_logprobs(decoder: Decoder, prompts: Sequence[Sequence[int]], tokens: Se
         return logits.log_softmax(dim=-1)[:, list(tokens)].cpu()
 
     return torch.stack(decoder.map(rows, run))
+
+
+def _as_rows(prompts: Prompts) -> list[Row]:
+    return [one if isinstance(one, Row) else Row(tuple(one), (len(one) - 1,)) for one in prompts]
+
+
+def _require_logits(edit: Edit | None) -> Edit:
+    """The edit to run, which must give one set of logits."""
+    if edit is not None and edit.per_layer:
+        raise UserError(
+            f"This {type(edit).__name__} reads each layer under a different edit, so it cannot generate or "
+            "score tokens. In place of a window, give the layers to cut."
+        )
+    return edit or Edit()

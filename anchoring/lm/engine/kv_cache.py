@@ -1,4 +1,8 @@
-"""The KV cache of the sequences being generated, and the prefill and decode passes that fill it."""
+"""The KV cache of the sequences being generated, and the prefill and decode passes that fill it.
+
+Sequences of similar length share a bucket: one padded tensor of keys, and one of values, for each layer.
+A sequence's cache row is its index along the first axis of those tensors. Shape letters are in `layout`.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -14,138 +18,140 @@ from anchoring.lm.engine.edits import Edit
 from anchoring.lm.engine.layout import Block, Layout, Past, Row, upload
 
 _FILL = 0.7
-"""A cohort's shortest row has at least this share of the tokens of its longest."""
+"""A bucket's shortest row has at least this share of the tokens of its longest."""
 
 
 @dataclass
-class Cohort:
-    """Rows of about the same length that began together, so that little of their store is padding.
+class Bucket:
+    """The KV cache of rows that started together and have similar lengths, so that little is padding.
 
-    The prefix that all rows share is not stored here. Each row has a seat, and the seats in use come first.
+    The prefix that all rows share is not stored here. The cache rows in use come first.
     """
 
     rows: list[int]
-    """The index among the prompts of the row in each seat."""
+    """For each cache row, the index of its prompt."""
     lengths: list[int]
     """How many tokens each of them has stored."""
     capacity: int
-    """How many tokens a seat can hold."""
+    """How many tokens a cache row can hold."""
     stores: dict[tuple[int, str], Tensor] = field(default_factory=dict)
-    """By layer and "key" or "value": seats H (spare + capacity) D, on that layer's device.
+    """By layer and "key" or "value": cache rows H (spare + capacity) D, on that layer's device.
 
     Attention writes what it takes from the shared prefix into the leading, spare places.
     """
 
-    def fill(self, at: tuple[int, str], seats: Tensor, values: Tensor, spare: int) -> None:
-        """Store the prompts' keys or values (B H T D) of the rows in these `seats`."""
+    def fill(self, at: tuple[int, str], cache_rows: Tensor, values: Tensor, spare: int) -> None:
+        """Store the prompts' keys or values (B H T D) in these `cache_rows`."""
         _, heads, length, size = values.shape
         if at not in self.stores:  # zeros, because a masked NaN would still spoil the softmax
             self.stores[at] = values.new_zeros(len(self.rows), heads, spare + self.capacity, size)
-        self.stores[at][seats, :, spare : spare + length] = values
+        self.stores[at][cache_rows, :, spare : spare + length] = values
 
     def remove(self, finished: Collection[int]) -> None:
-        """Drop the `finished` rows, and move the last of the others into their seats."""
-        staying = [seat for seat, row in enumerate(self.rows) if row not in finished]
+        """Drop the `finished` rows, and move the last of the others into their cache rows."""
+        staying = [cache_row for cache_row, row in enumerate(self.rows) if row not in finished]
         count = len(staying)
-        free = [seat for seat in range(count) if self.rows[seat] in finished]
+        free = [cache_row for cache_row in range(count) if self.rows[cache_row] in finished]
         moving = staying[count - len(free) :]
         if free:
-            unused = self.capacity - max(self.lengths[seat] for seat in moving)
+            unused = self.capacity - max(self.lengths[cache_row] for cache_row in moving)
             devices = {store.device for store in self.stores.values()}
-            seats = {device: upload(torch.tensor([free, moving]), device) for device in devices}
+            cache_rows = {device: upload(torch.tensor([free, moving]), device) for device in devices}
             for store in self.stores.values():
-                used, (to, source) = store[:, :, : store.shape[2] - unused], seats[store.device]
+                used, (to, source) = store[:, :, : store.shape[2] - unused], cache_rows[store.device]
                 used.index_copy_(0, to, used.index_select(0, source))
-        for to_seat, from_seat in zip(free, moving, strict=True):
-            self.rows[to_seat], self.lengths[to_seat] = self.rows[from_seat], self.lengths[from_seat]
+        for to_row, from_row in zip(free, moving, strict=True):
+            self.rows[to_row], self.lengths[to_row] = self.rows[from_row], self.lengths[from_row]
         del self.rows[count:], self.lengths[count:]
 
     def resize(self, capacity: int) -> None:
-        """Give the memory of the empty seats back, and each other seat this `capacity`, which is no less."""
+        """Free the unused cache rows, and grow the others to `capacity` tokens."""
         count, unused = len(self.rows), self.capacity - max(self.lengths)
         for at, store in self.stores.items():
-            seats, heads, places, size = store.shape
-            if (seats, self.capacity) != (count, capacity):
+            cache_rows, heads, places, size = store.shape
+            if (cache_rows, self.capacity) != (count, capacity):
                 self.stores[at] = store.new_zeros(count, heads, places - self.capacity + capacity, size)
                 self.stores[at][:, :, : places - unused] = store[:count, :, : places - unused]
         self.capacity = capacity
 
 
-def form_cohorts(rows: Sequence[int], lengths: Sequence[int], shared: int, new_tokens: int) -> list[Cohort]:
-    """Empty cohorts for `rows`, with room for their prompts after the `shared` prefix, and for `new_tokens`.
+def form_buckets(rows: Sequence[int], lengths: Sequence[int], shared: int, new_tokens: int) -> list[Bucket]:
+    """Empty buckets for `rows`, with room for their prompts after the `shared` prefix, and for `new_tokens`.
 
     `lengths` has the length of every prompt, by its index.
     """
-    cohorts: list[Cohort] = []
+    buckets: list[Bucket] = []
     shortest, later = float("inf"), new_tokens // 4  # rows grow alike, so their lengths come to differ less
     for row in sorted(rows, key=lambda row: -lengths[row]):
         if lengths[row] + later < shortest:
             shortest = _FILL * (lengths[row] + later)
-            cohorts.append(Cohort([], [], lengths[row] - shared + new_tokens))
-        cohorts[-1].rows.append(row)
-        cohorts[-1].lengths.append(lengths[row] - shared)
-    return cohorts
+            buckets.append(Bucket([], [], lengths[row] - shared + new_tokens))
+        buckets[-1].rows.append(row)
+        buckets[-1].lengths.append(lengths[row] - shared)
+    return buckets
 
 
 @dataclass(kw_only=True)
 class Prefill(Pass):
-    """A packed pass over some prompts, which leaves their keys and values in their cohorts."""
+    """A packed pass over some prompts, which leaves their keys and values in their buckets."""
 
     batch: Sequence[int]
-    cohorts: Sequence[Cohort]
+    buckets: Sequence[Bucket]
     shared: int
     """The length of the prefix that stays in `past`."""
-    _seats: dict[torch.device, list[tuple[Cohort, Tensor, Tensor]]] = field(default_factory=dict)
+    _cache_rows: dict[torch.device, list[tuple[Bucket, Tensor, Tensor]]] = field(default_factory=dict)
 
     def join(self, name: str, new: Tensor, group: int) -> Tensor:
         joined = super().join(name, new, group)
-        for cohort, seats, slots in self._seats_on(new.device):
-            values = joined[0].index_select(0, slots).unflatten(0, (len(seats), -1)).transpose(1, 2)
-            cohort.fill((self.layer, name), seats, values, spare=group if self.shared else 0)
+        for bucket, cache_rows, slots in self._cache_rows_on(new.device):
+            values = joined[0].index_select(0, slots).unflatten(0, (len(cache_rows), -1)).transpose(1, 2)
+            bucket.fill((self.layer, name), cache_rows, values, spare=group if self.shared else 0)
         return joined
 
-    def _seats_on(self, device: torch.device) -> list[tuple[Cohort, Tensor, Tensor]]:
-        """Each cohort that has rows of this batch, with their seats and the slots of their own tokens."""
-        if device not in self._seats:
+    def _cache_rows_on(self, device: torch.device) -> list[tuple[Bucket, Tensor, Tensor]]:
+        """Each bucket that has rows of this batch, with their cache rows and their slots after the prefix."""
+        if device not in self._cache_rows:
             place, found = {row: at for at, row in enumerate(self.batch)}, []
-            for cohort in self.cohorts:
-                if seats := [seat for seat, row in enumerate(cohort.rows) if row in place]:
-                    end = self.shared + max(cohort.lengths[seat] for seat in seats)
-                    slots = self.layout.paths[[place[cohort.rows[seat]] for seat in seats], self.shared : end]
+            for bucket in self.buckets:
+                if cache_rows := [cache_row for cache_row, row in enumerate(bucket.rows) if row in place]:
+                    end = self.shared + max(bucket.lengths[cache_row] for cache_row in cache_rows)
+                    slots = self.layout.paths[
+                        [place[bucket.rows[cache_row]] for cache_row in cache_rows], self.shared : end
+                    ]
                     found.append(
-                        (cohort, upload(torch.tensor(seats), device), upload(slots.flatten(), device))
+                        (bucket, upload(torch.tensor(cache_rows), device), upload(slots.flatten(), device))
                     )
-            self._seats[device] = found
-        return self._seats[device]
+            self._cache_rows[device] = found
+        return self._cache_rows[device]
 
 
 @dataclass(frozen=True)
 class _Part:
-    """A cohort's share of a step, on one device."""
+    """A bucket's share of a step, on one device."""
 
-    cohort: Cohort
+    bucket: Bucket
     tokens: slice
     """Its rows among the step's tokens."""
     length: int
     """The most tokens that one of its rows has stored, with the new one."""
-    seats: Tensor  # B
+    cache_rows: Tensor  # B
     places: Tensor  # B: where each row's new key and value go
     bias: Tensor  # B 1 1 T, over the keys that its kind of attention is given
     block: Block | None
-    """For attention that is written out."""
-    own_spare: Tensor | None  # G T
+    """For eager attention."""
+    spare_of_head: Tensor | None  # G T
     """For fused attention after a shared prefix: which spare place is each query head's."""
 
 
 @dataclass(kw_only=True)
 class Step(Pass):
-    """A pass over one new token for each row of the `cohorts`, whose keys and values it adds to them.
+    """A pass over one new token for each row of the `buckets`, whose keys and values it adds to them.
 
-    Attention is torch's fused kernel, on the stores as they lie. It is written out, in float32, only where
+    Attention is torch's fused kernel, on the stores without a copy. It is eager, in float32, only where
     the weights must be seen: under an edit of attention, a soft cap, or a sliding window that hides keys.
     """
 
-    cohorts: Sequence[Cohort]
+    buckets: Sequence[Bucket]
     shared: int
     """The length of the prefix that stays in `past`."""
     _parts: dict[tuple[object, ...], list[_Part]] = field(default_factory=dict)
@@ -153,19 +159,19 @@ class Step(Pass):
     @classmethod
     def of(
         cls,
-        cohorts: Sequence[Cohort],
+        buckets: Sequence[Bucket],
         tokens: list[int],
         rows: Sequence[Row],
         edit: Edit,
         past: Past,
         shared: int,
     ) -> "Step":
-        """The step that gives `tokens` to the cohorts' rows, in their order."""
-        owners = torch.tensor([row for cohort in cohorts for row in cohort.rows])
-        positions = shared + torch.tensor([length for cohort in cohorts for length in cohort.lengths])
+        """The step that gives `tokens` to the buckets' rows, in their order."""
+        owners = torch.tensor([row for bucket in buckets for row in bucket.rows])
+        positions = shared + torch.tensor([length for bucket in buckets for length in bucket.lengths])
         each = torch.arange(len(tokens))
         layout = Layout(torch.tensor(tokens), positions, owners, [], each, each, paths=each[:, None])
-        return cls(layout, edit, past, keep=False, rows=rows, cohorts=cohorts, shared=shared)
+        return cls(layout, edit, past, keep=False, rows=rows, buckets=buckets, shared=shared)
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
         key, value = (new[0].transpose(0, 1) for new in (key, value))  # B H D
@@ -175,9 +181,9 @@ class Step(Pass):
         parts = self._parts_for(query, scoring.window, fused)
         for part in parts:
             for name, new in (("key", key), ("value", value)):
-                store = part.cohort.stores[self.layer, name]
-                store[part.seats, :, part.places] = new[part.tokens]
-        outputs = (self._fused if fused else self._written_out)(query, parts, scoring)
+                store = part.bucket.stores[self.layer, name]
+                store[part.cache_rows, :, part.places] = new[part.tokens]
+        outputs = (self._fused if fused else self._eager)(query, parts, scoring)
         output = outputs[0] if len(outputs) == 1 else torch.cat(outputs)
         return output.flatten(1, 2)[None].to(query.dtype).contiguous()
 
@@ -198,9 +204,9 @@ class Step(Pass):
         outputs = []
         for part in parts:
             (keys, values), bias = self._stored(part), part.bias
-            if part.own_spare is not None:
+            if part.spare_of_head is not None:
                 values[:, :, : query.shape[2]] = from_prefix[part.tokens]
-                bias = torch.where(part.own_spare, rounded[part.tokens], bias + error[part.tokens])
+                bias = torch.where(part.spare_of_head, rounded[part.tokens], bias + error[part.tokens])
             outputs.append(
                 functional.scaled_dot_product_attention(
                     query[part.tokens], keys, values, bias, scale=scoring.scale
@@ -208,7 +214,7 @@ class Step(Pass):
             )
         return outputs
 
-    def _written_out(self, query: Tensor, parts: list[_Part], scoring: Scoring) -> list[Tensor]:
+    def _eager(self, query: Tensor, parts: list[_Part], scoring: Scoring) -> list[Tensor]:
         query, outputs = query.to(torch.promote_types(query.dtype, torch.float32)), []
         for part in parts:
             assert part.block is not None
@@ -233,36 +239,38 @@ class Step(Pass):
 
     def _stored(self, part: _Part) -> list[Tensor]:
         """The part's keys and its values, with the spare places: B H T D."""
-        stores = [part.cohort.stores[self.layer, name] for name in ("key", "value")]
-        end = stores[0].shape[2] - part.cohort.capacity + part.length
-        return [store[: len(part.seats), :, :end] for store in stores]
+        stores = [part.bucket.stores[self.layer, name] for name in ("key", "value")]
+        end = stores[0].shape[2] - part.bucket.capacity + part.length
+        return [store[: len(part.cache_rows), :, :end] for store in stores]
 
     def _parts_for(self, query: Tensor, window: int | None, fused: bool) -> list[_Part]:
         spare = query.shape[2] if self.shared else 0
         kind = query.device, query.dtype, spare, window, fused
         if kind not in self._parts:
-            ends = accumulate(len(cohort.rows) for cohort in self.cohorts)
+            ends = accumulate(len(bucket.rows) for bucket in self.buckets)
             self._parts[kind] = [
-                self._part(cohort, slice(end - len(cohort.rows), end), query, spare, window, fused)
-                for cohort, end in zip(self.cohorts, ends, strict=True)
+                self._part(bucket, slice(end - len(bucket.rows), end), query, spare, window, fused)
+                for bucket, end in zip(self.buckets, ends, strict=True)
             ]
         return self._parts[kind]
 
     def _part(
-        self, cohort: Cohort, tokens: slice, query: Tensor, spare: int, window: int | None, fused: bool
+        self, bucket: Bucket, tokens: slice, query: Tensor, spare: int, window: int | None, fused: bool
     ) -> _Part:
-        device, length = query.device, max(cohort.lengths) + 1
+        device, length = query.device, max(bucket.lengths) + 1
         positions = self.layout.positions[tokens, None]
         bias = causal_bias(positions, self.shared + length, window)
-        block = own_spare = None
+        block = spare_of_head = None
         if fused:
             bias = functional.pad(bias[..., self.shared :], (spare, 0), value=-torch.inf).to(query.dtype)
-            own_spare = upload(torch.eye(spare, spare + length, dtype=torch.bool), device) if spare else None
+            spare_of_head = (
+                upload(torch.eye(spare, spare + length, dtype=torch.bool), device) if spare else None
+            )
         else:
             block = self._block(tokens, self.shared + length).on(device)
-        seats = upload(torch.arange(len(cohort.rows)), device)
-        places = upload(spare + torch.tensor(cohort.lengths), device)
-        return _Part(cohort, tokens, length, seats, places, upload(bias, device), block, own_spare)
+        cache_rows = upload(torch.arange(len(bucket.rows)), device)
+        places = upload(spare + torch.tensor(bucket.lengths), device)
+        return _Part(bucket, tokens, length, cache_rows, places, upload(bias, device), block, spare_of_head)
 
     def _block(self, tokens: slice, length: int) -> Block:
         owners, positions = self.layout.rows[tokens], self.layout.positions[tokens]

@@ -18,6 +18,7 @@ _OLDEST_GPU_FOR_CUDA_13 = 7.5
 _OLDEST_GPU_PAST_CUDA_12_6 = 10.0
 _LAST_WITH_CUDA_12 = "2.14.0"
 _TIMEOUT_S = 30
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 @dataclass(frozen=True)
@@ -116,9 +117,6 @@ def describe_device(device: torch.device) -> str:
         return device.type
     names = Counter(torch.cuda.get_device_name(gpu) for gpu in range(torch.cuda.device_count()))
     return f"cuda ({', '.join(f'{number} × {name}' for name, number in names.items())})"
-
-
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def first() -> torch.device | None:

@@ -10,6 +10,17 @@ from typing import Any
 from anchoring.config import ModelConfig, PromptConfig
 from anchoring.errors import UserError
 
+GIB = 2**30
+GRADIENT_COST = 8
+"""A pass that keeps every layer's activations for a gradient gets this many times fewer tokens."""
+QUESTION_TOKENS = 24
+"""A typical question, with what follows it in the prompt. Plans are made before any is tokenised."""
+
+_LONG_QUESTION_TOKENS = 128
+_SLACK = 3 * GIB // 2
+"""For the allocator's gaps, the libraries' workspaces and the probes' solver."""
+_ROWS = 256
+"""The answers that are generated at once where there is room: a default shard."""
 _EXTRAS = {"peft": "adapters", "bitsandbytes": "quantization"}
 
 
@@ -71,19 +82,6 @@ def _require(library: str, why: str) -> None:
             f"{why}, and {library} is not installed: run `pip install {library}`, or install anchoring with "
             f"its `{_EXTRAS[library]}` extra."
         )
-
-
-GIB = 2**30
-GRADIENT_COST = 8
-"""A pass that keeps every layer's activations for a gradient gets this many times fewer tokens."""
-QUESTION_TOKENS = 24
-"""A typical question, with what follows it in the prompt. Plans are made before any is tokenised."""
-
-_LONG_QUESTION_TOKENS = 128
-_SLACK = 3 * GIB // 2
-"""For the allocator's gaps, the libraries' workspaces and the probes' solver."""
-_ROWS = 256
-"""The answers that are generated at once where there is room: a default shard."""
 
 
 def default_batch_tokens(*, gpu: bool) -> int:
@@ -194,8 +192,8 @@ class Footprint:
     def working_bytes(self, layers: int, work: Workload) -> int:
         """The room to keep free on a GPU with this many layers."""
         generating = self.generating_bytes(layers, work, work.generation_tokens)
-        kept_tokens = max(work.batch_tokens // GRADIENT_COST, work.longest) if work.gradients else 0
-        return max(generating, self._fixed_bytes + kept_tokens * layers * self._token_bytes)
+        gradient_tokens = max(work.batch_tokens // GRADIENT_COST, work.longest) if work.gradients else 0
+        return max(generating, self._fixed_bytes + gradient_tokens * layers * self._token_bytes)
 
     def generating_bytes(self, layers: int, work: Workload, tokens: int) -> int:
         """The room for a pass, the keys and values of `tokens` tokens, and the logits of their rows."""

@@ -14,6 +14,10 @@ from anchoring.lm.loading.memory import GIB, Footprint, Workload
 _SMALLEST_BATCH = 256
 _MOST_GPUS = 16
 """The most that a refusal suggests, since a job has one node."""
+_CONTEXT = 0.6
+"""GiB that CUDA takes from each GPU before any tensor is made."""
+_SMALLEST_SHARE = 0.91
+"""GiB for each advertised GB on cards that keep their error correction in the same memory (T4, L4, A40)."""
 
 
 class DoesNotFit(UserError):
@@ -137,12 +141,6 @@ def choose_dtype(setting: str, *, has_bfloat16: bool) -> str:
     if setting != "auto":
         return setting
     return "bfloat16" if has_bfloat16 else "float32"
-
-
-_CONTEXT = 0.6
-"""GiB that CUDA takes from each GPU before any tensor is made."""
-_SMALLEST_SHARE = 0.91
-"""GiB for each advertised GB on cards that keep their error correction in the same memory (T4, L4, A40)."""
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class Skeleton:
         self.model.tie_weights()
         self.layers = find_layers(self.model)
         head = self.model.get_output_embeddings()
-        self.own_head = None if head.weight is self.model.get_input_embeddings().weight else head
+        self.untied_head = None if head.weight is self.model.get_input_embeddings().weight else head
         shape = config.to_dict()
         estimate = Footprint.of(shape, str(dtype).removeprefix("torch."), quantization)
         skipped = saved.settings.get("llm_int8_skip_modules") if (saved := saved_format(shape)) else None
@@ -38,8 +38,8 @@ class Skeleton:
             return {"": 0}
         in_order = [gpu for gpu, count in enumerate(layers) for _ in range(count)]
         placed = dict(zip(self.layers, in_order, strict=True))
-        if self.own_head is not None:
-            placed[self.own_head] = len(layers) - 1
+        if self.untied_head is not None:
+            placed[self.untied_head] = len(layers) - 1
         return dict(_assign(self.model, "", placed))
 
     def offloading_map(self, room: Sequence[int]) -> dict[str, Any]:
@@ -64,7 +64,7 @@ class Skeleton:
     def _count(self, estimate: Footprint) -> Footprint:
         """The estimate, with this architecture's real numbers of weights."""
         layers = [_weights(layer) for layer in self.layers]
-        output = _weights(self.own_head) if self.own_head is not None else 0
+        output = _weights(self.untied_head) if self.untied_head is not None else 0
         outside = _weights(self.model) - sum(layers) - output
         return replace(estimate, layer_weights=max(layers), input_weights=outside, output_weights=output)
 
@@ -79,7 +79,7 @@ def _assign(module: nn.Module, name: str, placed: dict[nn.Module, int]) -> Itera
         yield name, placed.get(module, 0)
         return
     prefix = f"{name}." if name else ""
-    for own, _ in (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)):
-        yield prefix + own, 0
-    for own, child in module.named_children():
-        yield from _assign(child, prefix + own, placed)
+    for child_name, _ in (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)):
+        yield prefix + child_name, 0
+    for child_name, child in module.named_children():
+        yield from _assign(child, prefix + child_name, placed)

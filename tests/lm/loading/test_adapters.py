@@ -29,12 +29,12 @@ def test_an_adapter_equals_the_merged_model(base, checkpoint, tmp_path, way):
     if way == "beside its base":
         shutil.copytree(base, tmp_path, dirs_exist_ok=True)
     merged = save_adapter(tmp_path, "org/elsewhere" if way != "alone" else base).merge_and_unload()
-    own = checkpoint(base, adapter=str(tmp_path)) if way == "model.adapter" else checkpoint(tmp_path)
+    actual = checkpoint(base, adapter=str(tmp_path)) if way == "model.adapter" else checkpoint(tmp_path)
     expected = clean_and_cut(adopt(merged))
-    assert torch.equal(clean_and_cut(own.decoder), expected)
+    assert torch.equal(clean_and_cut(actual.decoder), expected)
     assert (expected - clean_and_cut(checkpoint(base).decoder)).abs().max() > 0.1
-    assert own.identity != checkpoint(base).identity
-    assert own.tokenizer("Kalomi").input_ids == checkpoint(base).tokenizer("Kalomi").input_ids
+    assert actual.identity != checkpoint(base).identity
+    assert actual.tokenizer("Kalomi").input_ids == checkpoint(base).tokenizer("Kalomi").input_ids
 
 
 @pytest.mark.parametrize(
@@ -58,9 +58,9 @@ def test_an_adapter_with_added_tokens_on_tied_embeddings(checkpoint, tmp_path):
     adapted = with_adapter(model, peft.LoraConfig(r=2, target_modules=["q_proj", "lm_head"]))
     adapted.save_pretrained(tmp_path / "adapter", save_embedding_layers=True)
     tokenizer.save_pretrained(tmp_path / "adapter")
-    own = checkpoint(base, adapter=str(tmp_path / "adapter"))
-    torch.testing.assert_close(own_logits(own.decoder), logits(adapted), atol=1e-4, rtol=1e-4)
-    assert "<new>" in own.tokenizer.get_vocab()
+    actual = checkpoint(base, adapter=str(tmp_path / "adapter"))
+    torch.testing.assert_close(own_logits(actual.decoder), logits(adapted), atol=1e-4, rtol=1e-4)
+    assert "<new>" in actual.tokenizer.get_vocab()
 
 
 def test_an_adapter_on_quantised_weights_is_not_rounded_away(base, checkpoint, tmp_path):
@@ -76,8 +76,12 @@ def test_a_relative_base_is_fixed_at_launch_and_the_job_is_named_after_the_adapt
 ):
     monkeypatch.chdir(base.parent)
     save_adapter(tmp_path / "tuned", "model")
-    (own,) = expand([f"model.id={tmp_path / 'tuned'}"])[0].points
-    assert (own.model.id, own.model.adapter, own.model.name) == (str(base), str(tmp_path / "tuned"), "tuned")
+    (actual,) = expand([f"model.id={tmp_path / 'tuned'}"])[0].points
+    assert (actual.model.id, actual.model.adapter, actual.model.name) == (
+        str(base),
+        str(tmp_path / "tuned"),
+        "tuned",
+    )
     (named,) = expand(["model.id=model", f"model.adapter={tmp_path / 'tuned'}"])[0].points
     assert named.model.name == "model+tuned"
 
@@ -92,13 +96,13 @@ def problems(lab, *overrides):
     [
         (
             {"base_model_name_or_path": "/gone/model"},
-            "no folder /gone/model.*base of the adapter.*model.adapter=",
+            "/gone/model.*model.adapter=",
         ),
-        ({"base_model_name_or_path": None}, "does not name its base model: set model.id"),
-        ({"peft_type": "PROMPT_TUNING", "num_virtual_tokens": 4}, "adds virtual tokens"),
-        ({"alora_invocation_tokens": [5]}, "acts only after certain tokens"),
-        ({"task_type": "SEQ_CLS"}, "trained for SEQ_CLS"),
-        ({"peft_type": None}, "has no peft_type"),
+        ({"base_model_name_or_path": None}, "base model.*model.adapter="),
+        ({"peft_type": "PROMPT_TUNING", "num_virtual_tokens": 4}, "virtual tokens.*LoRA"),
+        ({"alora_invocation_tokens": [5]}, "certain tokens.*LoRA"),
+        ({"task_type": "SEQ_CLS"}, "SEQ_CLS.*LoRA"),
+        ({"peft_type": None}, "peft_type.*save_pretrained"),
     ],
 )
 def test_an_adapter_that_cannot_be_used_is_refused_before_anything_loads(
@@ -115,11 +119,11 @@ def test_half_an_adapter_or_two_of_them_are_refused(lab, base, tmp_path):
     both = shutil.copytree(base, tmp_path / "both")
     save_adapter(both, base)
     save_adapter(tmp_path / "second", base)
-    assert "would be a second" in problems(lab, f"model.id={both}", f"model.adapter={tmp_path / 'second'}")
-    assert "has no adapter_config.json" in problems(lab, f"model.id={base}", f"model.adapter={base}")
+    assert "merge_and_unload" in problems(lab, f"model.id={both}", f"model.adapter={tmp_path / 'second'}")
+    assert "no adapter_config.json" in problems(lab, f"model.id={base}", f"model.adapter={base}")
     for folder in (both, tmp_path / "second"):
         (folder / "adapter_model.safetensors").unlink()
-        assert "has no adapter_model.safetensors" in problems(lab, f"model.id={folder}")
+        assert "no adapter_model.safetensors" in problems(lab, f"model.id={folder}")
 
 
 @pytest.mark.parametrize("fault", ["a missing weight", "a further layer", "another width", "cut short"])
@@ -132,7 +136,7 @@ def test_an_adapter_that_does_not_fit_is_not_applied_in_part(base, checkpoint, t
     save_file(weights | (extra | {"another width": {name: weight.repeat(2, 1)}}).get(fault, {}), file)
     if fault == "cut short":
         file.write_bytes(file.read_bytes()[:-10])
-    with pytest.raises(UserError, match=r"Cannot apply the adapter .* model\.id"):
+    with pytest.raises(UserError, match=r"adapter.*model\.id"):
         _ = checkpoint(tmp_path).decoder
 
 

@@ -52,7 +52,7 @@ def test_an_architecture_out_of_reach_is_refused_by_name(kind, name, shape):
 def test_non_finite_activations_are_refused(value):
     decoder = adopt(tiny_model())
     decoder.layers[1].mlp.down_proj.weight[0, 0] = value
-    with pytest.raises(UserError, match="non-finite"):
+    with pytest.raises(UserError, match=r"non-finite.*model\.dtype"):
         decoder.read(some_rows(), "mlp")
 
 
@@ -65,7 +65,7 @@ def test_missing_weights_are_not_filled_at_random(tmp_path):
     weights = load_file(save_tiny(tmp_path) / "model.safetensors")
     kept = {name: tensor.clone() for name, tensor in weights.items() if "layers.3.mlp.up" not in name}
     save_file(kept, tmp_path / "model.safetensors", {"format": "pt"})
-    with pytest.raises(UserError, match="lacks 1 weights"):
+    with pytest.raises(UserError, match=r"1 weights.*whole checkpoint"):
         _ = checkpoint(tmp_path).decoder
 
 
@@ -76,7 +76,7 @@ def test_a_bfloat16_checkpoint_runs_in_float32_on_a_cpu(default_decoder):
 
 def test_asking_for_a_gpu_that_is_not_there_fails(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    with pytest.raises(UserError, match="needs a GPU"):
+    with pytest.raises(UserError, match=r"GPU.*device=cpu"):
         resolve_device("cuda")
 
 

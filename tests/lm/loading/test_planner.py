@@ -69,9 +69,7 @@ def test_an_8b_model_gets_smaller_batches_on_one_24_gb_card(name):
 
 def test_the_70b_fits_two_80_gb_cards_and_a_refusal_shows_the_misfit():
     assert before_queueing("llama3_70b", 80, 2).layers == (40, 40)
-    with pytest.raises(
-        DoesNotFit, match=r"fullest needs 71\.\d GiB and has 43\.[67] GiB free.*model\.gpus=4"
-    ):
+    with pytest.raises(DoesNotFit, match=r"71\.\d GiB.*43\.[67] GiB.*model\.gpus=4"):
         before_queueing("llama3_70b", 48, 2)
     with pytest.raises(DoesNotFit):
         before_queueing("llama3_70b", 48, 3)
@@ -122,7 +120,7 @@ def test_a_checkpoint_loads_as_planned(tmp_path, kind, tied):
 
 
 def test_the_node_refuses_before_it_loads(tmp_path):
-    with simulated_gpus(1, GIB), pytest.raises(DoesNotFit, match=r"needs 1\.6 GiB and has 1\.0 GiB free"):
+    with simulated_gpus(1, GIB), pytest.raises(DoesNotFit, match=r"1\.6 GiB.*1\.0 GiB.*model\.offload"):
         _ = on_gpus(save_tiny(tmp_path)).decoder
 
 

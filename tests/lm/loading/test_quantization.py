@@ -97,7 +97,7 @@ def test_a_format_that_transformers_would_skip_is_refused(lab, checkpoint, tmp_p
     file.write_text(
         json.dumps(json.loads(file.read_text()) | {"quantization_config": {"quant_method": "new"}})
     )
-    with pytest.raises(UserError, match="quantised with new, which transformers cannot read"):
+    with pytest.raises(UserError, match=r"quantised with new.*transformers"):
         _ = checkpoint(file.parent).decoder
 
 

@@ -114,7 +114,7 @@ def test_fold_keys_from_fields(load):
         assert {
             question.fold_key for question in load("popqa", rows, group_by=group_by).questions
         } == expected
-    with pytest.raises(UserError, match=r"group_by=era names no column.*'subj'"):
+    with pytest.raises(UserError, match=r"group_by=era.*'subj'"):
         load("popqa", rows, group_by="era")
 
 
@@ -151,8 +151,8 @@ def test_the_name_follows_the_rows(preset, name, overrides, title, hub):
         ("hub", {}, "needs dataset.id"),
         ("file", {"path": "absent.csv"}, "absent.csv does not exist"),
         ("cities", {"path": "a.csv", "id": "me/birds"}, "two sources"),
-        ("cities", {"id": "me/birds"}, "data_dir=.* has no copy of birds"),
-        ("nq", {"id": "me/birds"}, "data_dir=.* has no copy of birds"),
+        ("cities", {"id": "me/birds"}, "data_dir=.*no copy.*birds"),
+        ("nq", {"id": "me/birds"}, "data_dir=.*no copy.*birds"),
         ("nq", {"split": "train"}, "dataset.split applies to the hub"),
         ("popqa", {}, "has both"),
     ],
