@@ -167,8 +167,8 @@ def test_no_source_stands_in_for_another(preset, tmp_path, name, overrides, mess
 
 def test_local_questions_need_no_heavy_library():
     code = (
-        "import sys; from anchoring.config import DatasetConfig; from anchoring.data import sources;"
-        "sources.load_questions(DatasetConfig(), None);"
+        "import sys; from anchoring.config import DatasetConfig; from anchoring.data import load;"
+        "load.load_questions(DatasetConfig(), None);"
         "print({'pandas', 'pyarrow', 'datasets', 'huggingface_hub', 'numpy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
