@@ -21,9 +21,9 @@ from anchoring.config import Site
 from anchoring.errors import UserError
 from anchoring.lm.engine import attention
 from anchoring.lm.engine.architecture import context_length, find_layers, find_site, input_device
+from anchoring.lm.engine.batch_sizes import GRADIENT_COST, default_batch_tokens
 from anchoring.lm.engine.edits import Edit, ModelShape
 from anchoring.lm.engine.layout import Past, Row, common_length, new_tokens, pack, upload
-from anchoring.lm.loading.memory import GRADIENT_COST, default_batch_tokens
 
 logger = logging.getLogger(__name__)
 

@@ -44,9 +44,6 @@ def split_adapter_from_base(model: ModelConfig) -> ModelConfig:
     return replace(model, id=base.id, revision=revision, adapter=model.id, label=model.name)
 
 
-spelled_out = split_adapter_from_base
-
-
 def resolve_commit(model: ModelConfig, pins: Pins | None = None) -> str:
     """The hub commit that `model.revision` names now, or a fingerprint of a folder or a loaded model.
 

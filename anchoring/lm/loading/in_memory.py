@@ -88,6 +88,3 @@ def free_memory() -> None:
     if torch and torch.cuda.is_initialized():
         with suppress(RuntimeError):  # a CUDA fault in a job fails every later call
             torch.cuda.empty_cache()
-
-
-keeping, drop = caching_model, clear_cache

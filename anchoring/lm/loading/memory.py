@@ -9,10 +9,9 @@ from typing import Any
 
 from anchoring.config import ModelConfig, PromptConfig
 from anchoring.errors import UserError
+from anchoring.lm.engine.batch_sizes import GRADIENT_COST, default_batch_tokens
 
 GIB = 2**30
-GRADIENT_COST = 8
-"""A pass that keeps every layer's activations for a gradient gets this many times fewer tokens."""
 QUESTION_TOKENS = 24
 """A typical question, with what follows it in the prompt. Plans are made before any is tokenised."""
 
@@ -82,10 +81,6 @@ def _require(library: str, why: str) -> None:
             f"{why}, and {library} is not installed: run `pip install {library}`, or install anchoring with "
             f"its `{_EXTRAS[library]}` extra."
         )
-
-
-def default_batch_tokens(*, gpu: bool) -> int:
-    return 8192 if gpu else 2048
 
 
 @dataclass(frozen=True)
