@@ -1,4 +1,4 @@
-"""The reducer: from saved results to tables, figures and the report."""
+"""Building a report: read the saved results, then write the tables, figures and pages."""
 
 import shlex
 from contextlib import suppress
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from anchoring.config import PlotConfig, WandbConfig
 from anchoring.errors import UserError
-from anchoring.report import figures, registry, saved_sections
+from anchoring.report import figures, saved_sections
 from anchoring.report.claims import describe_verdicts
 from anchoring.report.collect import has_jobs
 from anchoring.report.figures import Picture
@@ -16,12 +16,15 @@ from anchoring.report.latex import latex_files
 from anchoring.report.page.render import pages
 from anchoring.report.plots.view import View
 from anchoring.report.summary import summarise
-from anchoring.report.tables.catalogue import CLAIMS, INDEX
+from anchoring.report.tables.catalogue import CLAIMS
 from anchoring.report.wandb.publish import publish
 from anchoring.store.io import json_bytes
 from anchoring.store.outputs import replace_outputs
 from anchoring.store.sheets import csv_text
 from anchoring.store.sweeps import SweepFolder
+
+_NAME_BYTES = 200
+"""The longest name of a merged folder. File systems allow 255 bytes."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Outcome:
 
 
 def build_report(folders: list[Path], plot: PlotConfig, wandb: WandbConfig) -> Outcome:
+    """Do what `anchoring plot` does for these folders."""
     inputs = ReportInputs.read(folders)
     out = _destination(inputs, plot)
     pictures = figures.draw_all(View.of(inputs.tables, plot), inputs.kept.pictures)
@@ -64,25 +68,15 @@ def report_files(
 
 
 def write_report(out: SweepFolder, inputs: ReportInputs, files: dict[str, bytes], remedy: str) -> None:
-    """Put `files` in the place of the folder's earlier report. `remedy` is for a file that is in the way."""
-    of_plugins = []
-    with suppress(UserError):  # a damaged record is replaced or refused like any other file
-        of_plugins = [name for record in saved_sections.read_records(out).values() for name in record.tables]
+    """Replace the folder's earlier report with `files`. `remedy` is the advice if a file is in the way."""
     in_place = out in inputs.sweeps
     rebuildable = in_place and has_jobs(out)
     keep = [out.manifest.name] if in_place else []
-    if in_place and not rebuildable:  # a plug-in's tables could not be made again
-        keep += [f"tables/{name}.csv" for name in of_plugins]
-    replace_outputs(
-        out.path,
-        files,
-        remedy=remedy,
-        rebuildable=rebuildable,
-        keep=keep,
-        earlier_tables=[
-            f"tables/{name}.csv" for name in (*registry.table_names(), CLAIMS, INDEX, *of_plugins)
-        ],
-    )
+    if in_place and not rebuildable:  # without `jobs/`, a plug-in's tables could not be made again
+        with suppress(UserError):  # a damaged record is replaced or refused like any other file
+            records = saved_sections.read_records(out).values()
+            keep += [f"tables/{name}.csv" for record in records for name in record.tables]
+    replace_outputs(out.path, files, remedy=remedy, rebuildable=rebuildable, keep=keep)
 
 
 def _folders(inputs: ReportInputs) -> str:
@@ -90,14 +84,13 @@ def _folders(inputs: ReportInputs) -> str:
 
 
 def _destination(inputs: ReportInputs, plot: PlotConfig) -> SweepFolder:
-    """Where to write: `plot.folder`, else the sweep's own, or for several a new one named `a+b`."""
+    """Where to write: `plot.folder`, else the sweep's folder, or for several sweeps a new one named `a+b`."""
     paths = [sweep.path.resolve() for sweep in inputs.sweeps]
     if plot.folder:
         out = SweepFolder(Path(plot.folder).expanduser())
     elif len(paths) > 1:
-        out = SweepFolder(
-            paths[0].with_name("+".join(path.name for path in paths).encode()[:200].decode(errors="ignore"))
-        )
+        name = "+".join(path.name for path in paths)
+        out = SweepFolder(paths[0].with_name(name.encode()[:_NAME_BYTES].decode(errors="ignore")))
     else:
         return inputs.sweeps[0]
     if paths == [out.path.resolve()]:

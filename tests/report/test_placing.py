@@ -10,6 +10,7 @@ from anchoring.report.collect import collect
 from anchoring.report.plots.dots import Dots
 from anchoring.report.plots.panels import PanelRow, grid, panels_of
 from anchoring.report.plots.view import View
+from anchoring.report.results import load_results
 from tests.report.synthetic import QUICK, make_job, make_sweep
 
 
@@ -73,6 +74,14 @@ def test_gaps_may_take_a_further_row(view):
     results = [f"{model} {dataset} free" for model in ("1B", "8B") for dataset in ("PopQA", "NQ")]
     panels = names(drawn(view, *results, "1B PopQA short", "8B NQ short"))
     assert (panels[0, 0], panels[2, 1]) == ("1B PopQA short", "8B NQ short")
+
+
+def test_each_method_version_gets_a_panel_that_names_it(tmp_path, monkeypatch):
+    for version in (1, 2):
+        monkeypatch.setattr("anchoring.job.METHOD_VERSION", version)
+        make_sweep(tmp_path, n=30, depth=3)
+    titles = [axes.get_title() for axes in load_results(tmp_path).figure("auc").axes]
+    assert titles == ["Tiny\nmethod_version=1", "Tiny\nmethod_version=2"]
 
 
 def test_only_what_was_run_is_said_to_have_no_estimate(view):

@@ -10,6 +10,7 @@ from anchoring.report.export import export
 from anchoring.report.results import load_results
 from anchoring.store import outputs
 from anchoring.store.outputs import RECORD, replace_outputs
+from tests.release.releases import FIRST
 from tests.report.synthetic import make_job, make_sweep
 from tests.report.test_build import build, contents
 
@@ -103,6 +104,13 @@ def test_folders_without_a_record_are_still_replaced(sweep, tmp_path):
         assert (folder / "tables/detectors.csv").read_text() == "mine"
     assert not list(sweep.figures.glob("*.svg"))
     assert not (sweep.path / "edited").exists()
+
+
+def test_an_export_of_the_first_release_is_replaced_and_a_copy_of_its_table_is_spared(sweep, tmp_path):
+    old = shutil.copytree(FIRST / "export", tmp_path / "old")
+    mine = shutil.copy(old / "tables/audit.csv", old / "tables/audit_copy.csv")
+    export(sweep.path, old), export(sweep.path, tmp_path / "new")
+    assert contents(old) == contents(tmp_path / "new") | {"tables/audit_copy.csv": mine.read_bytes()}
 
 
 def test_a_latex_table_in_a_folder_without_a_record_is_the_users(sweep):
