@@ -169,6 +169,6 @@ def test_an_export_never_replaces_anything_else(built, tmp_path):
     other = register(tmp_path / "other", [make_job()])
     before = contents(tmp_path)
     for destination in (tmp_path, tmp_path / "thesis.tex", other.path, built[0].path):
-        with pytest.raises(UserError, match="in use.*empty folder"):
+        with pytest.raises(UserError, match=r"in use.*empty folder"):
             export(built[0].path, destination)
     assert contents(tmp_path) == before

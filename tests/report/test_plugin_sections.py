@@ -208,7 +208,7 @@ def test_without_the_plugin_its_tables_and_figures_are_kept(tmp_path):
     assert files(sweep.path) == before
     results = load_results(sweep.path)
     pd.testing.assert_frame_equal(results.tables["steering"], table, check_dtype=False)
-    with pytest.raises(UserError, match="steering.*import"):
+    with pytest.raises(UserError, match=r"steering.*import"):
         results.figure("steering")
 
     build(sweep, folder=str(tmp_path / "copy"))

@@ -64,7 +64,7 @@ def test_a_sweeps_first_report_spares_them_too(sweep):
 def test_an_edited_file_is_the_users_outside_the_sweep(tmp_path):
     replace(tmp_path, {"a": b"1", "b": b"2", "c": b"3"})
     put(tmp_path / "a"), put(tmp_path / "b")
-    with pytest.raises(UserError, match="changed.*another folder"):
+    with pytest.raises(UserError, match=r"changed.*another folder"):
         replace(tmp_path, {"a": b"4"})
     replace(tmp_path, {"d": b"5"})
     assert {path.name for path in tmp_path.iterdir()} == {RECORD, "a", "b", "d"}

@@ -92,7 +92,7 @@ def test_the_control_says_what_it_cut_and_can_keep_to_equal_cuts(tmp_path):
 
 
 def test_equal_cuts_are_never_drawn_from_all_examples(three_seeds):
-    with pytest.raises(UserError, match="equal_cuts.*random control"):
+    with pytest.raises(UserError, match=r"equal_cuts.*random control"):
         three_seeds.figure(equal_cuts=True)
 
 
