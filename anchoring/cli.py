@@ -169,7 +169,7 @@ def _cancel(arguments: list[str]) -> int:
     parser.add_argument("sweep", type=_path, metavar="DIR")
     options = parser.parse_args(arguments)
     from anchoring.store.sweeps import SweepFolder
-    from anchoring.sweep.slurm.control import cancel
+    from anchoring.sweep.control import cancel
 
     print(cancel(SweepFolder(options.sweep)))
     return 0

@@ -16,10 +16,10 @@ from anchoring.config import Config, parse
 from anchoring.doctor.checks import Finding, attempt, check_folders, check_hub, check_versions, check_wandb
 from anchoring.store.io import read_json, write_json
 from anchoring.store.sweeps import SweepFolder
+from anchoring.sweep.control import patient_snapshot
+from anchoring.sweep.cost import on_gpu
 from anchoring.sweep.slurm.commands import active_ids, call, sbatch, setup_failure, try_out
-from anchoring.sweep.slurm.control import patient_snapshot
 from anchoring.sweep.slurm.options import as_flags, job_options, reducer_options
-from anchoring.sweep.slurm.resources import on_gpu
 from anchoring.sweep.status import slurm_log
 
 

@@ -1,4 +1,4 @@
-"""Checks of the place where a sweep will run: its folders, their free space and the W&B login.
+"""Checks of the place where a sweep will run: its folders, their free space, its GPUs and the W&B login.
 
 plan.py checks its models and data.
 """
@@ -9,11 +9,15 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from anchoring.config import ModelConfig
 from anchoring.errors import UserError
-from anchoring.lm.loading.memory import GIB
-from anchoring.sweep.cost import cache_size, downloads
-from anchoring.sweep.plan import Plan, Task
+from anchoring.lm.loading import hub
+from anchoring.lm.loading.memory import GIB, weight_bytes
+from anchoring.lm.loading.planner import DoesNotFit
+from anchoring.sweep.cost import Hardware, cache_size, decoders, downloads, on_gpu, placement
+from anchoring.sweep.plan import Plan, Task, models
 
 
 def shared_problems(plan: Plan) -> list[str]:
@@ -29,6 +33,40 @@ def shared_problems(plan: Plan) -> list[str]:
         except UserError as error:
             problems.append(str(error))
     return problems
+
+
+def fit_problems(task: Task) -> list[str]:
+    """Why a job would not fit what it asks of SLURM."""
+    config = task.job.config
+    if config.device == "cuda" and not config.model.gpus:
+        return ["device=cuda needs a GPU, but model.gpus=0: raise that, or set device=cpu."]
+    found = [] if config.model.offload else [_misfit(task, *one) for one in decoders(task)]
+    problems = [problem for problem in found if problem]
+    for model, commit in models(task.job):
+        if config.launcher.offline and not task.problems and not hub.on_disk(model, commit):
+            problems.append(
+                f"{model.id} has not been downloaded, and launcher.offline=true: "
+                "run `anchoring prefetch` with the same settings."
+            )
+    return problems
+
+
+def _misfit(task: Task, model: ModelConfig, shape: dict[str, Any]) -> str | None:
+    config = task.job.config
+    if on_gpu(config):
+        try:
+            placement(task, model, shape)
+        except DoesNotFit as misfit:
+            return f"With launcher.gpu_memory_gb={config.launcher.gpu_memory_gb:g}, {misfit}"
+        return None
+    dtype = Hardware.of(config).dtype(model)
+    weights = weight_bytes(shape, dtype, model.quantization) / GIB
+    if weights <= config.model.mem_gb:
+        return None
+    return (
+        f"{model.name} has {weights:.1f} GiB of {model.quantization or dtype} weights, which do not fit "
+        f"model.mem_gb={config.model.mem_gb} on a CPU: raise that, or use GPUs."
+    )
 
 
 def unwritable(folder: Path, key: str) -> str | None:

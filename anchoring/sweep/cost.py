@@ -77,6 +77,14 @@ def placement(task: Task, model: ModelConfig, shape: dict[str, Any]) -> Placemen
     )
 
 
+MARGIN = 3
+"""A time limit is at least this many times the estimate."""
+
+_LIMITS = (30, 60, 120, 240, 480, 720, 1440)
+"""Few, so that jobs share arrays. A job that needs more than the last goes back into the queue."""
+_UNKNOWN_MINUTES = 120
+_DOWNLOADED_BYTES_PER_SECOND = 50e6
+
 _QUESTION_TOKENS = 16
 """Those that a typical question shares with no other."""
 _ANSWER_SHARE = 0.3
@@ -149,6 +157,24 @@ def seconds(task: Task, *, loaded: bool = False) -> float | None:
         total += loads * Footprint.of(shape, dtype).total_bytes / _LOADED_BYTES_PER_SECOND
         total += sum(_seconds(cost, examples, config, footprint, speed) for cost, examples in work)
     return total
+
+
+def time_limit(*tasks: Task) -> int:
+    """The minutes for one SLURM task with these jobs: `model.timeout_min`, or the estimate with a margin."""
+    model = tasks[0].job.config.model
+    if model.timeout_min:
+        return model.timeout_min
+    estimates = seconds_per_job(tasks)
+    needed = MARGIN * sum(filter(None, estimates))
+    # The estimate knows nothing of offloading.
+    if unknown := len(tasks) if model.offload else estimates.count(None):
+        return max(_rounded(60 * _UNKNOWN_MINUTES * unknown), _rounded(needed))
+    sizes = {key: size for task in tasks for key, size in downloads(task).items()}
+    return _rounded(needed + sum(sizes.values()) / _DOWNLOADED_BYTES_PER_SECOND)
+
+
+def _rounded(seconds: float) -> int:
+    return next((minutes for minutes in _LIMITS if 60 * minutes >= seconds), _LIMITS[-1])
 
 
 def basis(config: Config) -> str:

@@ -14,7 +14,7 @@ from anchoring.sweep.local import run_locally
 from anchoring.sweep.plan import UNRESOLVED, Plan, make_plan, models
 from anchoring.sweep.preview import preview
 from anchoring.sweep.record import as_yaml
-from anchoring.sweep.slurm.submit import submit
+from anchoring.sweep.submit import submit
 
 log = logging.getLogger(__name__)
 

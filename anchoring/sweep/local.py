@@ -153,6 +153,10 @@ def _run(job: Job, sweep: SweepFolder, report: Progress) -> None:
             track(stage, done, total)
 
         run_job(job, sweep.job(job.name), progress)
+        if track.run is not None:
+            from anchoring.report.wandb.publish import log_finished_job  # it loads matplotlib
+
+            log_finished_job(track.run, sweep, job)
 
 
 def _reporter(folder: JobFolder, owner: dict[str, Any]) -> Progress:

@@ -7,11 +7,11 @@ from anchoring.lm.loading.planner import DoesNotFit
 from anchoring.sweep import cost
 from anchoring.sweep.checks import demands, gib, shared_problems
 from anchoring.sweep.console import complain, count, table
-from anchoring.sweep.cost import Hardware, cache_size, decoders, placement
+from anchoring.sweep.cost import MARGIN, Hardware, cache_size, decoders, placement, time_limit
 from anchoring.sweep.plan import Plan, Task
 from anchoring.sweep.slurm.options import as_flags, reducer_options
-from anchoring.sweep.slurm.resources import MARGIN, time_limit
-from anchoring.sweep.slurm.submit import (
+from anchoring.sweep.status import ask_slurm
+from anchoring.sweep.submit import (
     Array,
     already_queued,
     describe_array,
@@ -19,7 +19,6 @@ from anchoring.sweep.slurm.submit import (
     plan_packs,
     problems_before_queueing,
 )
-from anchoring.sweep.status import ask_slurm
 
 _GPU_COLUMNS = ("GPUs", "each needs", "batch")
 _SLURM_COLUMNS = ("host memory", "time limit")

@@ -11,7 +11,7 @@ from anchoring.report import registry
 from anchoring.report.build import build_report
 from anchoring.report.collect import collect
 from anchoring.report.wandb.job_results import JobResults, job_lines
-from anchoring.report.wandb.publish import dashboard, save
+from anchoring.report.wandb.publish import dashboard, log_finished_job, save
 from anchoring.report.wandb.tracking import check_login, job_run
 from tests.report.offline import read_runs
 from tests.report.synthetic import QUICK, fail, make_job, make_sweep, noisy, register, save_job
@@ -37,6 +37,7 @@ def test_each_job_has_its_own_run_with_its_config_progress_and_summary(tmp_path)
         for done in range(1, 101):
             progress("generate", done, 100)
         save_job(sweep, good)
+        log_finished_job(progress.run, sweep, good)
     with pytest.raises(UserError, match="gated"), job_run(sweep, bad):
         raise UserError("The model is gated.")
 
@@ -64,12 +65,10 @@ def test_each_job_has_its_own_run_with_its_config_progress_and_summary(tmp_path)
     assert [runs[job.name].of("exit")[0].exit_code for job in (good, bad)] == [0, 1]
     assert runs[bad.name].summary["failure"] == "The model is gated."
 
-    # The reducer knows both runs again, and so logs neither job a second time.
-    tables = collect(sweep)
-    for job in (good, bad):
-        logged = JobResults.of(tables, job.name, None).logged_run
-        assert logged(sweep, job.config.wandb) == runs[job.name].info.run_id
-        assert logged(sweep, WandbConfig(mode="online")) is None
+    # The reducer knows the finished job's run again, and so does not log the job a second time.
+    logged = JobResults.of(collect(sweep), good.name, None).logged_run
+    assert logged(sweep, good.config.wandb) == run.info.run_id
+    assert logged(sweep, WandbConfig(mode="online")) is None
     save_job(sweep, good, values=noisy)
     assert JobResults.of(collect(sweep), good.name, None).logged_run(sweep, good.config.wandb) is None
 

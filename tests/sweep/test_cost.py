@@ -10,8 +10,8 @@ import pytest
 from anchoring import plugins
 from anchoring.job import Job
 from anchoring.sweep import cost
+from anchoring.sweep.cost import MARGIN, time_limit
 from anchoring.sweep.plan import Task
-from anchoring.sweep.slurm.resources import MARGIN, time_limit
 from tests.sweep.test_resources import config
 
 LLAMA = ("~local", "-m", "experiment=llama", "launcher=slurm", "--dry-run")

@@ -3,11 +3,11 @@ import json
 import pytest
 
 from anchoring.job import Job
+from anchoring.sweep.checks import fit_problems
 from anchoring.sweep.compose.grid import expand
 from anchoring.sweep.compose.presets import list_groups
 from anchoring.sweep.plan import Task
-from anchoring.sweep.slurm.remote import RemoteJob
-from anchoring.sweep.slurm.resources import fit_problems
+from anchoring.sweep.remote import RemoteJob
 
 
 def config(*arguments):

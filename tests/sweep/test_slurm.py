@@ -15,8 +15,8 @@ import pytest
 import torch
 
 from anchoring.store.sweeps import SweepFolder
+from anchoring.sweep.control import follow
 from anchoring.sweep.slurm.commands import active_ids, snapshot
-from anchoring.sweep.slurm.control import follow
 from anchoring.sweep.status import read_status, write_status
 
 pytestmark = pytest.mark.slurm

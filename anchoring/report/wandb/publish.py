@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from anchoring.config import WandbConfig
+from anchoring.job import Job
 from anchoring.naming import digest
+from anchoring.report.collect import tabulate
 from anchoring.report.figures import Picture
 from anchoring.report.inputs import ReportInputs
 from anchoring.report.tables.catalogue import JOB, KNOCKOUT, Tables
@@ -91,6 +93,13 @@ def save(view: Any) -> str:
         return view.save().url
     saved.sections, saved.settings, saved.runset_settings = view.sections, view.settings, view.runset_settings
     return saved.save().url
+
+
+def log_finished_job(run: Any, sweep: SweepFolder, job: Job) -> None:
+    """Log the job's saved results to its run. `publish` logs whatever a failed job has saved."""
+    with tolerated("log the job's results"):
+        tables = tabulate(sweep, {job.name: {"settings": job.settings}}, [])
+        JobResults.of(tables, job.name, sweep.job(job.name)).log(run, sweep, job.config.wandb)
 
 
 def publish(

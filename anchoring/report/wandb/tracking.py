@@ -10,7 +10,6 @@ from typing import Any
 from anchoring.config import WandbConfig
 from anchoring.errors import UserError
 from anchoring.job import Job
-from anchoring.progress import Progress
 from anchoring.store.sweeps import SweepFolder
 
 log = logging.getLogger(__name__)
@@ -52,28 +51,18 @@ def check_login(wandb: WandbConfig) -> bool:
 
 
 @contextmanager
-def job_run(sweep: SweepFolder, job: Job) -> Iterator[Progress]:
-    """A job's run. Yields `progress(stage, done, total)`, and ends by logging the job's saved results."""
+def job_run(sweep: SweepFolder, job: Job) -> Iterator["JobRun"]:
+    """A job's run, which records an exception as the job's failure."""
     wandb = job.config.wandb
     config = job_config(job.settings, [cut.name for cut in job.cuts], [one.name for one in job.studies])
     with open_run(sweep, wandb, name=job.name, job_type="job", config=config) as run:
-        if run is None:
-            yield lambda stage, done, total: None
-            return
         try:
-            yield _Progress(run)
+            yield JobRun(run)
         except BaseException as error:
-            with tolerated("log the failure"):
-                run.summary["failure"] = str(error) or type(error).__name__
+            if run is not None:
+                with tolerated("log the failure"):
+                    run.summary["failure"] = str(error) or type(error).__name__
             raise
-        finally:
-            with tolerated("log the job's results"):
-                # Imported here because they load pandas and matplotlib, which a disabled run does not need.
-                from anchoring.report.collect import tabulate
-                from anchoring.report.wandb.job_results import JobResults
-
-                tables = tabulate(sweep, {job.name: {"settings": job.settings}}, [])
-                JobResults.of(tables, job.name, sweep.job(job.name)).log(run, sweep, wandb)
 
 
 def job_config(settings: dict[str, Any], cuts: list[str], studies: list[str]) -> dict[str, Any]:
@@ -136,13 +125,15 @@ def group(sweep: SweepFolder) -> str:
     return (sweep.read().get("name") or sweep.path.resolve().name)[:128]
 
 
-class _Progress:
+class JobRun:
+    """Call it with `(stage, done, total)` to log progress. `run` is None if W&B is off or failed."""
+
     def __init__(self, run: Any) -> None:
         self.run, self.stage, self.time, self.broken = run, "", 0.0, False
 
     def __call__(self, stage: str, done: int, total: int) -> None:
         recent = stage == self.stage and time.monotonic() - self.time < _SECONDS_BETWEEN_UPDATES
-        if self.broken or (recent and done < total):
+        if self.run is None or self.broken or (recent and done < total):
             return
         self.stage, self.time, self.broken = stage, time.monotonic(), True
         with tolerated("log progress"):

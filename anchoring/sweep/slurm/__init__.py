@@ -1,1 +1,1 @@
-"""Everything that speaks to SLURM."""
+"""A client for SLURM: options, sbatch and squeue. `sweep/submit.py` decides what to queue."""

@@ -13,15 +13,15 @@ from anchoring.job import Job
 from anchoring.lm.loading import hub
 from anchoring.plugins import search_path
 from anchoring.sweep.across import has_work_across
-from anchoring.sweep.checks import shared_problems
+from anchoring.sweep.checks import fit_problems, shared_problems
 from anchoring.sweep.console import complain, count
+from anchoring.sweep.control import follow
+from anchoring.sweep.cost import time_limit
 from anchoring.sweep.local import run_locally
 from anchoring.sweep.plan import Plan, Task, models, weights_of
 from anchoring.sweep.record import register
 from anchoring.sweep.slurm.commands import Entry, active_ids, arrays_of, call, sbatch, snapshot, try_out
-from anchoring.sweep.slurm.control import follow
 from anchoring.sweep.slurm.options import as_flags, job_options, reducer_options
-from anchoring.sweep.slurm.resources import fit_problems, time_limit
 from anchoring.sweep.status import other_process, read_status, write_status
 
 _MAX_ARRAY = 1000  # SLURM's default MaxArraySize is 1001
@@ -154,7 +154,7 @@ def _record(plan: Plan) -> dict[str, Any]:
 
 def _queue(plan: Plan, arrays: list[Array], entries: dict[str, Entry]) -> None:
     """Queue all of it or, after a refusal or Ctrl-C, none."""
-    from anchoring.sweep.slurm.remote import RemoteJob, RemoteReducer, RemoteTask
+    from anchoring.sweep.remote import RemoteJob, RemoteReducer, RemoteTask
 
     sweep, launcher, old_reducer = plan.sweep, plan.config.launcher, _record(plan)["reducer"]
     record: dict[str, Any] = {"jobs": {}, "asked": {}}
