@@ -7,11 +7,13 @@ from typing import Any
 from anchoring.config import Config, PlotConfig, WandbConfig, parse
 from anchoring.errors import UserError
 from anchoring.plugins import config_from, import_plugins
+from anchoring.store.io import read_once
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.console import complain
 from anchoring.sweep.imports import without_gc
 
 
+@read_once()
 def reduce(folders: list[Path], plot: PlotConfig, wandb: WandbConfig) -> list[str]:
     """Build the report and print its summary. Returns what is missing from it."""
     with without_gc():
