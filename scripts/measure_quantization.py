@@ -33,7 +33,7 @@ class Ran:
     job: Job
     folder: JobFolder
     responses: pd.Series
-    """The model's scores, whichever were probed."""
+    """What this model answered, even if another's answers were probed."""
 
 
 def run(overrides: list[str], answers_of: Ran | None = None) -> Ran:
