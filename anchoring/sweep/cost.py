@@ -14,8 +14,9 @@ from typing import Any
 from anchoring import plugins
 from anchoring.config import Config, ModelConfig
 from anchoring.job import Job
+from anchoring.lm.engine.batch_sizes import default_batch_tokens
 from anchoring.lm.loading import hub
-from anchoring.lm.loading.memory import Footprint, Workload, cache_bytes, default_batch_tokens, weight_bytes
+from anchoring.lm.loading.memory import Footprint, Workload, cache_bytes, weight_bytes
 from anchoring.lm.loading.planner import Card, Placement, card, choose_dtype, place
 from anchoring.plugins import Cost
 from anchoring.sweep.plan import Task, models, weights_of
