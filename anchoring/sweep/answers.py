@@ -20,7 +20,6 @@ from anchoring.plugins import config_values
 from anchoring.store.choose import choose_job
 from anchoring.store.io import read_bytes, read_table, unreadable, write_text
 from anchoring.store.jobs import JobFolder
-from anchoring.store.migrations import upgrade_examples
 from anchoring.store.sheets import csv_text
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.compose.grid import expand
@@ -42,7 +41,7 @@ def write_answers(sweep: Path, target: Path, job: str | None = None) -> str:
     folder = _choose_job(SweepFolder(sweep), job)
     settings = _saved_settings(folder)
     custom_folds = settings.get("probe.group_by") not in FOLD_GROUPS
-    examples = upgrade_examples(read_table(folder.examples), folder.read_facts())
+    examples = read_table(folder.examples)
     rows = [_row(example, custom_folds) for example in examples.to_dict("records")]
     unused = [name for name in _OPTIONAL_COLUMNS if all(row[name] in (None, []) for row in rows)]
     rows = [{name: cell for name, cell in row.items() if name not in unused} for row in rows]
@@ -77,7 +76,7 @@ def _choose_job(sweep: SweepFolder, part: str | None) -> JobFolder:
 
 def _row(example: dict[str, Any], custom_folds: bool) -> dict[str, Any]:
     def optional(name: str) -> Any:
-        return None if pd.isna(example[name]) else example[name]
+        return None if pd.isna(example.get(name)) else example[name]
 
     def phrases(spans: str, text: str) -> list[str]:
         return [as_phrase((int(start), int(stop)), example[text]) for start, stop in example[spans]]
