@@ -1,14 +1,11 @@
 """The report's sections, figures and tables, read from the registered studies in their order."""
 
-import pandas as pd
-
 from anchoring import plugins
 from anchoring.errors import UserError
 from anchoring.report import contract
-from anchoring.report.claims import claims
 from anchoring.report.section import Chart, Section
-from anchoring.report.tables import overview, seeds
-from anchoring.report.tables.catalogue import CLAIMS, INDEX, Tables
+from anchoring.report.tables import overview
+from anchoring.report.tables.catalogue import CLAIMS, INDEX
 
 
 def sections() -> dict[str, Section]:
@@ -33,15 +30,6 @@ def study_of(chart: Chart) -> str:
 def table_names() -> list[str]:
     """The tables that are built from saved results, without the summaries over seeds, claims and index."""
     return [*overview.TABLES, *(name for section in sections().values() for name in section.tables)]
-
-
-def labelled(tables: Tables) -> dict[str, pd.DataFrame]:
-    """Every table as it is written, with the seeds' spread, the claims and the index of results."""
-    written = {name: tables[name] for name in tables.frames if name != CLAIMS}
-    written |= seeds.summaries(tables)
-    if len(verdicts := claims(tables, sections())):
-        written[CLAIMS] = verdicts
-    return written | {INDEX: tables.index}
 
 
 def _load() -> tuple[dict[str, Section], dict[str, str]]:
