@@ -6,7 +6,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from anchoring.config import PlotConfig, parse
-from anchoring.config.views import saved_plot
 from anchoring.errors import UserError
 from anchoring.report import figures
 from anchoring.report.build import report_files, write_report
@@ -14,7 +13,7 @@ from anchoring.report.inputs import ReportInputs
 from anchoring.report.page.render import shrink
 from anchoring.report.plots.view import View
 from anchoring.report.tables.catalogue import Entry, Tables
-from anchoring.store.io import json_bytes
+from anchoring.store.io import json_bytes, read_once
 from anchoring.store.outputs import RECORD
 from anchoring.store.sweeps import SweepFolder
 
@@ -22,6 +21,7 @@ _DPI = 150
 _PATH = re.compile(r"(?<![\w/])(~|\.{1,2}|[A-Za-z]:)?[/\\][^\s/\\]\S*")
 
 
+@read_once()
 def export(folders: Path | Sequence[Path], destination: Path, *, add: bool = False) -> None:
     """Write everything afresh from the tables, so that no stray file of the source can come along.
 
@@ -36,7 +36,7 @@ def export(folders: Path | Sequence[Path], destination: Path, *, add: bool = Fal
     inputs = ReportInputs.read([*paths, out.path] if add and out.manifest.is_file() else paths)
     if inputs.damage:
         raise UserError(f"Nothing was exported. {' '.join(inputs.damage)}")
-    chosen = replace(parse(PlotConfig, saved_plot(inputs.sweeps[0].read())), folder=None)
+    chosen = replace(parse(PlotConfig, inputs.sweeps[0].read().get("plot") or {}), folder=None)
     plot = replace(chosen, dpi=min(chosen.dpi, _DPI))  # for its own files only: `plot` starts from `chosen`
     frames = dict(inputs.tables.frames)
     if "health" in frames:  # its label is one of the responses

@@ -17,6 +17,7 @@ from anchoring.report.plots.view import View
 from anchoring.report.section import Chart
 from anchoring.report.summary import summarise
 from anchoring.report.tables.saved_job import SavedJob
+from anchoring.store.io import read_once
 from anchoring.store.jobs import Result
 
 log = logging.getLogger(__name__)
@@ -104,6 +105,7 @@ class Results:
         return tables.label(frame.rename(columns={key: f"{kind}_{key}" for key in keys}), keys)
 
 
+@read_once()
 def load_results(*folders: str | Path) -> Results:
     """Read sweep folders, exported ones too. Settings that differ between them become columns."""
     inputs = ReportInputs.read(folders)

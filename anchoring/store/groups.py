@@ -23,9 +23,6 @@ if TYPE_CHECKING:
 ACROSS = "across"
 """The sweep's folder for the groups' own files, and the key of the step's record in a result's details."""
 
-OTHERS = "others"
-"""In the `transfer` study's tables, the training set that is all the other data sets."""
-
 Parts = Mapping[str, "pd.DataFrame"]
 
 

@@ -146,8 +146,6 @@ class JobFolder:
         """
         return self.path / name.rpartition("-")[0] / name
 
-    detectors = study_files
-
     def cuts(self) -> list[Result]:
         return self._saved("effects")
 

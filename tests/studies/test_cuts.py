@@ -110,7 +110,7 @@ def test_a_heads_effect_is_its_integrated_gradient(every_study, probed):
     for row in saved.loc[saved["effect"].abs().nlargest(2).index].itertuples():
         head = (row.layer, row.head)
         slopes = [(logit(x, head, 0.01) - logit(x, head, -0.01)) / 0.02 for x in (np.arange(10) + 0.5) / 10]
-        assert row.cut == pytest.approx(np.mean(slopes), rel=0.05)
+        assert row.effect == pytest.approx(np.mean(slopes), rel=0.05)
 
 
 def test_a_cell_cuts_only_its_heads_and_all_heads_are_the_ordinary_cut(lab, probed):
@@ -224,7 +224,7 @@ def test_in_bfloat16_rounding_is_not_an_effect(lab):
 )
 def test_bfloat16_gives_nearly_the_values_of_float32_with_the_same_probes(lab, probed, study, part, columns):
     kind, rounding = (
-        study.__name__.rpartition(".")[2],
+        study.__name__.split(".")[-2],
         lab.job("model.dtype=bfloat16", "prompt.max_new_tokens=1"),
     )
     request = request_for(lab, kind, f"{kind}.limit=6")

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import yaml
 
+from anchoring import load_results
 from anchoring.cli import main
 from anchoring.naming import METHOD_VERSION
 from anchoring.plugins import config_from
@@ -64,6 +65,12 @@ def test_status_reads_each_result_once_and_polling_reads_none(finished, cli, fil
     assert not any(file_reads[path] for path in results)
     assert "1 done" in cli("status", finished.path).out
     assert {file_reads[path] for path in results} == {1}
+
+
+def test_load_results_reads_each_result_once(finished, file_reads):
+    job = only_job(finished)
+    assert load_results(finished.path).missing == []
+    assert {file_reads[path] for path in [*job.foundations, *job.path.glob("effects/[!.]*")]} == {1}
 
 
 def test_status_names_a_damaged_file_and_polling_follows_its_repair(finished, cli):

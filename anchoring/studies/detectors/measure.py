@@ -40,7 +40,7 @@ def run(probed: ProbedJob, request: StudyRequest) -> Findings:
         saved[name] = fitted[-1]
 
     description = describe_job(config, probed.folder, probed.examples)
-    save_detectors(probed.folder.detectors(request.name), saved, description)
+    save_detectors(probed.folder.study_files(request.name), saved, description)
     details: dict[str, Any] = {
         "passes": {name: methods[name].passes for name in saved},
         "not_applicable": skipped,

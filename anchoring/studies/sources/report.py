@@ -52,7 +52,7 @@ def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
     has_signal = bool(best["share"].notna().any())
     reason = _NO_SIGNAL if best["total"].notna().all() else f"fewer than {MIN_GROUP} right or wrong answers"
     best = best.assign(
-        parameters=job.facts.get("parameters", np.nan),
+        parameters=job.facts["parameters"] or np.nan,
         left_out=saved_job.left_out(study),
         reason="" if has_signal else reason,
     )

@@ -5,6 +5,9 @@ from pydantic import PositiveInt
 from anchoring.config.base import section
 from anchoring.plugins import Cost, Limit, Study, register
 
+OTHERS = "others"
+"""In the tables, the training set that is all the other data sets."""
+
 
 @section
 class TransferSettings(Limit):

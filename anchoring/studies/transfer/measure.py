@@ -19,7 +19,8 @@ from anchoring.job import StudyRequest
 from anchoring.lm.engine import cpu
 from anchoring.pipeline.probed import Findings, ProbedJob
 from anchoring.probes.tuning import Linear, Parameters, platt
-from anchoring.store.groups import OTHERS, JobGroup, Parts
+from anchoring.store.groups import JobGroup, Parts
+from anchoring.studies.transfer import OTHERS
 from anchoring.studies.transfer.pooling import SavedSet, best_layer, fit_pooled, save_for_pooling
 
 

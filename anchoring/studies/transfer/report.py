@@ -16,8 +16,8 @@ from anchoring.report.stats import aucs
 from anchoring.report.tables import saved_job
 from anchoring.report.tables.saved_job import SavedJob
 from anchoring.report.words import detector_labels
-from anchoring.store.groups import OTHERS
 from anchoring.store.jobs import Result
+from anchoring.studies.transfer import OTHERS
 
 BASELINE = "logits_min"
 DETECTORS = ("probe", BASELINE, "portable")
