@@ -140,15 +140,6 @@ class PlotConfig:
         return self if name == "delta_p" else replace(self, ylabel=None)
 
 
-def saved_plot(manifest: dict[str, Any]) -> dict[str, Any]:
-    """The `plot.*` values in a `sweep.json`.
-
-    A release without styles saved its defaults as if they had been chosen, which would overrule any style.
-    """
-    saved, defaults = manifest.get("plot") or {}, _STYLES["report"] | {"columns": 4}
-    return saved if "style" in saved else {k: v for k, v in saved.items() if (k, v) not in defaults.items()}
-
-
 @section
 class WandbConfig:
     mode: Literal["offline", "online", "disabled"] = "offline"

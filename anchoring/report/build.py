@@ -39,7 +39,7 @@ def build_report(folders: list[Path], plot: PlotConfig, wandb: WandbConfig) -> O
     """Do what `anchoring plot` does for these folders."""
     inputs = ReportInputs.read(folders)
     out = _destination(inputs, plot)
-    pictures = figures.draw_all(View.of(inputs.tables, plot), inputs.kept.pictures)
+    pictures = figures.draw_all(View.of(inputs.tables, plot), inputs.saved_sections.pictures)
     missing = inputs.missing(pictures)
     files = report_files(inputs, pictures, missing, plot)
     if out not in inputs.sweeps:
@@ -51,7 +51,7 @@ def build_report(folders: list[Path], plot: PlotConfig, wandb: WandbConfig) -> O
     places += [f"Tables   {out.tables}", f"Report   {out.report}"]
     if wandb.mode != "disabled":
         places.append(f"W&B      {publish(out, inputs, pictures, wandb) or 'nothing was logged'}")
-    notices = inputs.kept.notices(inputs.tables, _folders(inputs))
+    notices = inputs.saved_sections.notices(inputs.tables, _folders(inputs))
     blocks = [summarise(inputs.tables, missing), describe_verdicts(inputs.verdicts), *notices.values()]
     return Outcome("\n\n".join(filter(None, [*blocks, "\n".join(places)])), missing)
 
@@ -63,7 +63,9 @@ def report_files(
     files = {f"tables/{name}.csv": csv_text(table).encode() for name, table in inputs.labelled.items()}
     files |= latex_files(View.of(inputs.tables, plot), inputs.labelled.get(CLAIMS))
     files |= {f"figures/{one.name}.{suffix}": data for one in pictures for suffix, data in one.files.items()}
-    files |= saved_sections.record_file(inputs.manifest["name"], inputs.tables, inputs.kept, pictures)
+    files |= saved_sections.record_file(
+        inputs.manifest["name"], inputs.tables, inputs.saved_sections, pictures
+    )
     return files | pages(inputs, pictures, missing)
 
 

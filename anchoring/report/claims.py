@@ -9,7 +9,7 @@ import pandas as pd
 
 from anchoring import plugins
 from anchoring.errors import NotApplicable, UserError
-from anchoring.report.contract import SectionError, blaming
+from anchoring.report.contract import SectionError, section_errors
 from anchoring.report.section import Check, Claim, Section
 from anchoring.report.tables.catalogue import CLAIMS, Entry, Tables
 
@@ -94,7 +94,7 @@ def _judge(study: str, claim: Claim, entry: Entry, rows: Rows) -> tuple[str, str
         raise _NotRun(f"{table}.csv has no row for {', '.join(where.values())}")
 
     try:
-        with blaming(study, "judge a claim"):
+        with section_errors(study, "judge a claim"):
             checks = claim.checks(find)
             verdict, why = _verdict(checks)
             return verdict, ". ".join(check.evidence for check in checks), why

@@ -115,7 +115,7 @@ def _result(job: SavedJob, result: Result, entry: Entry) -> tuple[Entry, Rows]:
             return entry, {}
         if plugins.find_study(entry.kind).across:
             require_current(job.folder, result)
-        with contract.blaming(entry.kind, "make its tables"):
+        with contract.section_errors(entry.kind, "make its tables"):
             rows = section.tabulate(job, result)
     except NotApplicable as reason:
         return replace(entry, state="not applicable", reason=str(reason)), {}

@@ -26,7 +26,7 @@ class SectionError(UserError):
 
 
 @contextmanager
-def blaming(study: str, action: str) -> Iterator[None]:
+def section_errors(study: str, action: str) -> Iterator[None]:
     """Turn an exception in a plug-in's code into a `SectionError` that says where it was raised.
 
     An exception in a built-in study is a bug, and is raised as it is.

@@ -47,7 +47,7 @@ def export(folders: Path | Sequence[Path], destination: Path, *, add: bool = Fal
         replace(picture, files=picture.files | {"png": shrink(picture.files["png"])})
         if picture.files
         else picture
-        for picture in figures.draw_all(View.of(tables, plot), inputs.kept.pictures)
+        for picture in figures.draw_all(View.of(tables, plot), inputs.saved_sections.pictures)
     ]
     manifest = json_bytes(inputs.manifest | {"plot": asdict(chosen), "copy": "export"})
     files = {out.manifest.name: manifest} | report_files(inputs, pictures, tables.lines("missing"), plot)

@@ -12,7 +12,7 @@ from anchoring import plugins
 from anchoring.config import PlotConfig
 from anchoring.errors import NotApplicable, UserError
 from anchoring.report import registry
-from anchoring.report.contract import SectionError, blaming
+from anchoring.report.contract import SectionError, section_errors
 from anchoring.report.plots.panels import TOO_MANY_ROWS
 from anchoring.report.plots.style import Sheet, render, styled
 from anchoring.report.plots.view import View, colours, model_colours
@@ -37,7 +37,7 @@ class Picture:
     files: dict[str, bytes] = field(default_factory=dict)
     """The content for each suffix; none if the figure is not applicable, and the caption then says why."""
     dpi: int = 0
-    kept_from: str = ""
+    copied_from: str = ""
     """If it was read from a saved folder and not drawn now, the name of the sweep that it shows."""
     failure: str = ""
     """Why a plug-in could not draw it. This may quote a path, so it stays out of the caption."""
@@ -46,7 +46,7 @@ class Picture:
 def draw(chart: Chart, view: View) -> Figure:
     """Draw one chart in the style that `view.plot` asks for. May raise `NotApplicable`."""
     study = registry.study_of(chart)
-    with styled(view.plot), blaming(study, f"draw {chart.name}"):
+    with styled(view.plot), section_errors(study, f"draw {chart.name}"):
         figure = chart.draw(replace(view, plot=view.plot.for_figure(chart.name)))
         if not isinstance(figure, Figure):
             raise SectionError(study, f"must return a matplotlib Figure for {chart.name}.")
@@ -68,7 +68,9 @@ def draw_all(view: View, saved: Sequence[Picture] = ()) -> list[Picture]:
         while name in pictures:
             name += f"-{len(pictures)}"
         pictures[name] = replace(picture, name=name)
-    if tall := [name for name, one in pictures.items() if TOO_MANY_ROWS in one.caption and not one.kept_from]:
+    if tall := [
+        name for name, one in pictures.items() if TOO_MANY_ROWS in one.caption and not one.copied_from
+    ]:
         log.warning("plot.height is too low for %s. To insist, name them in plot.apply_to.", ", ".join(tall))
     return list(pictures.values())
 
@@ -112,7 +114,7 @@ def _picture(chart: Chart, suffix: str, scope: str, view: View) -> Picture:
     """Render one figure. If it does not apply, or its plug-in fails, the picture has only a caption."""
     study, name = registry.study_of(chart), f"{chart.name}{suffix}"
     try:
-        with blaming(study, f"draw {chart.name}"):
+        with section_errors(study, f"draw {chart.name}"):
             figure = draw(chart, view)
             caption = " ".join(
                 [f"{scope}{chart.caption}", *(figure.notes if isinstance(figure, Sheet) else ())]

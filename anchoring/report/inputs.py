@@ -14,7 +14,7 @@ from anchoring.report import registry
 from anchoring.report.claims import claims, count_verdicts
 from anchoring.report.collect import collect
 from anchoring.report.figures import Picture
-from anchoring.report.saved_sections import Kept
+from anchoring.report.saved_sections import SavedSections
 from anchoring.report.section import OverSeeds
 from anchoring.report.tables import seeds
 from anchoring.report.tables.catalogue import CLAIMS, INDEX, JOB, KNOCKOUT, Tables
@@ -37,7 +37,7 @@ class ReportInputs:
     A folder is left out if its copy of the job is less complete than the one in the tables, or ran in
     another dtype or to other answers, because its rows would not match them.
     """
-    kept: Kept
+    saved_sections: SavedSections
     """The saved sections of plug-ins that are not loaded."""
 
     @cached_property
@@ -78,8 +78,8 @@ class ReportInputs:
         manifests = [{"name": sweep.path.resolve().name} | sweep.read() for sweep in sweeps]
         parts = [collect(sweep) for sweep in sweeps]
         tables = merge(parts)
-        copies, kept = _copies(sweeps, parts, tables), Kept.read(sweeps, tables)
-        return cls(sweeps, tables, _manifest(manifests, tables), copies, kept)
+        copies, saved = _copies(sweeps, parts, tables), SavedSections.read(sweeps, tables)
+        return cls(sweeps, tables, _manifest(manifests, tables), copies, saved)
 
 
 def labelled(tables: Tables) -> dict[str, pd.DataFrame]:

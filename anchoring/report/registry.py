@@ -38,7 +38,7 @@ def _load() -> tuple[dict[str, Section], dict[str, str]]:
     tables, figures = [*contract.with_seed_tables(overview.TABLES), CLAIMS, INDEX], list[str]()
     for study in plugins.studies():
         try:
-            with contract.blaming(study.name, "load"):
+            with contract.section_errors(study.name, "load"):
                 if (section := study.load_section()) is None:
                     continue
                 contract.check_section(study.name, section, tables, figures)

@@ -39,14 +39,16 @@ class Results:
 
     def __repr__(self) -> str:
         tables = self._inputs.tables
-        return "\n\n".join([summarise(tables, self.missing), *self._inputs.kept.notices(tables).values()])
+        return "\n\n".join(
+            [summarise(tables, self.missing), *self._inputs.saved_sections.notices(tables).values()]
+        )
 
     def figure(self, name: str = "delta_p", **options: Any) -> Figure:
         """Draw a figure. The options are the `plot.*` keys, such as `datasets=["NQ"]` or `width=5.5`."""
-        kept = [picture.study for picture in self._inputs.kept.pictures if picture.name == name]
-        if kept and name not in self._charts():
+        studies = [picture.study for picture in self._inputs.saved_sections.pictures if picture.name == name]
+        if studies and name not in self._charts():
             raise UserError(
-                f"The figure {name} is drawn by the study {kept[0]}: import its module, then load the "
+                f"The figure {name} is drawn by the study {studies[0]}: import its module, then load the "
                 "results again. The saved figure is in figures/."
             )
         if name not in self._charts():

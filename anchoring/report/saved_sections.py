@@ -50,7 +50,7 @@ class SectionRecord:
 
 
 @dataclass(frozen=True)
-class Kept:
+class SavedSections:
     """The saved sections of the studies that have results, but whose plug-ins are not loaded."""
 
     records: dict[str, SectionRecord] = field(default_factory=dict)
@@ -58,7 +58,7 @@ class Kept:
     pictures: list[Picture] = field(default_factory=list)
 
     @classmethod
-    def read(cls, sweeps: list[SweepFolder], tables: Tables) -> "Kept":
+    def read(cls, sweeps: list[SweepFolder], tables: Tables) -> "SavedSections":
         """Read them from these folders. Figures cannot be merged, so each folder's are included."""
         records: dict[str, SectionRecord] = {}
         pictures: dict[bytes, Picture] = {}  # by content, so that a copy of a figure is shown once
@@ -126,7 +126,7 @@ def read_records(sweep: SweepFolder) -> dict[str, SectionRecord]:
     return records if verified(sweep.path, [RECORDS]) else {}
 
 
-def record_file(name: str, tables: Tables, saved: Kept, pictures: list[Picture]) -> dict[str, bytes]:
+def record_file(name: str, tables: Tables, saved: SavedSections, pictures: list[Picture]) -> dict[str, bytes]:
     """The path and content of `tables/plugins.json` for the sweep `name`. Empty if it has no plug-ins."""
     records, present = dict(saved.records), {entry.kind for entry in tables.entries.values()}
     for study, section in registry.sections().items():
@@ -135,7 +135,7 @@ def record_file(name: str, tables: Tables, saved: Kept, pictures: list[Picture])
             records[study] = SectionRecord(plugin.module, section.title, section.text, *listed, figures=[])
     for study, record in records.items():
         figures = [
-            FigureRecord(one.name, one.caption, sorted(one.files), one.dpi, one.kept_from or name)
+            FigureRecord(one.name, one.caption, sorted(one.files), one.dpi, one.copied_from or name)
             for one in pictures
             if one.study == study and one.files
         ]

@@ -48,12 +48,12 @@ def shrink(png: bytes, scale: float = 1) -> bytes:
 
 def _report(inputs: ReportInputs, pictures: list[Picture], missing: list[str], *, has_examples: bool) -> str:
     manifest, tables = inputs.manifest, inputs.tables
-    claims, notices = inputs.labelled.get(CLAIMS), inputs.kept.notices(tables)
+    claims, notices = inputs.labelled.get(CLAIMS), inputs.saved_sections.notices(tables)
     drawn = {one.name: one for one in pictures if one.files}
     choices = [section.opening_charts for section in registry.sections().values()]
     opening = [one for names in choices for one in [drawn[n] for n in names if n in drawn][:1]]
     rest = [one for one in pictures if one not in opening]
-    described: dict[str, Section | SectionRecord] = {**registry.sections(), **inputs.kept.records}
+    described: dict[str, Section | SectionRecord] = {**registry.sections(), **inputs.saved_sections.records}
     sections = [
         {
             "id": f"study-{study}",
@@ -113,7 +113,7 @@ def _grids(inputs: ReportInputs, captions: dict[str, str]) -> list[tuple[str, st
 
 def _figure(picture: Picture) -> dict[str, Any]:
     png = shrink(picture.files["png"], _PAGE_DPI / picture.dpi) if picture.files else b""
-    described = {"name": picture.name, "caption": picture.caption, "kept_from": picture.kept_from}
+    described = {"name": picture.name, "caption": picture.caption, "copied_from": picture.copied_from}
     width = Image.open(io.BytesIO(png)).width if png else 0
     return {**described, "png": base64.b64encode(png).decode(), "width": width}
 

@@ -1,6 +1,5 @@
 """`plot.style=paper`, and the options for sizes, labels, legends and overlays."""
 
-import json
 import re
 from dataclasses import replace
 
@@ -11,7 +10,6 @@ from PIL import Image
 
 from anchoring.cli import main
 from anchoring.config import PlotConfig, parse
-from anchoring.config.views import saved_plot
 from anchoring.errors import UserError
 from anchoring.report import figures, registry
 from anchoring.report.figures import check_options
@@ -131,14 +129,6 @@ def test_a_folder_of_the_first_release_is_plotted_for_print(tmp_path, capsys, ca
     assert {path.stem for path in tmp_path.glob("tables/*.tex")} == {"detectors", "pathways", "claims"}
     assert "treat the probes as fixed" in (tmp_path / "tables/detectors.tex").read_text()
     assert "treat the probes as fixed" in (tmp_path / "report.html").read_text()
-
-
-def test_defaults_that_the_first_release_saved_do_not_overrule_a_style():
-    saved = saved_plot(json.loads((FIRST / "sweep/sweep.json").read_text()))
-    plot = parse(PlotConfig, saved | {"style": "paper"}).filled()
-    assert plot == PlotConfig(style="paper", formats=("png",), dpi=30).filled()
-    assert saved_plot({"plot": {"font": "serif", "share": True}}) == {"font": "serif"}
-    assert saved_plot({"plot": {"style": "paper", "share": True}})["share"]
 
 
 @pytest.mark.parametrize(
