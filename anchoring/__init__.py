@@ -13,7 +13,7 @@ _EXPORTS = {
     # Running, reading and using results
     "run": "anchoring.api",
     "load_results": "anchoring.report.results",
-    "Tracer": "anchoring.tracing.tracer",
+    "Tracer": "anchoring.detection.tracer",
     "Detector": "anchoring.detection.detector",
     "Question": "anchoring.data.questions",
     "grade": "anchoring.text.grading",

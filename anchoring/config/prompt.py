@@ -1,11 +1,11 @@
-"""How the model is asked."""
+"""The `prompt.*` keys: how the model is asked, and how long it may answer."""
 
 import re
-from typing import Any, ClassVar, Literal
+from typing import Literal
 
 from pydantic import PositiveInt
 
-from anchoring.config.base import named_if_set, parse, section
+from anchoring.config.base import named_if_set, section
 from anchoring.errors import UserError
 
 PLAIN_TEMPLATE = "Q: {question}\nA:"
@@ -36,8 +36,6 @@ class PromptConfig:
     add_bos: bool | None = named_if_set(None)
     """Start with BOS even if the tokenizer does not add it; when null, if the model seems to expect it."""
 
-    is_legacy: ClassVar[bool] = False
-
     def __post_init__(self) -> None:
         for key, text in (("template", self.template), ("user", self.user)):
             if text.count("{question}") != 1:
@@ -51,10 +49,10 @@ class PromptConfig:
     def cue(self) -> str:
         """The template's last line, such as `A:`, which a model may write again before it answers."""
         last = self.template.rpartition("\n")[2].strip()
-        return last if last.endswith(":") and self.skip_blank_lines and not self.is_legacy else ""
+        return last if last.endswith(":") and self.skip_blank_lines else ""
 
     def warnings(self, chat: bool | None = None) -> list[str]:
-        """What was set and will not do what it seems to.
+        """A warning for each prompt setting that has no effect, and each placeholder that is not filled.
 
         `chat` is whether the model is asked in a chat, or None while the model is not known.
         """
@@ -83,19 +81,3 @@ class PromptConfig:
                 if name not in ("{question}", "{context}")
             ]
         return found
-
-
-class _LegacyPrompt(PromptConfig):
-    """The prompt of probes that were saved under method version 1.
-
-    They were fitted without an added BOS, `chat_template.json`, end-of-turn tokens or any handling of
-    reasoning, so their model must still be asked in that way.
-    """
-
-    is_legacy = True
-
-
-def saved_prompt(values: dict[str, Any]) -> PromptConfig:
-    """The prompt of a saved job or detector. Method version 1 had no `system` key."""
-    prompt = parse(PromptConfig, values, "prompt")
-    return prompt if "system" in values else _LegacyPrompt(**vars(prompt))

@@ -47,19 +47,19 @@ register(
 )
 register(DetectorMethod("stacked", f"{_METHODS}:STACKED", "Stacked", cost=_FITTED))
 
-_BASELINES, _SAMPLING = f"{__name__}.baselines", SamplingSettings()
+_SAMPLING = SamplingSettings()
 
 
 def _sampled(name: str, method: str, label: str) -> None:
     def cost(options: SamplingSettings) -> Cost:
         return Cost(passes=0, answers=options.samples, probes=0.2)
 
-    method = f"{_BASELINES}:{method}"
+    method = f"{_METHODS}:{method}"
     register(DetectorMethod(name, method, label, settings=_SAMPLING, settings_key="sampling", cost=cost))
 
 
 register(
-    DetectorMethod("question_only", f"{_BASELINES}:QUESTION_ONLY", "Question only", cost=Cost(1, probes=1))
+    DetectorMethod("question_only", f"{_METHODS}:QUESTION_ONLY", "Question only", cost=Cost(1, probes=1))
 )
 _sampled("self_consistency", "SelfConsistency", "Self-consistency")
 _sampled("semantic_entropy", "SemanticEntropy", "Semantic entropy")

@@ -7,6 +7,7 @@ from anchoring.config import Columns, Device
 from anchoring.data.load import read_unanswered
 from anchoring.detection.detector import Detector
 from anchoring.errors import UserError
+from anchoring.naming import METHOD_VERSION
 from anchoring.store.sheets import write_csv
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,11 @@ def detect_file(
     else:
         answered = f"{loaded.config.model.name} answered {len(table)} questions"
         lines = [f"{answered}, and {loaded.name} scored them: {target}"]
+    if loaded.method_version != METHOD_VERSION:
+        lines.append(
+            f"  The detector was fitted under method version {loaded.method_version}; this release has "
+            f"version {METHOD_VERSION}. Run the sweep again to fit a current one."
+        )
     lines += [f"  {count} not scored: {reason}" for reason, count in table["dropped"].value_counts().items()]
     lines += [f"  {count} left out: {reason}" for reason, count in sample.left_out.items()]
     return "\n".join(lines)

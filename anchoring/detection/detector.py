@@ -1,11 +1,9 @@
-"""A saved detector, put to new questions."""
+"""`Detector`: using a saved detector on new questions."""
 
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
@@ -13,22 +11,18 @@ import pandas as pd
 from anchoring import plugins
 from anchoring.config import Config, Device
 from anchoring.data.questions import Question
+from anchoring.detection.arguments import read_questions, require_folder, warn_without_passages
 from anchoring.detection.evidence import gather
 from anchoring.detection.methods import Method
-from anchoring.detection.saved import CARD, PORTABLE, find_folder, read_parameters
+from anchoring.detection.saved import PORTABLE, FittedModel, find_detectors, read_card, read_parameters
 from anchoring.detection.training import Parameters, linear
 from anchoring.errors import NotApplicable, UserError
-from anchoring.lm.loading.source import ModelSource
 from anchoring.pipeline.activations import read_clean, read_contrast
 from anchoring.pipeline.answers import answer, prompter_for
-from anchoring.pipeline.arguments import read_questions, warn_without_passages
 from anchoring.pipeline.examples import Example
 from anchoring.pipeline.labels import assistant
 from anchoring.pipeline.prepare import find_spans
-from anchoring.pipeline.saved_settings import saved_config
 from anchoring.pipeline.workspace import Workspace
-from anchoring.store.io import read_json
-from anchoring.store.sweeps import FORMAT_VERSION
 
 logger = logging.getLogger(__name__)
 
@@ -37,21 +31,11 @@ class Detector:
     """Says how likely an answer is to be right: its own model's, or one that you supply."""
 
     def __init__(
-        self,
-        name: str,
-        parameters: dict[str, Parameters],
-        config: Config,
-        card: dict[str, Any],
-        source: ModelSource | None = None,
+        self, name: str, parameters: dict[str, Parameters], card: dict[str, Any], model: FittedModel
     ) -> None:
-        self.name, self.config = name, config
-        self._method = _saved_method(name, config, card)
-        self._parameters = parameters
-        revisions = {helper: card.get(f"{helper}_revision") for helper in ("llm", "reader")}
-        self._helper_commits = {helper: commit for helper, commit in revisions.items() if commit}
-        self._passages, self._marked = card.get("passages", False), card.get("marked_questions", False)
-        self._named_subjects = card["named_subjects"]
-        self._source = source or ModelSource(config.model, card["revision"], config.device)
+        self.name, self.config, self.method_version = name, model.config, model.method_version
+        self._method = _saved_method(name, model.config, card)
+        self._parameters, self._card, self._model = parameters, card, model
 
     @classmethod
     def load(
@@ -68,28 +52,27 @@ class Detector:
 
         `detector` defaults to `stacked` if that was saved, else `probe`; `portable` is the one that the
         `transfer` study fitted on all of a model's data sets. `job` is any part of the detectors' path, to
-        choose among several. `model` is where the same model now lives, or that model already loaded, with
-        its `tokenizer`. A model that is known to be another is refused.
+        choose among several; `"version 4"` chooses by method version. `model` is where the same model now
+        lives, or that model already loaded, with its `tokenizer`. A model known to be another is refused.
         """
-        folder = find_folder(Path(path).expanduser(), detector, job)
-        card = read_json(folder / CARD)
-        if card["format"] > FORMAT_VERSION:
-            raise UserError(f"{folder} was saved by a later release: upgrade anchoring.")
+        folder = find_detectors(require_folder(path, job), detector, job)
+        card = read_card(folder)
         name = detector or next((one for one in (PORTABLE, "stacked") if one in card["detectors"]), "probe")
         if name not in card["detectors"]:
-            with suppress(UserError):  # the module of an outside detector stands for it
+            with suppress(UserError):  # `name` may be the module of a plug-in detector
                 name = plugins.import_named(plugins.DetectorMethod, name)[0].name
         if name not in card["detectors"]:
             raise UserError(
                 f"There is no saved detector {name!r}: choose from {', '.join(card['detectors'])}."
             )
 
-        config = saved_config(card["config"] | {"device": device})
-        own, source = config.model, ModelSource(config.model, card["revision"], device, model, tokenizer)
+        commits = {"model": card["revision"], "llm": card["llm_revision"], "reader": card["reader_revision"]}
+        fitted = FittedModel(card["config"], commits, card["method_version"], device, model, tokenizer)
+        saved, source = fitted.config.model, fitted.source
         if source.is_same is False:
             raise UserError(
-                f"This detector was fitted on {own.id} at {card['revision'][:12]}, and {source.name} is not "
-                "known to be that model: use the same hub id or a copy of the same folder, or run "
+                f"This detector was fitted on {saved.id} at {card['revision'][:12]}, and {source.name} is "
+                "not known to be that model: use the same hub id or a copy of the same folder, or run "
                 "studies=[detectors] with this one."
             )
         parameters = read_parameters(folder)
@@ -99,12 +82,10 @@ class Detector:
             logger.warning(
                 "This detector was fitted on %s, and %s cannot be compared with it: the scores hold only if "
                 "the weights are the same.",
-                own.id,
+                saved.id,
                 source.name,
             )
-        if isinstance(model, str | Path):
-            config = replace(config, model=replace(own, id=str(model)))
-        return cls(name, parameters, config, card, source)
+        return cls(name, parameters, card, fitted)
 
     def ask(self, questions: str | Question | Sequence[str | Question]) -> pd.DataFrame:
         """A row per question, in order: `question`, `response`, `p_correct`, `pathway` and `dropped`.
@@ -123,22 +104,19 @@ class Detector:
         return self._table(read_questions(questions, responses))
 
     def _table(self, asked: list[Question]) -> pd.DataFrame:
-        warn_without_passages(asked, self._passages)
-        if self._marked and not all(one.exact_question for one in asked):
+        warn_without_passages(asked, self._card["passages"])
+        if self._card["marked_questions"] and not all(one.exact_question for one in asked):
             logger.warning(
                 "This detector was fitted on questions with marked phrases. For those that have none, "
                 "other words are cut, which can change the pathway and the scores of stacked and pr."
             )
-        elif self._named_subjects and not all(one.subject or one.exact_question for one in asked):
+        elif self._card["named_subjects"] and not all(one.subject or one.exact_question for one in asked):
             logger.warning(
                 "This detector was fitted on questions that name their subject. For those that do not, other "
                 "words are cut, which can change the pathway and the scores of stacked and pr."
             )
-        with self._source.open() as checkpoint, TemporaryDirectory(prefix="anchoring-") as cache:
-            workspace = Workspace(
-                replace(self.config, cache_dir=cache), checkpoint, helper_commits=self._helper_commits
-            )
-            answers = answer(workspace, asked, prompter_for(checkpoint, self.config.prompt))
+        with self._model.workspace() as workspace:
+            answers = answer(workspace, asked, prompter_for(workspace.checkpoint, self.config.prompt))
             with assistant.assistant_workspace(workspace) as helper:
                 examples, _ = find_spans(workspace, asked, answers, helper)
             usable = [index for index, example in enumerate(examples) if not example.dropped]
@@ -169,13 +147,13 @@ class Detector:
 
 
 def _saved_method(name: str, config: Config, card: dict[str, Any]) -> Method:
-    """An outside detector's code must be loaded already, since a saved folder never causes an import."""
+    """The detector's code. A plug-in must be imported already, since a saved folder never imports one."""
     known = {detector.name: detector for detector in plugins.detectors()}
     if name not in known:
         raise UserError(
             f"The detector {name} comes from a plug-in: name its module, as in --detector my_detector."
         )
-    fitted_by = card.get("versions", {}).get(name, "")
+    fitted_by = card["versions"][name]
     if known[name].version != fitted_by:
         raise UserError(
             f"The detector {name} was fitted by version {fitted_by} of its code, and {known[name].module} is "

@@ -1,4 +1,4 @@
-"""Gathering what detectors read. A pass is run only if some detector asks for its result."""
+"""Computing detectors' inputs. A forward pass is run only if some detector asks for its result."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from anchoring.detection.reweighting import Reweighter
-from anchoring.detection.samples import draw_samples
+from anchoring.detection.sampling import draw_samples
 from anchoring.detection.training import Evidence
 from anchoring.errors import NotApplicable
 from anchoring.naming import digest
@@ -40,7 +40,7 @@ def answer_logprobs(example: Example) -> Tensor:
 
 
 def _p_true(workspace: Workspace, examples: Sequence[Example]) -> Tensor:
-    """The model's own verdict on its answer."""
+    """Ask the model whether its answer is True or False, and return P(True)."""
     checkpoint = workspace.checkpoint
     prompt = replace(
         workspace.config.prompt,

@@ -3,7 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,14 @@ from torch import Tensor
 
 from anchoring.detection import SamplingSettings
 from anchoring.detection.training import Evidence, Parameters, Training, linear
-from anchoring.pipeline.probed import ProbedJob
+from anchoring.pipeline.probed import ProbedJob, fit_probes
 from anchoring.probes.tuning import Linear, can_fit, fit_calibrated, fit_linear
 
 _STACKED_LAYERS = 10
 
 
 class Method(ABC):
-    """A detector's arithmetic. Subclass it, and register an instance in a `DetectorMethod`."""
+    """A detector's fitting and scoring. Subclass it, and register an instance in a `DetectorMethod`."""
 
     passes = 0
     """Forward passes for each answer, beyond the generation that gives its clean activations."""
@@ -46,6 +46,8 @@ class Method(ABC):
 
 
 class PTrue(Method):
+    """The model's own probability that its answer is True."""
+
     passes = 1
 
     def score(self, parameters: Parameters, evidence: Evidence, folds: Tensor | None = None) -> Tensor:
@@ -54,6 +56,8 @@ class PTrue(Method):
 
 @dataclass
 class Logits(Method):
+    """The mean or the lowest log-probability of the exact answer tokens."""
+
     reduce: Callable[[Tensor], Tensor]
 
     def score(self, parameters: Parameters, evidence: Evidence, folds: Tensor | None = None) -> Tensor:
@@ -61,6 +65,8 @@ class Logits(Method):
 
 
 class TunedProbe(Method):
+    """The standardised, tuned probe at the best layer."""
+
     def fit(self, training: Training) -> Parameters:
         return training.parameters(probe=training.probe)
 
@@ -69,6 +75,8 @@ class TunedProbe(Method):
 
 
 class DefaultProbe(TunedProbe):
+    """scikit-learn's default logistic regression on raw activations, at the same layer."""
+
     def fit(self, training: Training) -> Parameters:
         features, labels = training.features.cpu().numpy(), training.labels.numpy()
         subsets = [training.among & (training.folds != fold) for fold in range(int(training.folds.max()) + 2)]
@@ -84,6 +92,8 @@ class DefaultProbe(TunedProbe):
 
 @dataclass
 class Mixture(Method):
+    """Mixture-of-Probes: an expert probe for each pathway, weighted by a gate that predicts the pathway."""
+
     random_gate: bool = False
     random_experts: bool = False
 
@@ -103,6 +113,8 @@ class Mixture(Method):
 
 
 class Stacked(Method):
+    """A logistic regression on several layers' probe logits, clean and cut, and on log-probabilities."""
+
     passes = 1
 
     def fit(self, training: Training) -> Parameters:
@@ -134,11 +146,60 @@ class Stacked(Method):
         return torch.cat([clean, cut.mean(dim=1, keepdim=True), confidence, confidence[:, :3].exp()], dim=1)
 
 
+@dataclass
+class _Sampled(Method):
+    """A detector that samples further answers to the question."""
+
+    settings: SamplingSettings
+
+    def __post_init__(self) -> None:
+        self.sampling = self.settings
+
+
+class SelfConsistency(_Sampled):
+    def score(self, parameters: Parameters, evidence: Evidence, folds: Tensor | None = None) -> Tensor:
+        return evidence.samples(self.settings).agreement
+
+
+class SemanticEntropy(_Sampled):
+    def score(self, parameters: Parameters, evidence: Evidence, folds: Tensor | None = None) -> Tensor:
+        return -evidence.samples(self.settings).entropy
+
+
+class StackedSampled(_Sampled, Stacked):
+    def inputs(self, parameters: Parameters, evidence: Evidence, folds: Tensor | None) -> Tensor:
+        samples = evidence.samples(self.settings)
+        return torch.column_stack(
+            [super().inputs(parameters, evidence, folds), samples.agreement, samples.entropy]
+        )
+
+
+class QuestionOnly(TunedProbe):
+    """The tuned probe at the prompt's last token, with a best layer of its own."""
+
+    def fit_all(self, job: ProbedJob, trainings: list[Training], key: Any) -> list[Parameters]:
+        evidence = trainings[0].evidence
+        probes = fit_probes(job.workspace, evidence.prompt_end(), job.labels, job.folds, "probe questions")
+        by_fold = probes.tensors["inner_auc"]
+        moved = [
+            replace(training, evidence=_before_answer(evidence), layer_auc=layer_auc)
+            for training, layer_auc in zip(trainings, [*by_fold, by_fold.mean(dim=0)], strict=True)
+        ]
+        return super().fit_all(job, moved, key)
+
+    def score(self, parameters: Parameters, evidence: Evidence, folds: Tensor | None = None) -> Tensor:
+        return super().score(parameters, _before_answer(evidence), folds)
+
+
+def _before_answer(evidence: Evidence) -> Evidence:
+    return replace(evidence, clean=evidence.prompt_end())
+
+
 P_TRUE = PTrue()
 LOGITS_MEAN, LOGITS_MIN = Logits(torch.mean), Logits(torch.min)
 PROBE_DEFAULT, PROBE = DefaultProbe(), TunedProbe()
 MOP, MOP_RANDOM_GATE, MOP_VANILLA = Mixture(), Mixture(random_gate=True), Mixture(random_experts=True)
-STACKED = Stacked()
+STACKED, QUESTION_ONLY = Stacked(), QuestionOnly()
 
 
 def _fit_expert(features: Tensor, training: Training, among: Tensor) -> Linear:

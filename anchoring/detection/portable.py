@@ -17,7 +17,7 @@ _DEPTHS = (0.3, 1.0)
 class Portable(Method):
     """The mean logit of several layers' probes plus the lowest log-probability, each standardised.
 
-    The weights are not learnt, since the probes deserve more on their training sets than they do elsewhere.
+    The two are weighted equally: learnt weights would favour the probes, which do worse on new data sets.
     """
 
     def fit(self, training: Training) -> Parameters:
@@ -32,13 +32,13 @@ PORTABLE = Portable()
 
 
 def layers_to_average(layers: Sequence[int], depth: int) -> list[int]:
-    """Those of the saved `layers` that it reads."""
+    """Those of the saved `layers` whose probes `portable` averages."""
     low, high = _DEPTHS
     return [layer for layer in layers if low <= (layer + 0.5) / depth <= high] or list(layers)
 
 
 def assemble(probes: Mapping[int, Linear], logits: Sequence[Tensor], lowest: Tensor) -> Parameters:
-    """Its parameters, from its probes by layer and the training examples' `logits` and `lowest`."""
+    """The parameters of `portable`: its probes, and the mean and scale of its inputs in training."""
     inputs = _inputs(logits, lowest)
     spread = inputs.std(dim=0)
     named = flatten({str(layer): probe for layer, probe in probes.items()})

@@ -63,7 +63,7 @@ class Reweighter:
         self._latest: list[tuple[Tensor, Tensor]] = []
 
     def __call__(self, scale: Tensor) -> Tensor:
-        """Scoring asks for what training has just computed, so the latest results are reused."""
+        """The activations under these scales. The latest results are reused, since scoring repeats them."""
         known = (features for own, features in self._latest if torch.equal(own, scale))
         found = next(known, None)
         return self.each([scale])[0] if found is None else found
@@ -117,7 +117,7 @@ class _Learner:
 
     def loss(self, own: list[int], features: Tensor) -> Tensor:
         self.features[own] = features.detach()
-        # A probe that has seen an example is too sure of it to teach the α anything.
+        # Use held-out probes: one that was fitted on the example gives almost no gradient.
         logits = self.probe.logits(features, self.training.folds[own])
         labels = self.training.labels[own].double()
         return binary_cross_entropy_with_logits(logits, labels, self.weights[own], reduction="sum")
@@ -158,7 +158,7 @@ def train_epoch(
             for learner, gradient in zip(learners, gradients, strict=True):
                 learner.step(gradient)
 
-    features = [learner.features for learner in learners]  # as the epoch met them, which saves a pass
+    features = [learner.features for learner in learners]  # from this epoch's steps, to save a pass
     if epoch + 1 == config.epochs or count < len(model.rows):
         features = list(model.each([scales(learner.gate, learner.alpha.detach()) for learner in learners]))
     return [

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from anchoring.detection import SamplingSettings
-from anchoring.detection.samples import Samples
+from anchoring.detection.sampling import Samples
 from anchoring.errors import NotApplicable
 from anchoring.pipeline.activations import Activations
 from anchoring.probes.pathways import Contrast, Layers, fit_gate
@@ -22,7 +22,7 @@ def _no_model(*_: object) -> NoReturn:
 
 @dataclass(frozen=True)
 class Evidence:
-    """All that can be known of some examples without their gold answers. The callables may run the model."""
+    """A detector's inputs for some examples. None uses the gold answer. The callables may run the model."""
 
     clean: Layers
     contrast: Contrast
@@ -47,13 +47,14 @@ class Training:
     labels: Tensor
     folds: Tensor
     among: Tensor
+    """True for the examples of the training set."""
     layer_auc: Tensor
     """Each layer's AUC, measured within `among`."""
     c: float | None
     device: torch.device
 
     def __post_init__(self) -> None:
-        self.labels = self.labels & self.among  # so that no other label can be read
+        self.labels = self.labels & self.among  # hides the labels of held-out examples
 
     @property
     def layer(self) -> int:
@@ -79,7 +80,7 @@ class Training:
         return fit_gate(self.features, self.q_anchored, self.folds, self.among)
 
     def parameters(self, **models: Linear) -> Parameters:
-        """The best layer and these models, as a detector keeps them."""
+        """The best layer and these models' tensors, in the form that a detector saves."""
         return flatten(models) | {"layer": torch.tensor(self.layer)}
 
 

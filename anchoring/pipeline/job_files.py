@@ -17,10 +17,11 @@ from anchoring.pipeline.examples import Example
 from anchoring.probes.crossfit import Probes
 from anchoring.store.io import has_checksum, read_bytes, read_table, unreadable, write_checked, write_table
 from anchoring.store.jobs import JobFolder
+from anchoring.store.migrations import upgrade_examples
 
 _COLUMN_OF = {"text": "question", "response": "given_response", "correct": "given_correct"}
 _OF_QUESTION = {_COLUMN_OF.get(field.name, field.name): field.name for field in fields(Question)}
-"""Each column that holds a field of the question. Earlier releases saved only some of them."""
+"""Each column that holds a field of the question."""
 _OF_EXAMPLE = [field.name for field in fields(Example) if field.name != "question"]
 
 
@@ -45,15 +46,17 @@ def has_folds(folder: JobFolder) -> bool:
 
 def read_examples(folder: JobFolder) -> tuple[list[Example], Tensor, Tensor]:
     """The examples that were not dropped, with their labels and folds."""
-    table = read_table(folder.examples).dropna(subset="fold")
+    table = _read_table(folder).dropna(subset="fold")
     examples = [
-        Example(
-            Question(**{name: _plain(row[column]) for column, name in _OF_QUESTION.items() if column in row}),
-            **{name: _plain(row[name]) for name in _OF_EXAMPLE if name in row},
-        )
+        Example(_question(row), **{name: _plain(row[name]) for name in _OF_EXAMPLE})
         for row in table.to_dict("records")
     ]
     return examples, torch.tensor(table["correct"].tolist()), torch.tensor(table["fold"].tolist())
+
+
+def read_questions(folder: JobFolder) -> list[Question]:
+    """All of the job's questions, those of dropped examples too."""
+    return [_question(row) for row in _read_table(folder).to_dict("records")]
 
 
 def write_probes(folder: JobFolder, probes: Probes) -> None:
@@ -83,6 +86,14 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
     if not has_checksum(path) and not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise unreadable(path, "it is damaged: not all of its numbers are finite")
     return dict(sorted(tensors.items()))  # `load` gives them in a random order, which would change cache keys
+
+
+def _read_table(folder: JobFolder) -> pd.DataFrame:
+    return upgrade_examples(read_table(folder.examples), folder.read_facts())
+
+
+def _question(row: dict[Any, Any]) -> Question:
+    return Question(**{name: _plain(row[column]) for column, name in _OF_QUESTION.items()})
 
 
 def _plain(cell: Any) -> Any:

@@ -137,7 +137,7 @@ def test_a_reloaded_detector_gives_the_same_scores(every_study, probed, tmp_path
 def test_a_detector_takes_a_copy_of_its_model_and_no_other(lab, every_study, tmp_path):
     shutil.copytree(lab.root / "model", tmp_path / "moved")
     assert len(anchoring.Detector.load(every_study.folder.path, model=tmp_path / "moved").ask("Why?")) == 1
-    with pytest.raises(UserError, match="not known to be"):
+    with pytest.raises(UserError, match=r"fitted on .*other.*studies=\[detectors\]"):
         anchoring.Detector.load(every_study.folder.path, model=save_tiny(tmp_path / "other", seed=1))
 
 
@@ -154,7 +154,7 @@ def test_the_detect_command_keeps_every_question_and_overwrites_nothing(every_st
 
 
 def test_loading_names_the_choices(every_study, tmp_path):
-    with pytest.raises(UserError, match="choose from p_true"):
+    with pytest.raises(UserError, match=r"best.*p_true"):
         anchoring.Detector.load(every_study.folder.path, "best")
-    with pytest.raises(UserError, match="no saved detectors"):
+    with pytest.raises(UserError, match=r"no saved detectors.*studies=\["):
         anchoring.Detector.load(tmp_path)

@@ -9,8 +9,8 @@ from scipy.stats import chisquare
 
 import anchoring
 from anchoring.data.questions import Question
-from anchoring.detection import SamplingSettings, samples
-from anchoring.detection.sampler import Sampler
+from anchoring.detection import SamplingSettings, sampling
+from anchoring.detection.sampling import Sampler
 from anchoring.lm.engine.decoder import Decoder
 from anchoring.lm.engine.generation import Completion, generate
 from anchoring.pipeline.answers import prompter_for
@@ -74,7 +74,7 @@ def test_a_questions_samples_depend_on_the_seed_and_not_on_its_neighbours(ran):
 
     def ids(prompts, **changes):
         workspace = replace(probed.workspace, config=replace(probed.workspace.config, **changes))
-        return [[one.ids for one in own] for own in samples.sample(workspace, prompts, settings)]
+        return [[one.ids for one in own] for own in sampling.sample(workspace, prompts, settings)]
 
     assert ids(prompts)[3] == ids(prompts[3:])[0] != ids(prompts[3:], seed=2)[0]
     assert ids(prompts)[3][0] != ids(prompts)[3][1]
@@ -91,8 +91,8 @@ def test_a_questions_samples_depend_on_the_seed_and_not_on_its_neighbours(ran):
 )
 def test_entropy_and_agreement_count_meanings(answers, sizes, agreeing):
     question = "What is the capital of France?"
-    assert samples.entropy(answers, question) == pytest.approx(-sum(n / 4 * log(n / 4) for n in sizes))
-    assert samples.agreement("Paris", answers, question) == agreeing / 4
+    assert sampling.entropy(answers, question) == pytest.approx(-sum(n / 4 * log(n / 4) for n in sizes))
+    assert sampling.agreement("Paris", answers, question) == agreeing / 4
 
 
 def test_sentences_are_clustered_by_their_exact_answer(ran, monkeypatch):
@@ -109,7 +109,7 @@ def test_sentences_are_clustered_by_their_exact_answer(ran, monkeypatch):
         "I don't know.",
     ]
     drawn = [Completion(tokenizer.encode(f" {one}", add_special_tokens=False), stop=1) for one in said]
-    monkeypatch.setattr(samples, "sample", lambda _, prompts, settings: [drawn] * len(prompts))
+    monkeypatch.setattr(sampling, "sample", lambda _, prompts, settings: [drawn] * len(prompts))
     examples = [
         replace(
             probed.examples[0],
@@ -119,7 +119,7 @@ def test_sentences_are_clustered_by_their_exact_answer(ran, monkeypatch):
         )
         for city in ("Paris", "Lyon")
     ]
-    found = samples.draw_samples(workspace, examples, SamplingSettings(samples=4))
+    found = sampling.draw_samples(workspace, examples, SamplingSettings(samples=4))
     assert found.agreement.tolist() == [0.5, 0.25]
     assert found.entropy.tolist() == pytest.approx([1.5 * log(2)] * 2)
 
@@ -162,7 +162,7 @@ def test_the_table_counts_each_detectors_tokens(ran):
     table = tabulate(SavedJob(ran.folder), ran.study("detectors"))["detectors"].set_index("detector")
     probed = ran.probed()
     prompts = [one.input_ids[: one.prompt_length] for one in probed.examples]
-    drawn = samples.sample(probed.workspace, prompts, SamplingSettings(3, 0.03))
+    drawn = sampling.sample(probed.workspace, prompts, SamplingSettings(3, 0.03))
     sampled = np.mean([sum(len(one.ids) for one in own) for own in drawn])
     shared = next(at for at, tokens in enumerate(zip(*prompts, strict=False)) if len(set(tokens)) > 1)
     length = np.mean([len(one.input_ids) - shared for one in probed.examples])

@@ -202,10 +202,10 @@ def test_numbers_from_other_jobs_than_the_finished_ones_are_never_shown(original
 
     shutil.rmtree(member(folder, "beta").folder.path)
     assert run_across(sweep) == []
-    with pytest.raises(NotApplicable, match="it needs two data sets"):
+    with pytest.raises(NotApplicable, match="two data sets"):
         table(folder, "alpha")
     assert not list(folder.rglob("*.scores.parquet"))
-    with pytest.raises(UserError, match="at least two data sets"):
+    with pytest.raises(UserError, match=r"portable.*studies=\[transfer\]"):
         anchoring.Detector.load(folder, "portable")
 
 
@@ -226,8 +226,9 @@ def test_lost_files_are_named_and_made_again(original, folder, run_job):
     next(folder.glob("across/*/detectors.safetensors")).write_bytes(b"damaged")
     (lost := next(member(folder, "beta").folder.path.glob("activations/*/0.safetensors"))).unlink()
     (failure,) = run_across(SweepFolder(folder))
-    assert f"{lost} is missing or damaged" in failure
-    with pytest.raises(UserError, match="its step across data sets failed"):
+    assert str(lost) in failure
+    assert "again" in failure
+    with pytest.raises(UserError, match=r"across data sets.*failed"):
         table(folder, "alpha")
     run_job(folder, original.with_name("beta.jsonl"))
     assert run_across(SweepFolder(folder)) == []

@@ -7,9 +7,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from anchoring import Question, Tracer, UserError, load_results
+from anchoring import Question, Tracer, UserError
 from anchoring.lm.engine.edits import Knockout
-from anchoring.tracing.saved import FittedJob
 from tests.tiny import tiny_model
 
 NEW = "What is the capital of Nowhereland?"
@@ -50,14 +49,6 @@ def test_delta_p_is_the_reports(tracer, own):
     np.testing.assert_allclose(both.delta_p_x, both.delta_p_y, atol=1e-2)
 
 
-def test_a_folder_of_the_first_release_gives_its_saved_probabilities(monkeypatch):
-    monkeypatch.chdir(Path(__file__).parents[1] / "release" / "36ff9fc")
-    own = load_results("sweep").examples().query("fold == 2")
-    both = own.merge(Tracer.load("sweep").trace(own.question, fold=2), on=["question", "response", "layer"])
-    assert len(both) == len(own) > 0
-    np.testing.assert_allclose(both[["p_clean_x", "p_cut_x"]], both[["p_clean_y", "p_cut_y"]], atol=1e-5)
-
-
 def test_the_folds_logits_are_averaged(tracer):
     p = [torch.tensor(tracer.trace(NEW, "Kalomi", fold=fold).p_cut.tolist()) for fold in (0, 1, 2, None)]
     torch.testing.assert_close(torch.stack(p[:3]).logit().mean(dim=0).sigmoid(), p[3])
@@ -67,7 +58,7 @@ def test_questions_that_the_probes_saw_bring_a_warning(tracer, own, caplog):
     tracer.trace(own.question[:2], own.response[:2], fold=1)
     assert not caplog.text
     tracer.trace(own.question[:2], own.response[:2])
-    assert "fitted on 2 of these" in caplog.text
+    assert re.search("fitted on 2 .*fold=", caplog.text)
 
 
 def test_a_given_response_is_read_as_the_plain_model_reads_it(swept, tracer, model, tokenizer):
@@ -131,7 +122,7 @@ def test_only_a_model_that_differs_brings_a_warning(swept, model, tokenizer, cap
     assert not caplog.text
     model.model.layers[1].mlp.up_proj.weight.data *= 1.1
     Tracer.load(swept[0], model, tokenizer)
-    assert "differs from it" in caplog.text
+    assert re.search("differs.*weights", caplog.text)
 
 
 @pytest.mark.parametrize(
@@ -141,8 +132,8 @@ def test_only_a_model_that_differs_brings_a_warning(swept, model, tokenizer, cap
         ({"questions": 3}, "got int"),
         ({"questions": pd.DataFrame({"question": [NEW]})}, "got DataFrame"),
         ({"questions": [NEW, None]}, r"questions\[1\]"),
-        ({"responses": ["a", "b"]}, "one for each"),
-        ({"anchor": "nothing"}, "choose from"),
+        ({"responses": ["a", "b"]}, "1 question.*2 responses"),
+        ({"anchor": "nothing"}, "nothing.*whole_question"),
         ({"fold": 3}, "folds 0 to 2"),
         ({"fold": "1"}, "whole number"),
         ({"layers": [1, 3]}, "a range"),
@@ -152,8 +143,8 @@ def test_only_a_model_that_differs_brings_a_warning(swept, model, tokenizer, cap
         ({"heads": [(1, 9)]}, "head"),
         ({"heads": [(9, 1)]}, "layer"),
         ({"mode": "mask"}, "renormalize"),
-        ({"edit": "knockout"}, "must be an Edit"),
-        ({"edit": Knockout(range(2)), "layers": "late"}, "give one"),
+        ({"edit": "knockout"}, "edit=.*Knockout"),
+        ({"edit": Knockout(range(2)), "layers": "late"}, "layers=.*edit="),
     ],
 )
 def test_a_wrong_argument_to_trace_is_explained(tracer, arguments, message):
@@ -164,11 +155,11 @@ def test_a_wrong_argument_to_trace_is_explained(tracer, arguments, message):
 def test_a_wrong_argument_to_load_is_explained(swept, tokenizer, tmp_path):
     for arguments, message in [
         ({"path": swept[1]}, "got Results"),
-        ({"path": tmp_path}, "no job with fitted probes"),
-        ({"job": "other"}, "Choose one job"),
-        ({"device": "gpu"}, "choose from"),
+        ({"path": tmp_path}, "fitted probes.*finished run"),
+        ({"job": "other"}, "job=.*model-questions"),
+        ({"device": "gpu"}, "gpu.*cuda"),
         ({"model": tokenizer}, "loaded transformers model"),
-        ({"tokenizer": tokenizer}, "pass model= too"),
+        ({"tokenizer": tokenizer}, "tokenizer=.*model="),
         ({"model": tiny_model(num_hidden_layers=5)}, "4 layers of width 32.* 5 of width 32"),
         ({"model": tiny_model(hidden_size=16)}, "4 of width 16"),
     ]:
@@ -192,10 +183,3 @@ def test_the_manuals_code_runs(lab, swept, overrides, monkeypatch, tmp_path):
     assert names["table"].groupby("question").delta_p.count().tolist() == [4, 4, 4]
     assert names["steered"].delta_p.abs().max() > 0
     assert (tmp_path / "curve.pdf").stat().st_size
-
-
-def test_probes_of_the_first_release_keep_their_prompt_and_span_rule():
-    config = FittedJob.find(Path(__file__).parents[1] / "release/36ff9fc/sweep", None).config
-    assert "Brazil" in config.prompt.template
-    assert (config.prompt.is_legacy, config.prompt.skip_blank_lines) == (True, False)
-    assert config.spans == "content_words"

@@ -77,7 +77,7 @@ def test_a_chat_has_a_fixed_date_and_no_thinking(tokenizer):
 def test_a_base_model_gets_the_plain_template(tokenizer):
     assert Prompter(tokenizer, FREE, chat=False).before == "Q: "
     assert Prompter(byte_fallback_tokenizer(), FREE).after == "\nA:"
-    with pytest.raises(UserError, match="no chat template"):
+    with pytest.raises(UserError, match=r"chat template.*model\.chat=false"):
         Prompter(byte_fallback_tokenizer(), FREE, chat=True)
 
 

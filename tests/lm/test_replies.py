@@ -1,7 +1,7 @@
 """Models that reason, end their turns or keep their templates in unusual ways. Each recites one reply."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,7 +10,6 @@ from tokenizers import processors
 from transformers import AutoTokenizer
 
 from anchoring.config import Config, ModelConfig, PromptConfig
-from anchoring.config.prompt import saved_prompt
 from anchoring.data.questions import Question
 from anchoring.errors import UserError
 from anchoring.lm.loading.checkpoint import Checkpoint
@@ -150,9 +149,9 @@ def test_a_response_stops_where_the_turn_ends(tmp_path, chat_template, config, e
 
 def test_the_cache_knows_where_a_response_stops(tmp_path):
     workspace = reciting(tmp_path, chat_tokenizer(template()), PLAIN, " Norland<|end|> or Sudland\n")
-    released = saved_prompt({key: value for key, value in asdict(PLAIN).items() if key != "system"})
     assert example_of(workspace).response == "Norland"
-    assert example_of(workspace, config=released).response == "Norland or Sudland"
+    workspace.checkpoint.tokenizer.chat_template = None  # nothing then says that <|end|> ends a turn
+    assert example_of(workspace).response == "Norland or Sudland"
 
 
 def test_a_leading_newline_is_skipped(tmp_path):
@@ -174,7 +173,6 @@ def test_a_template_in_chat_template_json_is_used(tmp_path):
     tokenizer = AutoTokenizer.from_pretrained(tmp_path)
     assert Prompter(tokenizer, CHAT).before == "<|turn|>user\n"
     assert not tokenizer.chat_template  # it may be borrowed
-    assert Prompter(tokenizer, saved_prompt({"chat": True, "template": CHAT.template})).before == "Q: "
 
 
 def test_a_model_that_expects_bos_gets_it(tmp_path, default_checkpoint):
@@ -191,7 +189,7 @@ def test_a_model_that_expects_bos_gets_it(tmp_path, default_checkpoint):
     assert count(forgetful) == count(forgetful, CHAT) == 1
     forgetful.chat_template = None
     assert count(forgetful) == 1
-    assert count(forgetful, replace(PLAIN, add_bos=False)) == count(forgetful, saved_prompt({})) == 0
+    assert count(forgetful, replace(PLAIN, add_bos=False)) == 0
 
     (tmp_path / "tokenizer_config.json").write_text('{"add_bos_token": false}')
     forgetful.name_or_path = str(tmp_path)

@@ -35,18 +35,16 @@ class Prompter(Replies):
 
         In a chat, the `conversation` comes before the question.
         """
-        ignores_json = config.is_legacy and not tokenizer.chat_template
-        template = None if ignores_json else chat_template(tokenizer, download=config.chat)
+        template = chat_template(tokenizer, download=config.chat)
         chat = config.chat and (bool(template) if chat is None else chat)
         if chat and not template:
             raise UserError(
                 "The model has no chat template: set model.chat=false, or choose an instruct model."
             )
-        super().__init__(tokenizer, config, chat, Turns.of(tokenizer, None if config.is_legacy else template))
+        super().__init__(tokenizer, config, chat, Turns.of(tokenizer, template))
         self._template, self._conversation = template, conversation
         self._frames = self._frame(with_passage=False), self._frame(with_passage=True)
-        if not config.is_legacy:
-            self._expect(self._find_reasoning())
+        self._set_reasoning(self._find_reasoning())
         self._bos = self._choose_bos()
 
     @property
@@ -66,7 +64,7 @@ class Prompter(Replies):
     def without_reasoning(self) -> "Prompter":
         """A copy that closes the reasoning block that the template opens, so the next token is an answer."""
         closed = copy(self)
-        if self._reasoning and self._reasoning.closer:
+        if self._reasoning.closer:
             closed._frames = self._frames[0] + self._reasoning.skip, self._frames[1] + self._reasoning.skip
             closed._reasoning = Reasoning()
         return closed
@@ -97,14 +95,14 @@ class Prompter(Replies):
         reply = response.strip()
         if not reply:
             return [], "", []
-        skips = self._reasoning and self._reasoning.closer and self._reasoning.closer not in reply
-        reply = (self._reasoning.skip if self._reasoning and skips else self._gap(prompt.text)) + reply
+        skips = self._reasoning.closer and self._reasoning.closer not in reply
+        reply = (self._reasoning.skip if skips else self._gap(prompt.text)) + reply
         texts = [prompt.text, prompt.text + reply, reply]
         lead, whole, alone = self.tokenizer(texts, add_special_tokens=False, verbose=False).encodings
         # Some tokenizers encode a word differently at the start of a text, so it is encoded in its place.
         in_place = whole.ids[: len(lead)] == lead.ids
         encoding, first, shift = (whole, len(lead), len(prompt.text)) if in_place else (alone, 0, 0)
-        start = self._answer_start(reply)
+        start = self._reasoning.answer_start(reply)
         if start is None:
             return encoding.ids[first:], None, []
         answer = reply[start:].lstrip()
@@ -131,7 +129,7 @@ class Prompter(Replies):
             raise UserError(
                 "The model's chat template does not write the question once: set prompt.chat=false."
             )
-        # A template may rewrite a system message, as SmolLM3's does with /think, so only no trace counts.
+        # A template may rewrite the system message, as SmolLM3's does, so fail only if it has no effect.
         has_text = (config.system or "").strip() in frame
         if not has_text and frame == render(self.tokenizer, self._template, [*self._conversation, user]):
             raise UserError(
@@ -142,7 +140,7 @@ class Prompter(Replies):
     def _fill(self, question: str, passage: str | None) -> tuple[str, dict[str, tuple[int, int]]]:
         """The prompt's text, and where each placeholder's value is. Braces in a value stay as they are."""
         values = {"{question}": question}
-        if passage or (self.places_passage and not self.config.is_legacy):
+        if passage or self.places_passage:
             values["{context}"] = passage or ""
         text, places = "", {}
         for part in re.split(r"(\{question\}|\{context\})", self._frames[bool(passage)]):
@@ -158,7 +156,7 @@ class Prompter(Replies):
         spans = encoding.offsets[: len(ids)]
         if self._bos is not None and ids[0] != self._bos:
             ids, spans = [self._bos, *ids], [(0, 0), *spans]
-        if ids[:2] == [self.tokenizer.bos_token_id] * 2 and not self.config.is_legacy:
+        if ids[:2] == [self.tokenizer.bos_token_id] * 2:
             ids, spans = ids[1:], spans[1:]  # prompt.template spells out the one that the tokenizer adds
 
         def within(name: str) -> list[int]:
@@ -191,5 +189,5 @@ class Prompter(Replies):
                 "prompt.add_bos=true, and the model's tokenizer has no BOS token: remove that key."
             )
         if wanted is None:
-            wanted = not (self.chat or self.config.is_legacy) and expects_bos(self.tokenizer, self._turns)
+            wanted = not self.chat and expects_bos(self.tokenizer, self._turns)
         return self.tokenizer.bos_token_id if wanted else None

@@ -18,15 +18,17 @@ _BROKEN = "\ufffd"
 
 
 class Replies:
+    """Reads a model's replies. `Prompter` adds the writing of prompts."""
+
     def __init__(self, tokenizer: Any, config: PromptConfig, chat: bool, turns: Turns) -> None:
         self.tokenizer, self.config, self.chat, self._turns = tokenizer, config, chat, turns
         self._end_text = turns.end_text if chat else ""
         self._cue = "" if chat else config.cue
-        self._reasoning: Reasoning | None = None
+        self._reasoning = Reasoning()
         self._hidden = {id for id, token in tokenizer.added_tokens_decoder.items() if token.special}
         self._special = self._hidden - {tokenizer.unk_token_id}
 
-    def _expect(self, reasoning: Reasoning) -> None:
+    def _set_reasoning(self, reasoning: Reasoning) -> None:
         """Read the response after this kind of reasoning, whose markers may be special tokens."""
         self._reasoning, added = reasoning, self.tokenizer.added_tokens_decoder
         self._hidden = {id for id in self._hidden if not reasoning.is_marker(added[id].content)}
@@ -81,7 +83,7 @@ class Replies:
 
         The last tokens get no offsets if they are the start of a character, or of the next turn.
         """
-        if stop is None and not self.config.is_legacy and self.text(ids).endswith(_BROKEN):
+        if stop is None and self.text(ids).endswith(_BROKEN):
             # With byte fallback, one cut character makes every character in its run of bytes undecodable.
             shorter = [ids[:count] for count in range(max(len(ids) - 3, 0), len(ids) + 1)]
             whole = max(shorter, key=lambda part: len(self.text(part).rstrip(_BROKEN)))
@@ -94,7 +96,7 @@ class Replies:
 
     def is_reasoning(self, ids: Sequence[int]) -> bool:
         """Whether the generated `ids` end inside a reasoning block."""
-        return self._answer_start(self.text(ids)) is None
+        return self._reasoning.answer_start(self.text(ids)) is None
 
     def ends(self, ids: Sequence[int]) -> bool:
         """Whether the last of the generated `ids` ends the assistant's turn, or the line of its answer."""
@@ -116,14 +118,11 @@ class Replies:
 
     def _response_start(self, reply: str) -> int | None:
         """Where the response may start: after any reasoning, and any new line that repeats the cue."""
-        start = self._answer_start(reply)
+        start = self._reasoning.answer_start(reply)
         if start is None or not self._cue:
             return start
         repeats = re.match(rf"(?:\s*\n *{re.escape(self._cue)})+", reply[start:])
         return start + (repeats.end() if repeats else 0)
-
-    def _answer_start(self, reply: str) -> int | None:
-        return self._reasoning.answer_start(reply) if self._reasoning else 0
 
     def _shown(self, ids: Sequence[int]) -> list[int]:
         return [id for id in ids if id not in self._hidden]

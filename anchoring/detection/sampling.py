@@ -1,5 +1,6 @@
 """Sampling further answers to each question, and grouping those that mean the same."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +10,6 @@ import torch
 from torch import Tensor
 
 from anchoring.detection import SamplingSettings
-from anchoring.detection.sampler import Sampler
 from anchoring.errors import NotApplicable
 from anchoring.lm.engine.generation import Completion
 from anchoring.naming import digest
@@ -25,7 +25,7 @@ from anchoring.text.spans import covered_text
 
 @dataclass(frozen=True)
 class Samples:
-    """What the samples say of each example."""
+    """For each example, statistics of the answers that were sampled for its question."""
 
     agreement: Tensor
     """The share of the samples that mean the same as the example's own answer."""
@@ -35,14 +35,38 @@ class Samples:
     """How many tokens were generated for them all."""
 
 
+@dataclass(frozen=True)
+class Sampler:
+    """Draws each token from the model's whole distribution at a temperature.
+
+    A draw depends only on its row's seed, the step and the logits, and so not on the batch. The token is the
+    one whose logit is largest once Gumbel noise is added. Rounding can change that only in a near tie.
+    """
+
+    seeds: Sequence[str]
+    """One for each prompt."""
+    temperature: float = 1.0
+
+    def __call__(self, logits: Tensor, rows: list[int], steps: list[int]) -> Tensor:
+        generator = torch.Generator(logits.device)
+        tokens = []
+        for row, step, own in zip(rows, steps, logits, strict=True):
+            seed = hashlib.sha256(f"{self.seeds[row]} {step}".encode()).digest()
+            generator.manual_seed(int.from_bytes(seed[:8]))
+            # float32 is too coarse near 1, and would draw rare tokens too seldom.
+            uniform = torch.rand(len(own), generator=generator, dtype=torch.float64, device=own.device)
+            tokens.append((own / self.temperature - uniform.log_().neg_().log_()).argmax())
+        return torch.stack(tokens)
+
+
 def draw_samples(workspace: Workspace, examples: Sequence[Example], settings: SamplingSettings) -> Samples:
-    """Examples with the same prompt, such as several supplied responses, have the same samples."""
+    """Sample answers and compare them with each example's. Examples with the same prompt share samples."""
     prompts = [one.input_ids[: one.prompt_length] for one in examples]
     questions = {prompt: one.question for prompt, one in zip(prompts, examples, strict=True)}
     completions = sample(workspace, list(questions), settings)
     prompter = answers.prompter_for(workspace.checkpoint, workspace.config.prompt)
     responses = [answers.response_of(prompter, one)[0] for own in completions for one in own]
-    # The user's marked phrases are those of their own response.
+    # Phrases that the user marked belong to the given response, not to the samples.
     asked = [replace(one, exact_answer=()) for one in questions.values() for _ in range(settings.samples)]
     with assistant_workspace(workspace) as llm:
         spans, _ = find_answer_spans(workspace, asked, responses, llm)

@@ -1,4 +1,4 @@
-"""One example's curve."""
+"""The figure that `Tracer.plot` draws."""
 
 from textwrap import fill, shorten
 

@@ -1,13 +1,12 @@
-"""A finished job's probes, put to your own questions, responses and edits."""
+"""`Tracer`: applying a finished job's probes to your own questions, responses and edits."""
 
 import logging
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
@@ -17,18 +16,27 @@ from torch import Tensor
 
 from anchoring.config import Device, Mode, Site
 from anchoring.data.questions import Question
+from anchoring.detection.arguments import (
+    choose_edit,
+    read_questions,
+    require_choice,
+    require_edit,
+    require_folder,
+    warn_without_passages,
+)
+from anchoring.detection.saved import FittedJob, find_job
 from anchoring.errors import UserError
 from anchoring.lm.engine.edits import AddVector, Edit, Knockout
 from anchoring.lm.engine.layout import Row
 from anchoring.lm.loading.checkpoint import Checkpoint
-from anchoring.lm.loading.source import ModelSource
-from anchoring.pipeline.answers import prompter_for, prompts_for
+from anchoring.pipeline.answers import Answer, assemble, complete, prompter_for, prompts_for
+from anchoring.pipeline.drops import TOO_LONG
+from anchoring.pipeline.examples import Example
+from anchoring.pipeline.labels import assistant
+from anchoring.pipeline.prepare import find_spans
 from anchoring.pipeline.workspace import Workspace
 from anchoring.plugins import Anchor, find_anchor, import_named
 from anchoring.report.stats.change import delta_p
-from anchoring.tracing.cuts import choose_edit, first_cut_layer, require_edit
-from anchoring.tracing.inputs import Item, add_examples, read_items
-from anchoring.tracing.saved import FittedJob
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -43,11 +51,21 @@ _ROUNDING = {True: 1e-3, False: 0.1}
 """How far rounding alone may move a saved probability: when both runs are in float32, and otherwise."""
 
 
+@dataclass
+class Item:
+    """One of the user's questions. `_add_examples` gives it an `example`, or a reason in `dropped`."""
+
+    question: Question
+    response: str | None = None
+    example: Example | None = None
+    dropped: str | None = None
+
+
 class Tracer:
     """Reads a job's probes on any question, with and without an edit. docs/python.md has examples."""
 
-    def __init__(self, job: FittedJob, source: ModelSource) -> None:
-        self._job, self._source = job, source
+    def __init__(self, job: FittedJob) -> None:
+        self._job, self._source, self._config = job, job.model.source, job.model.config
 
     def __repr__(self) -> str:
         job = self._job
@@ -75,20 +93,14 @@ class Tracer:
             job: Any part of a job's name, if the folder has several.
             device: Where to load a model that is not loaded yet.
         """
-        if not isinstance(path, str | os.PathLike):
-            raise UserError(f"path must be a results folder, and got {type(path).__name__}.")
-        if not isinstance(job, str | None):
-            raise UserError(f"job must be a part of a job's name, and got {type(job).__name__}.")
-        _require_choice("device", device, get_args(Device))
-        fitted = FittedJob.find(Path(path).expanduser(), job)
-        source = ModelSource(fitted.config.model, fitted.commit, device, model, tokenizer)
+        fitted = FittedJob(find_job(require_folder(path, job), job), device, model, tokenizer)
+        source, tracer = fitted.model.source, cls(fitted)
         source.require_fit(layers=fitted.depth, width=fitted.width, exact=True)
-        tracer = cls(fitted, source)
         if source.is_same is False or (source.is_same is None and not tracer._reproduces_the_job()):
             log.warning(
                 "The probes were fitted on %s, and %s differs from it in its weights, precision or "
                 "tokenizer. They are applied as they are, and may not be accurate on it.",
-                fitted.config.model.name,
+                fitted.model.config.model.name,
                 source.name,
             )
         return tracer
@@ -125,13 +137,13 @@ class Tracer:
         """
         depth = self._job.depth
         chosen = choose_edit(depth, layers, heads, mode, edit)
-        items = read_items(self._job, questions, responses)
+        items = _read_items(self._job, questions, responses)
         self._check_fold(fold, items)
         p = torch.full((2, len(items), depth), torch.nan, dtype=torch.float64)
         texts: list[str | None] = [None] * len(items)
         with self._rows(items, anchor) as (checkpoint, rows):
-            # Parts bound the memory. A user's edit may hold a value for each row, so it gets all at once.
-            for part in _parts(rows, self._job.config.shard_size if edit is None else len(items)):
+            # Work in chunks to save memory, unless the user's edit may hold a value for each row.
+            for part in _chunks(rows, self._config.shard_size if edit is None else len(items)):
                 p[:, list(part)] = self._score(checkpoint, list(part.values()), chosen, fold)
             for index, row in rows.items():
                 texts[index] = _anchor_text(checkpoint.tokenizer, items[index], row.keys)
@@ -168,9 +180,9 @@ class Tracer:
         A question that cannot be traced is all NaN, and a warning says why.
         """
         edit = None if edit is None else require_edit(edit)
-        site = self._job.config.probe.site if site is None else site
-        _require_choice("site", site, get_args(Site))
-        items = read_items(self._job, questions, responses)
+        site = self._config.probe.site if site is None else site
+        require_choice("site", site, get_args(Site))
+        items = _read_items(self._job, questions, responses)
         values = torch.full((len(items), self._job.depth, self._job.width), torch.nan)
         with self._rows(items, anchor) as (checkpoint, rows):
             if rows:
@@ -203,7 +215,7 @@ class Tracer:
 
     def plot(self, question: str | Question, response: str | None = None, **options: Any) -> "Figure":
         """Draw one example's P(correct), with and without the cut, and its ΔP. The options are `trace`'s."""
-        from anchoring.tracing.figure import draw
+        from anchoring.detection.trace_figure import draw
 
         self._one(question, response)
         table = self.trace(question, response, **options)
@@ -215,7 +227,7 @@ class Tracer:
     def _one(self, question: Any, response: Any) -> list[Item]:
         if not isinstance(question, str | Question):
             raise UserError(f"Give one question, as a string or a Question, not {type(question).__name__}.")
-        return read_items(self._job, question, response)
+        return _read_items(self._job, question, response)
 
     def _check_fold(self, fold: Any, items: list[Item]) -> None:
         folds = self._job.folds
@@ -223,7 +235,7 @@ class Tracer:
             raise UserError(f"fold must be a whole number or None, and got {fold!r}.")
         if fold is not None and fold not in range(folds):
             raise UserError(f"fold={fold} does not exist: this job has folds 0 to {folds - 1}.")
-        fitted_on = {example.question.text for example, own in self._job.scored if own != fold}
+        fitted_on = {example.question.text for example, own in self._job.examples if own != fold}
         if seen := sum(item.question.text in fitted_on for item in items):
             log.warning(
                 "The probes were fitted on %d of these questions, so their probabilities are not held out. "
@@ -239,14 +251,11 @@ class Tracer:
         names = [found.name for found in import_named(Anchor, anchor)]
         if len(names) > 1:
             raise UserError(f"{anchor} registers several anchors: choose from {', '.join(names)}.")
-        cut, config = find_anchor(names[0]), self._job.config
+        cut, config = find_anchor(names[0]), self._config
         if cut.in_answer and config.probe.token == "before_answer":
             raise UserError(f"These probes read before the answer, so anchor={anchor} cannot reach them.")
-        with self._source.open() as checkpoint, TemporaryDirectory(prefix="anchoring-") as cache:
-            workspace = Workspace(
-                replace(config, cache_dir=cache), checkpoint, helper_commits=self._job.helper_commits
-            )
-            add_examples(self._job, workspace, items)
+        with self._job.model.workspace() as workspace:
+            _add_examples(self._job, workspace, items)
             rows = {}
             for index, item in enumerate(items):
                 if item.example:
@@ -256,47 +265,84 @@ class Tracer:
                     else:
                         item.dropped = f"no {cut.name}"
             with torch.no_grad():
-                yield checkpoint, rows
+                yield workspace.checkpoint, rows
 
     def _score(self, checkpoint: Checkpoint, rows: list[Row], edit: Edit, fold: int | None) -> Tensor:
         """2 × rows × layers: the clean probabilities, and those under the edit."""
-        site = self._job.config.probe.site
+        site = self._config.probe.site
         lanes = checkpoint.decoder.read(rows, site, edit)
         has_clean_lane = type(edit) in (Knockout, AddVector) and len(lanes) > 1
         clean = lanes[0] if has_clean_lane else checkpoint.decoder.read(rows, site)[0]
         p_clean, p_cut = (self._job.probabilities(values, fold) for values in (clean, lanes[-1]))
         if type(edit) is Knockout:  # as in the study, ΔP is exactly 0 where no edge has been cut
-            has_edges = torch.tensor([row.reads_after_a_key for row in rows])
-            reached = has_edges[:, None] & (torch.arange(self._job.depth) >= first_cut_layer(edit))
-            p_cut = torch.where(reached, p_cut, p_clean)
+            p_cut = torch.where(edit.reaches(rows, self._job.depth), p_cut, p_clean)
         return torch.stack([p_clean, p_cut])
 
     def _reproduces_the_job(self) -> bool:
         """Whether the model gives the job's saved prompts and probabilities on a few of its examples."""
         job = self._job
-        if not (saved := job.some_results(_CHECKED_EXAMPLES)):
+        if not (saved := job.saved_probabilities(_CHECKED_EXAMPLES)):
             return True
         with self._source.open() as checkpoint:
-            prompter = prompter_for(checkpoint, job.config.prompt)
+            prompter = prompter_for(checkpoint, self._config.prompt)
             prompts = prompts_for(prompter, [example.question for example, _, _ in saved])
             if [one.ids for one in prompts] != [one.input_ids[: one.prompt_length] for one, _, _ in saved]:
                 return False
-            (read,) = checkpoint.decoder.read([one.row() for one, _, _ in saved], job.config.probe.site)
-            tolerance = _ROUNDING[checkpoint.dtype == job.config.model.dtype == "float32"]
+            (read,) = checkpoint.decoder.read([one.row() for one, _, _ in saved], self._config.probe.site)
+            tolerance = _ROUNDING[checkpoint.dtype == self._config.model.dtype == "float32"]
         return all(
-            (job.probabilities(values, fold) - p).abs().max() <= tolerance
+            (job.probabilities(values[None], fold) - p).abs().max() <= tolerance
             for values, (_, fold, p) in zip(read, saved, strict=True)
         )
 
 
-def _parts(rows: dict[int, Row], size: int) -> Iterator[dict[int, Row]]:
+def _read_items(job: FittedJob, questions: Any, responses: Any) -> list[Item]:
+    """The user's questions. A string that the job also asked gets that question's subject and passage."""
+    asked = read_questions(questions, responses, job.question)
+    warn_without_passages(asked, job.has_passages)
+    return [Item(question, question.response) for question in asked]
+
+
+def _add_examples(job: FittedJob, workspace: Workspace, items: list[Item]) -> None:
+    """Answer the items that have no response, and find the spans of all, by the job's own settings."""
+    checkpoint = workspace.checkpoint
+    prompter = prompter_for(checkpoint, workspace.config.prompt)
+    saved = {(_span_inputs(one.question), one.response): one for one, _ in job.examples}
+    new = []
+    for item, prompt in zip(items, prompts_for(prompter, [item.question for item in items]), strict=True):
+        own = saved.get((_span_inputs(item.question), (item.response or "").strip()))
+        if (
+            own
+            and own.input_ids[: own.prompt_length] == prompt.ids
+            and item.question.exact_answer in ((), own.question.exact_answer)
+        ):
+            item.example = own  # reuse the generated tokens, which encoding the text may not reproduce
+        else:
+            new.append(item)
+    if new:
+        questions = [item.question for item in new]
+        _add_spans(
+            workspace, new, assemble(checkpoint, prompter, questions, partial(complete, checkpoint, prompter))
+        )
+
+
+def _add_spans(workspace: Workspace, items: list[Item], answers: list[Answer]) -> None:
+    with assistant.assistant_workspace(workspace) as llm:
+        examples, _ = find_spans(workspace, [item.question for item in items], answers, llm)
+    for item, example in zip(items, examples, strict=True):
+        item.example, item.dropped = (None if example.dropped else example), example.dropped
+        if item.response is None and item.dropped != TOO_LONG:
+            item.response = example.response
+
+
+def _span_inputs(question: Question) -> tuple[Any, ...]:
+    """The fields that decide a question's prompt and spans."""
+    return question.text, question.context, question.subject, question.property, question.exact_question
+
+
+def _chunks(rows: dict[int, Row], size: int) -> Iterator[dict[int, Row]]:
     pairs = list(rows.items())
     return (dict(pairs[start : start + size]) for start in range(0, len(pairs), size))
-
-
-def _require_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise UserError(f"{name}={value!r} is not valid: choose from {', '.join(choices)}.")
 
 
 def _anchor_text(tokenizer: Any, item: Item, keys: Sequence[int]) -> str:

@@ -1,1 +1,0 @@
-"""Following your own questions through a finished job's probes."""
