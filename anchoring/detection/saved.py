@@ -32,11 +32,11 @@ from anchoring.probes.tuning import Linear
 from anchoring.store.choose import choose_job
 from anchoring.store.groups import ACROSS
 from anchoring.store.io import read_bytes, read_json, write_checked, write_json
-from anchoring.store.jobs import DETECTOR_FILES, JobFolder
+from anchoring.store.jobs import JobFolder
 from anchoring.store.migrations import upgrade_detector_card, upgrade_job_config, upgrade_settings
 from anchoring.store.sweeps import FORMAT_VERSION, SweepFolder
 
-CARD, TENSORS = DETECTOR_FILES
+CARD, TENSORS = "detectors.json", "detectors.safetensors"
 PORTABLE = "portable"
 OF_QUESTIONS = ("named_subjects", "passages", "marked_questions")
 """The card's fields that say whether any training question had such a thing."""

@@ -87,7 +87,7 @@ def measure_health(examples: pd.DataFrame, facts: Mapping[str, Any]) -> pd.DataF
     counts = {
         "commonest_response": (repeats, len(responses)),
         "empty": (examples["dropped"].eq("empty response").sum(), len(responses)),
-        "truncated": (_truncated(examples, facts).sum(), len(responses)),
+        "truncated": (examples["truncated"].sum(), len(responses)),
     }
     if "whole_question_tokens" in kept:
         cut, whole = (
@@ -139,11 +139,3 @@ def _commonest(responses: pd.Series) -> tuple[str, int]:
     plain = said.str.casefold().str.rstrip(". ")
     same = said[plain == plain.mode().iloc[0]]
     return same.mode().iloc[0], len(same)
-
-
-def _truncated(examples: pd.DataFrame, facts: Mapping[str, Any]) -> pd.Series:
-    if "truncated" in examples:
-        return examples["truncated"]
-    # Older folders lack the column. A response that stopped by itself has fewer tokens than the limit.
-    generated = examples["input_ids"].map(len) - examples["prompt_length"]
-    return generated >= facts["settings"]["prompt.max_new_tokens"]

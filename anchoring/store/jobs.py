@@ -17,14 +17,13 @@ from anchoring.store.io import (
     write_json,
     write_table,
 )
-from anchoring.store.migrations import upgrade_facts
+from anchoring.store.migrations import upgrade_facts, upgrade_note
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _NOTE = {"kind": str, "settings": dict, "parts": list, "not_applicable": str | None, "details": dict}
 _FACTS = {"settings": dict, "dtype": str, "depth": int, "width": int, "source": dict}
-DETECTOR_FILES = ("detectors.json", "detectors.safetensors")
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ class Result:
     @cached_property
     def note(self) -> dict[str, Any]:
         """`kind`, `settings`, `parts`, `not_applicable` (a reason, or None) and `details`; `files` if any."""
-        note = _read_fields(self._note_path, _NOTE)
+        note = upgrade_note(_read_fields(self._note_path, _NOTE))
         if not (_are_file_names(note["parts"]) and _are_file_names(note.get("files", []))):
             raise unreadable(self._note_path, "its parts are damaged")
         return note

@@ -67,6 +67,13 @@ def upgrade_examples(examples: "pd.DataFrame", facts: Json) -> "pd.DataFrame":
     return examples.assign(**added)
 
 
+def upgrade_note(note: Json) -> Json:
+    """A result's note. The second release had a flag for a study's detectors, and no list of its files."""
+    if note.get("detector_files"):
+        return note | {"files": ["detectors.json", "detectors.safetensors"]}
+    return note
+
+
 def upgrade_detector_card(card: Json) -> Json:
     """`detectors.json`. Neither release recorded its method version, and only the second had `system`."""
     unrecorded = {

@@ -15,6 +15,7 @@ from anchoring.config import PromptConfig
 from anchoring.lm.prompting.prompts import Prompter
 from anchoring.naming import METHOD_VERSION
 from anchoring.store import migrations
+from anchoring.store.jobs import JobFolder
 from tests.release.releases import FIRST, SECOND
 from tests.tiny import CHAT_TEMPLATE, tiny_tokenizer
 
@@ -31,11 +32,13 @@ def test_the_first_releases_job_gains_what_the_second_saved():
     assert examples.dtypes.to_dict().items() >= saved(SECOND, "examples.parquet").dtypes.to_dict().items()
 
 
-def test_truncation_is_worked_out_as_the_second_release_recorded_it():
-    examples = saved(SECOND, "examples.parquet")
-    upgraded = migrations.upgrade_examples(examples.drop(columns="truncated"), saved(SECOND, "job.json"))
-    assert upgraded["truncated"].tolist() == examples["truncated"].tolist()
-    assert set(examples["truncated"]) == {True, False}
+def test_version_1_replies_lose_a_half_character_and_are_otherwise_the_same(monkeypatch):
+    monkeypatch.chdir(FIRST)
+    examples = saved(FIRST, "examples.parquet").query("fold == 1")
+    responses = Detector.load("sweep", "probe", device="cpu").ask(examples["question"])["response"]
+    changed = [(old, new) for old, new in zip(examples["response"], responses, strict=True) if old != new]
+    assert changed
+    assert all(old.rstrip("\ufffd").rstrip() == new for old, new in changed)
 
 
 def test_the_first_releases_plot_defaults_do_not_count_as_chosen():
@@ -46,6 +49,14 @@ def test_the_first_releases_plot_defaults_do_not_count_as_chosen():
     assert {"average_seeds", "share", "font", "line_width", "columns"}.isdisjoint(plot(**defaults))
     assert plot(font="serif", share=True) == {"font": "serif"}
     assert plot(style="paper", share=True)["share"]
+
+
+def test_a_lost_detector_file_of_the_second_release_is_noticed(tmp_path):
+    (job,) = SECOND.glob("sweep/jobs/model-adapter-*")
+    folder = JobFolder(shutil.copytree(job, tmp_path / job.name))
+    assert folder.damage() == []
+    next(folder.path.glob("detectors/*/detectors.safetensors")).unlink()
+    assert "detectors.safetensors" in " ".join(folder.damage())
 
 
 def first_release_prompt(tokenizer, **keys):

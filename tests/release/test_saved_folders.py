@@ -188,6 +188,8 @@ def test_it_traces_its_own_questions_to_the_saved_probabilities(path):
     examples = pd.read_parquet(job / "examples.parquet").query("fold == 1")
     saved = pd.read_parquet(job / "effects/question-all-zero.parquet").set_index("id").loc[examples["id"]]
     with chdir(path.parents[1]):
-        table = anchoring.Tracer.load(job, device="cpu").trace(examples["question"], fold=1)
+        table = anchoring.Tracer.load(job, device="cpu").trace(
+            examples["question"], examples["response"], fold=1
+        )
     for column in ("layer", "p_clean", "p_cut"):
         assert table[column].tolist() == pytest.approx(saved[column].tolist(), abs=1e-4)
