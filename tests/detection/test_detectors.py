@@ -1,3 +1,4 @@
+import json
 import shutil
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from anchoring.detection import reweighting
 from anchoring.detection.reweighting import scales
 from anchoring.detection.training import Evidence, Training
 from anchoring.errors import UserError
+from anchoring.naming import METHOD_VERSION
 from anchoring.probes.crossfit import Probes, fit_probe
 from anchoring.probes.pathways import Contrast
 from anchoring.studies.detectors import measure
@@ -151,6 +153,11 @@ def test_the_detect_command_keeps_every_question_and_overwrites_nothing(every_st
     assert "1 not scored" in capsys.readouterr().out
     assert main(arguments) != 0
     assert main([*arguments, "--output", str(tmp_path / "new.csv")]) != 0
+
+
+def test_saved_detectors_record_their_method_version(every_study):
+    (card,) = every_study.folder.path.glob("detectors/*/detectors.json")
+    assert json.loads(card.read_text())["method_version"] == METHOD_VERSION
 
 
 def test_loading_names_the_choices(every_study, tmp_path):

@@ -13,7 +13,6 @@ from anchoring import Detector, Tracer, UserError
 from anchoring.cli import main
 from anchoring.config import PromptConfig
 from anchoring.lm.prompting.prompts import Prompter
-from anchoring.naming import METHOD_VERSION
 from anchoring.store import migrations
 from anchoring.store.jobs import JobFolder
 from tests.release.releases import FIRST, SECOND
@@ -103,11 +102,6 @@ def test_the_second_releases_settings_stay_as_they_are(monkeypatch):
     monkeypatch.chdir(SECOND)
     config = Detector.load("sweep", job="questions", device="cpu").config
     assert (config.prompt.add_bos, config.spans) == (None, "rules")
-
-
-def test_a_new_detector_records_its_method_version(every_study):
-    (card,) = every_study.folder.path.glob("detectors/*/detectors.json")
-    assert json.loads(card.read_text())["method_version"] == METHOD_VERSION
 
 
 def test_jobs_of_two_method_versions_are_told_apart(tmp_path, monkeypatch, capsys):

@@ -115,22 +115,26 @@ def test_it_plots(release, tmp_path):
 
 
 @each_release
-def test_it_exports_with_every_figure(release, tmp_path):
-    assert main(["export", str(release / "sweep"), str(tmp_path / "shared")]) == 0
+def test_it_exports(release, tmp_path):
+    sweep = shutil.copytree(release / "sweep", tmp_path / "sweep")
+    manifest = json.loads((sweep / "sweep.json").read_text())
+    manifest["plot"]["figures"] = ["delta_p"]  # for speed: the next test draws them all
+    (sweep / "sweep.json").write_text(json.dumps(manifest))
+    assert main(["export", str(sweep), str(tmp_path / "shared")]) == 0
     released = release / ("sweep" if release == FIRST else "export")  # the first's is of another sweep
     assert_has_released_estimates(read_tables(tmp_path / "shared"), released)
-    assert_has_figures(tmp_path / "shared", released_figures(release))
+    assert_has_figures(tmp_path / "shared", {"delta_p"})
 
 
 @each_release
-def test_its_export_plots(release, tmp_path):
-    """An export has no `jobs/`, so it is drawn from its tables."""
-    quick = [*ONE_FIGURE]
-    if release == FIRST:  # its tables lack columns that later figures read, so all are drawn, for one job
-        quick = [*ONE_FIGURE[1:], "plot.models=[SmolLM2-135M-Instruct]", "plot.datasets=[PopQA]"]
+def test_its_export_plots_every_figure(release, tmp_path):
+    """An export has no `jobs/`, so today's figures are drawn from the release's own tables."""
+    quick = ["plot.formats=[png]", "plot.dpi=30"]
+    if release == FIRST:
+        quick += ["plot.models=[SmolLM2-135M-Instruct]", "plot.datasets=[PopQA]"]
     assert main(["plot", str(release / "export"), f"plot.folder={tmp_path}", *quick]) == 0
     assert_has_released_estimates(read_tables(tmp_path), release / "export")
-    assert_has_figures(tmp_path, FIRST_FIGURES if release == FIRST else {"delta_p"})
+    assert_has_figures(tmp_path, released_figures(release))
 
 
 @each_release
