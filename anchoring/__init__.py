@@ -22,6 +22,7 @@ _EXPORTS = {
     "AddVector": "anchoring.lm.engine.edits",
     "Edit": "anchoring.lm.engine.edits",
     "Knockout": "anchoring.lm.engine.edits",
+    "RemoveDirection": "anchoring.lm.engine.edits",
     "Row": "anchoring.lm.engine.layout",
     # Writing a plug-in
     "register": "anchoring.plugins",

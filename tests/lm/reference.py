@@ -86,6 +86,19 @@ def adding(model, site, layer, vector, positions):
     return site_module(model, layer, site).register_forward_hook(add)
 
 
+def removing(model, site, layer, vector, positions):
+    """A context in which a site's output loses its part along `vector`, at these `positions`."""
+
+    def remove(module, inputs, output):
+        output = output.clone()
+        for position in range(output.shape[1]):
+            if position in positions:
+                output[0, position] -= (output[0, position] @ vector) / (vector @ vector) * vector
+        return output
+
+    return site_module(model, layer, site).register_forward_hook(remove)
+
+
 @torch.no_grad()
 def logprobs(model, ids, **softmax):
     """Positions × vocabulary: the log-probabilities of the next token."""

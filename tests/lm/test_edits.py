@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from anchoring.errors import UserError
-from anchoring.lm.engine.edits import AddVector, Edit, HeadGates, Knockout, Reweight
+from anchoring.lm.engine.edits import AddVector, Edit, HeadGates, Knockout, RemoveDirection, Reweight
 from anchoring.lm.engine.generation import generate, token_logprobs
 from anchoring.lm.engine.layout import Past, Row
 from anchoring.lm.loading.checkpoint import adopt
@@ -111,25 +111,37 @@ POSITIONS = {
 }
 
 
-def assert_adds(model, decoder, site, name, vector):
+LITERAL = {AddVector: reference.adding, RemoveDirection: reference.removing}
+
+
+def assert_writes(model, decoder, kind, site, name, vector):
     given, expected = POSITIONS[name]
-    clean, written = decoder.read(ROWS, site, AddVector(site, 1, vector, given, paired=True))
+    clean, written = decoder.read(ROWS, site, kind(site, 1, vector, given, paired=True))
     close(clean, decoder.read(ROWS, site)[0])
     assert (clean - written).abs().max() > 0.05
     for index, row in enumerate(ROWS):
-        with reference.adding(model, site, 1, vector.expand(len(ROWS), -1)[index], expected(row)):
+        with LITERAL[kind](model, site, 1, vector.expand(len(ROWS), -1)[index], expected(row)):
             for layer in (1, 3):
                 close(written[index, layer], at_read(model, row, layer, site))
 
 
 @pytest.mark.parametrize("site", ["mlp", "attention", "residual"])
-def test_adding_a_vector_at_each_site(pair, site):
-    assert_adds(*pair, site, "slice", VECTOR)
+@pytest.mark.parametrize("kind", LITERAL)
+def test_a_vector_edit_at_each_site(pair, kind, site):
+    assert_writes(*pair, kind, site, "slice", VECTOR)
 
 
 @pytest.mark.parametrize("name", list(POSITIONS))
-def test_adding_each_rows_own_vector_by_position(llama, name):
-    assert_adds(*llama, "residual", name, 3 * randn(len(ROWS), 32))
+@pytest.mark.parametrize("kind", LITERAL)
+def test_each_rows_own_vector_by_position(llama, kind, name):
+    assert_writes(*llama, kind, "residual", name, 3 * randn(len(ROWS), 32))
+
+
+@pytest.mark.parametrize("scale", [1e-30, -1.0, 1e30])
+def test_nothing_of_a_removed_direction_is_left_whatever_its_length(llama, scale):
+    clean, removed = llama[1].read(ROWS, "mlp", RemoveDirection("mlp", 1, scale * VECTOR, paired=True))
+    assert (clean[:, 1] @ VECTOR).abs().max() > 1
+    close(removed[:, 1] @ VECTOR, torch.zeros(len(ROWS)))
 
 
 def test_in_bfloat16_a_write_matches_its_clean_lane_exactly_until_it_adds_something():
@@ -225,7 +237,8 @@ def literally(model, edit, index):
     row = PROMPTS[index]
     if isinstance(edit, Knockout):
         return nullcontext(), reference.cutting(row.keys, edit.mode, edit.heads, row.queries)
-    return reference.adding(model, "residual", 1, VECTORS[index], POSITIONS[edit.positions][1](row)), {}
+    positions = POSITIONS[edit.positions][1](row)
+    return LITERAL[type(edit)](model, "residual", 1, VECTORS[index], positions), {}
 
 
 WHILE_GENERATING = [
@@ -233,6 +246,7 @@ WHILE_GENERATING = [
     Knockout(range(4), "renormalize", heads=HEADS),
     AddVector("residual", 1, VECTORS, "from_read"),
     AddVector("residual", 1, VECTORS, "read"),
+    RemoveDirection("residual", 1, VECTORS, "all"),
 ]
 
 
@@ -293,6 +307,7 @@ class Forgetful(Edit):
         (lambda: AddVector("mlp", 1, VECTOR, [-1]), "from 0 up"),
         (lambda: AddVector("mlp", 1, VECTOR, slice(-2, None)), "from 0 up"),
         (lambda: AddVector("mlp", 1, VECTOR, 3), "list or a slice"),
+        (lambda: RemoveDirection("mlp", 1, 0 * VECTOR), "no direction"),
         (Forgetful, "Forgetful.write must return"),
         (lambda: Row((1, 2), (2,)), "cannot be read"),
         (lambda: Row((1, 2), (1,), (-1,)), "count from 0"),

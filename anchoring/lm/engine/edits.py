@@ -349,14 +349,14 @@ _NAMED_POSITIONS = ("keys", "read", "from_read", "all")
 
 
 @dataclass
-class AddVector(Edit):
-    """Adds a vector to one site's output in one layer, at some positions of each row.
+class VectorEdit(Edit):
+    """Changes one site's output in one layer by means of a vector, at some positions of each row.
 
     Args:
         site: "attention", "mlp" or "residual".
         layer: the layer, from 0.
         vector: of the model's width, or rows × width for one per row. It may require a gradient.
-        positions: where to add it, counted from 0. One of
+        positions: where to change it, counted from 0. One of
             "keys": the row's `keys`, such as its anchor tokens, or any positions that you put there;
             "read": the row's `read` positions;
             "from_read": its first `read` position and all later ones, generated tokens included;
@@ -380,11 +380,11 @@ class AddVector(Edit):
     def __post_init__(self) -> None:
         self.vector = torch.as_tensor(self.vector)
         if self.site not in get_args(Site):
-            raise UserError(f"A vector is added at mlp, attention or residual, not at {self.site!r}.")
+            raise UserError(f"A vector acts at mlp, attention or residual, not at {self.site!r}.")
         if isinstance(self.positions, str) and self.positions not in _NAMED_POSITIONS:
             raise UserError(f"No positions are named {self.positions!r}: use {', '.join(_NAMED_POSITIONS)}.")
         if not self.vector.isfinite().all():
-            raise UserError("The vector to add holds NaN or infinity: check how it was computed.")
+            raise UserError("The edit's vector holds NaN or infinity: check how it was computed.")
 
     @property
     def lanes(self) -> int:
@@ -402,7 +402,7 @@ class AddVector(Edit):
             raise UserError(f"The model has no layer {self.layer}: choose from 0 to {model.layers - 1}.")
         if self.vector.shape not in ((model.width,), (len(rows), model.width)):
             raise UserError(
-                f"The vector to add has shape {tuple(self.vector.shape)}: give it shape ({model.width},), "
+                f"The edit's vector has shape {tuple(self.vector.shape)}: give it shape ({model.width},), "
                 f"or ({len(rows)}, {model.width}) for one per row."
             )
 
@@ -412,8 +412,12 @@ class AddVector(Edit):
         vector = upload(self.vector, values.device)
         vector = vector[tokens.rows] if vector.ndim == 2 else vector
         chosen = tokens.where(lambda row, position: position in self._positions(row))
-        written = torch.where(chosen, (values[-1] + vector).to(values.dtype), values[-1])
+        written = torch.where(chosen, self._apply(values[-1], vector).to(values.dtype), values[-1])
         return torch.cat([values[:-1], written[None]])
+
+    def _apply(self, values: Tensor, vector: Tensor) -> Tensor:
+        """The changed `values` (tokens × width), given one vector or one for each token."""
+        raise NotImplementedError
 
     def _positions(self, row: Row) -> Sequence[int]:
         """The positions to write to, in order."""
@@ -430,3 +434,30 @@ class AddVector(Edit):
         except TypeError:
             pass
         raise UserError(f"Positions are a list or a slice of whole numbers from 0 up, not {chosen!r}.")
+
+
+@dataclass
+class AddVector(VectorEdit):
+    """Adds a vector to a site's output. The arguments are those of `VectorEdit`."""
+
+    def _apply(self, values: Tensor, vector: Tensor) -> Tensor:
+        return values + vector
+
+
+@dataclass
+class RemoveDirection(VectorEdit):
+    """Projects a direction out of a site's output: x becomes x − (x · u) u, where u is the unit vector.
+
+    The vector's length and sign do not matter. The arguments are those of `VectorEdit`.
+    """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.vector.ndim and not self.vector.any(dim=-1).all():
+            raise UserError("A vector of zeros has no direction to remove: check how it was computed.")
+
+    def _apply(self, values: Tensor, vector: Tensor) -> Tensor:
+        values = values.to(torch.promote_types(values.dtype, torch.float32))
+        vector = (vector / vector.abs().amax(dim=-1, keepdim=True)).to(values)  # its square stays in range
+        unit = vector / vector.norm(dim=-1, keepdim=True)
+        return values - (values * unit).sum(dim=-1, keepdim=True) * unit
