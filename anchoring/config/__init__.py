@@ -2,7 +2,7 @@
 
 from anchoring.config.base import flatten, parse
 from anchoring.config.dataset import Columns, DatasetConfig
-from anchoring.config.helpers import ReaderConfig
+from anchoring.config.helpers import NliConfig, ReaderConfig
 from anchoring.config.launcher import LauncherConfig
 from anchoring.config.method import LayersConfig, Mode, ProbeConfig, Site, Token
 from anchoring.config.model import ModelConfig
@@ -19,6 +19,7 @@ __all__ = [
     "LayersConfig",
     "Mode",
     "ModelConfig",
+    "NliConfig",
     "PlotConfig",
     "ProbeConfig",
     "PromptConfig",

@@ -24,29 +24,46 @@ class ReaderConfig:
         return ModelConfig(id=self.id, revision=self.revision, dtype="float32")
 
 
+@section
+class NliConfig(ReaderConfig):
+    """The entailment model behind `grader=nli`."""
+
+    id: str = "MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli"
+
+
 KEY_VARIABLE = "ANCHORING_LLM_KEY"
 """The environment variable that holds the server's key. It is no setting, so it is never saved."""
+
+
+_DEFAULT_EXTRACTOR = "HuggingFaceTB/SmolLM2-360M-Instruct"
+_DEFAULT_MAX_TOKENS = 1024
 
 
 @section
 class LlmConfig:
     """The instruct model behind `spans=llm` and `grader=llm`."""
 
-    id: str = "HuggingFaceTB/SmolLM2-360M-Instruct"
-    """A hub id or a folder; with `url`, the name under which the server knows the model."""
+    id: str | None = None
+    """A hub id or a folder; with `url`, the name under which the server knows the model.
+
+    A judge must be named. `spans=llm` has a small default.
+    """
     revision: str | None = None
     dtype: DType = "auto"
     url: str | None = None
     """The base URL of an OpenAI-compatible server, which is asked instead of loading the model."""
     temperature: NonNegativeFloat | None = 0.0
     """Sent to the server. Null leaves it out, for models that refuse one."""
+    max_tokens: PositiveInt = _DEFAULT_MAX_TOKENS
+    """The longest reply that the server may write, with any reasoning."""
     concurrency: PositiveInt = 4
     """How many requests a job has open at once."""
 
     def __post_init__(self) -> None:
         if self.url is None:
-            if self.temperature != 0:
-                raise UserError("llm.temperature is only sent to a server: set llm.url, or leave it out.")
+            if self.temperature != 0 or self.max_tokens != _DEFAULT_MAX_TOKENS:
+                key = "max_tokens" if self.temperature == 0 else "temperature"
+                raise UserError(f"llm.{key} is only sent to a server: set llm.url, or leave it out.")
             return
         # Neither message repeats the URL, since it may hold a secret.
         if re.search(r"[@?#]", self.url):
@@ -61,11 +78,17 @@ class LlmConfig:
 
     @property
     def model(self) -> ModelConfig:
-        return ModelConfig(id=self.id, revision=self.revision, dtype=self.dtype)
+        return ModelConfig(id=self.id or _DEFAULT_EXTRACTOR, revision=self.revision, dtype=self.dtype)
 
     @property
     def server_settings(self) -> dict[str, Any]:
         """What names a served model in a job's settings, as its commit names one that is loaded."""
         if self.url is None:
             return {}
-        return {"llm": self.id, "llm.url": self.url.rstrip("/"), "llm.temperature": self.temperature}
+        settings = {
+            "llm": self.model.id,
+            "llm.url": self.url.rstrip("/"),
+            "llm.temperature": self.temperature,
+        }
+        limit = {} if self.max_tokens == _DEFAULT_MAX_TOKENS else {"llm.max_tokens": self.max_tokens}
+        return settings | limit

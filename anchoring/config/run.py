@@ -8,12 +8,13 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from anchoring.config.base import section
 from anchoring.config.dataset import DatasetConfig
-from anchoring.config.helpers import LlmConfig, ReaderConfig
+from anchoring.config.helpers import LlmConfig, NliConfig, ReaderConfig
 from anchoring.config.launcher import LauncherConfig
 from anchoring.config.method import AnchorConfig, KnockoutConfig, LayersConfig, ProbeConfig
 from anchoring.config.model import ModelConfig
 from anchoring.config.prompt import PromptConfig
 from anchoring.config.views import PlotConfig, WandbConfig
+from anchoring.errors import UserError
 
 Device = Literal["auto", "cpu", "cuda"]
 
@@ -43,10 +44,11 @@ class Config:
     model: ModelConfig = field(default_factory=ModelConfig)
     dataset: DatasetConfig = field(default_factory=DatasetConfig)
     prompt: PromptConfig = field(default_factory=PromptConfig)
-    grader: Literal["rules", "substring", "exact", "llm"] = "rules"
+    grader: Literal["rules", "nli", "substring", "exact", "llm"] = "rules"
     spans: Literal["rules", "content_words", "llm"] = "rules"
     llm: LlmConfig = field(default_factory=LlmConfig)
     reader: ReaderConfig = field(default_factory=ReaderConfig)
+    nli: NliConfig = field(default_factory=NliConfig)
     probe: ProbeConfig = field(default_factory=ProbeConfig)
 
     anchor: AnchorConfig = field(default_factory=AnchorConfig)
@@ -66,6 +68,13 @@ class Config:
     launcher: LauncherConfig = field(default_factory=LauncherConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
 
+    def __post_init__(self) -> None:
+        if self.grader == "llm" and not self.llm.id:
+            raise UserError(
+                "grader=llm needs a judge, and a small one passes most wrong answers: name a strong instruct "
+                "model with llm.id, or use grader=nli."
+            )
+
     @property
     def folder(self) -> Path:
         return Path(self.output_dir).expanduser() / self.name
@@ -78,8 +87,10 @@ class Config:
     def helpers(self) -> dict[str, ModelConfig]:
         """The further models that find spans or grades, each under its config key."""
         helpers = {"llm": self.llm.model} if self.uses_llm and not self.llm.url else {}
-        if self.prompt.answer_span == "reader" and self.spans != "llm":
+        if self.prompt.answer_span in ("reader", "gold") and self.spans != "llm":
             helpers["reader"] = self.reader.model
+        if self.grader == "nli":
+            helpers["nli"] = self.nli.model
         return helpers
 
     @property

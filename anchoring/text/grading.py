@@ -23,7 +23,16 @@ from anchoring.text.words import (
     word_set,
 )
 
-__all__ = ["GRADERS", "exact", "grade", "is_refusal", "matching_span", "substring"]
+__all__ = [
+    "GRADERS",
+    "earliest_answer",
+    "exact",
+    "grade",
+    "is_refusal",
+    "matching_span",
+    "rules_decide",
+    "substring",
+]
 
 _HEDGE = re.compile(
     r"(?:about|around|approximately|roughly|nearly|almost|over|more than|at least|up to|typically|usually"
@@ -95,9 +104,20 @@ def matching_span(response: str, gold: str | Sequence[str], question: str = "") 
     return min(spans, key=lambda span: (span[1], span[0]), default=None)
 
 
+def rules_decide(response: str, gold: str | Sequence[str], question: str) -> bool:
+    """Whether the response cannot be a paraphrase that the rules miss: a refusal, or a closed answer."""
+    return not response.strip() or is_refusal(response)
+
+
 def substring(response: str, gold: str | Sequence[str], question: str = "") -> bool:
     """Whether an answer occurs anywhere in the response, in lower case: the rule that most papers use."""
     return any(alias.lower() in response.lower() for alias in _aliases(gold))
+
+
+def earliest_answer(response: str, gold: str | Sequence[str]) -> Span | None:
+    """The first place where `substring` finds an answer, and the longest answer there."""
+    found = (re.search(re.escape(alias), response, re.IGNORECASE) for alias in _aliases(gold))
+    return min((one.span() for one in found if one), key=lambda span: (span[0], -span[1]), default=None)
 
 
 def exact(response: str, gold: str | Sequence[str], question: str = "") -> bool:

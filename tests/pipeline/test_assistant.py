@@ -81,6 +81,14 @@ def test_a_verdict_is_a_yes_or_a_no_on_its_own():
         False: ["No", '"No."', "No: it names Lyon."],
         None: ["", "No idea", "Yes and no", "Yes/No", "Yesterday", "No-one knows", "I think yes", "Not sure"],
     }
+    replies[True] += [
+        "Answer: Yes",
+        "**Verdict:** yes.",
+        "The answer is yes.",
+        "Both name Lyon.\nAnswer: Yes",
+    ]
+    replies[False] += ["Final answer: No", "<answer>No</answer>", '{"verdict": "no"}']
+    replies[None] += ["Answer: no idea", "The answer is no, so the response is right."]
     for verdict, texts in replies.items():
         assert [assistant.read_verdict(text) for text in texts] == [verdict] * len(texts)
 

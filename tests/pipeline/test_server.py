@@ -2,8 +2,9 @@
 
 import json
 import logging
+import signal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
+from threading import Event, Thread, get_ident
 
 import pytest
 
@@ -22,8 +23,9 @@ from tests.tiny import save_tiny
 KEY = "made-up-key-123"
 
 
-def completion(text):
-    return 200, json.dumps({"choices": [{"index": 0, "message": {"role": "assistant", "content": text}}]})
+def completion(content, finish_reason="stop"):
+    message = {"role": "assistant", "content": content}
+    return 200, json.dumps({"choices": [{"message": message, "finish_reason": finish_reason}]})
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -102,6 +104,7 @@ def test_retries_are_bounded_and_earlier_replies_are_kept(served, ask):
         ((404, f"No such model for {KEY}"), r"404 \(No such model for <key>\): check llm\.id"),
         ((200, "<html>Welcome</html>"), "did not answer with a chat completion"),
         ((200, '{"choices": []}'), "did not answer with a chat completion"),
+        ((200, '{"error": {"message": "Out of credit"}}'), "Out of credit"),
         ((None, ""), "gave no answer"),
     ],
 )
@@ -111,7 +114,73 @@ def test_a_failure_names_its_remedy_and_never_the_key(served, ask, monkeypatch, 
     with pytest.raises(UserError, match=message) as raised:
         ask("a")
     assert KEY[:9] not in str(raised.value)
-    assert raised.value.__context__ is None
+    assert raised.value.__context__.__context__ is None  # the client's own error holds the key
+
+
+def test_content_in_parts_is_read_without_its_reasoning(served, ask):
+    parts = [
+        {"type": "thinking", "thinking": "No"},
+        {"type": "text", "text": "Ye"},
+        {"type": "text", "text": "s"},
+    ]
+    served.reply = lambda _: completion(parts)
+    assert ask("a") == ["Yes"]
+
+
+def test_requests_carry_an_output_limit_under_the_name_that_the_server_takes(served, ask):
+    served.reply = lambda _: (400, "Use max_completion_tokens") if len(served.seen) == 1 else completion("No")
+    assert ask("a", max_tokens=7) == ["No"]
+    limits = [{key: value for key, value in one["body"].items() if "tokens" in key} for one in served.seen]
+    assert limits == [{"max_tokens": 7}, {"max_completion_tokens": 7}]
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        (completion(None), "empty"),
+        (completion("<think>Hm</think>"), "empty"),
+        (completion("Yes and", "length"), "llm.max_tokens"),
+        (completion("Sorry", "content_filter"), "filtered"),
+        ((400, "Against our policy"), "Against our policy"),
+    ],
+)
+def test_an_unanswered_request_is_named_and_not_cached_and_many_fail_the_job(
+    served, ask, caplog, reply, cause
+):
+    served.reply = lambda asked: reply if asked.startswith("bad") else completion(asked)
+    assert ask("a", "bad one", "c", concurrency=2) == ["a", "", "c"]
+    assert "bad one" in caplog.text
+    assert cause in caplog.text
+    served.seen.clear()
+    with pytest.raises(UserError, match=cause):
+        ask(*(f"bad {number}" for number in range(10)))
+    assert len(served.seen) == 2
+    served.reply = completion
+    assert ask("bad one", "bad 0") == ["bad one", "bad 0"]
+
+
+def test_ctrl_c_does_not_wait_for_open_requests_and_leaves_no_lock(served, ask, tmp_path):
+    main, release, answered = get_ident(), Event(), []
+
+    def stall(asked):
+        if asked == "a":
+            signal.pthread_kill(main, signal.SIGINT)
+        release.wait(20)
+        answered.append(asked)
+        return completion(asked)
+
+    served.reply = stall
+    with pytest.raises(KeyboardInterrupt):
+        ask("a", concurrency=2)
+    assert not answered
+    assert not list(tmp_path.rglob("*.lock"))
+    release.set()
+
+
+def test_a_judge_must_be_named_and_an_extractor_need_not():
+    with pytest.raises(UserError, match=r"llm\.id"):
+        parse(Config, {"grader": "llm"})
+    assert "Instruct" in parse(Config, {"spans": "llm"}).helpers["llm"].id
 
 
 def test_a_url_that_holds_a_secret_is_refused_without_repeating_it(served):
@@ -122,9 +191,12 @@ def test_a_url_that_holds_a_secret_is_refused_without_repeating_it(served):
 
 
 def test_two_models_jobs_ask_for_question_spans_once_and_save_no_key(served, lab, tmp_path, caplog):
+    refused = []
+
     def reply(asked):
         if "Correct answer" in asked:
-            return completion("Perhaps")
+            refused[:] = refused or [asked]
+            return (400, "Refused") if asked in refused else completion("Perhaps")
         return completion(asked.split()[1])  # the question's first word
 
     served.reply = reply
@@ -136,8 +208,10 @@ def test_two_models_jobs_ask_for_question_spans_once_and_save_no_key(served, lab
     kept = ran.examples[ran.examples.dropped.isna()]
     assert len(questions) >= len(kept) > 0
     assert all(spans[0][0] == 0 for spans in kept.question_chars)
-    unclear = json.loads(ran.folder.facts.read_text())["health"]["unclear_verdict"]
-    assert unclear["n"] == unclear["of"] > 0
+    health = json.loads(ran.folder.facts.read_text())["health"]
+    assert health["unclear_verdict"]["n"] == health["unclear_verdict"]["of"] > 0
+    assert health["unanswered"]["n"] == 1
+    assert refused[0].partition("\n")[0] in caplog.text
     assert "neither yes nor no" in caplog.text
 
     other = lab.job(*settings, f"model.id={save_tiny(tmp_path / 'other', 'mistral')}")

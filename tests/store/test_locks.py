@@ -1,3 +1,4 @@
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,6 +7,7 @@ import pytest
 
 from anchoring.store import locks
 from anchoring.store.cache import Shard
+from anchoring.store.processes import machine_id
 
 
 @pytest.fixture(autouse=True)
@@ -51,3 +53,16 @@ def test_a_job_that_fails_gives_up_its_lock(tmp_path):
     with pytest.raises(ZeroDivisionError):
         list(locks.compute_once([Shard.of(tmp_path, "stage", 0, lambda: 1 / 0)]))
     assert not list(tmp_path.rglob("*.lock"))
+
+
+@pytest.mark.parametrize(
+    ("machine", "order"), [(machine_id(), [0, 1]), ("elsewhere", [1, 0])], ids=["here", "elsewhere"]
+)
+def test_the_lock_of_a_dead_process_is_taken_at_once_only_on_its_own_machine(tmp_path, machine, order):
+    with subprocess.Popen(["true"]) as dead:
+        computed = []
+    wanted = shards(tmp_path, 2, computed)
+    wanted[0].path.parent.mkdir()
+    wanted[0].path.with_suffix(".lock").write_text(f"{machine} {dead.pid}")
+    list(locks.compute_once(wanted))
+    assert computed == order

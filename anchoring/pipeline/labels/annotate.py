@@ -1,20 +1,22 @@
 """Each example's exact spans and its grade. The user's own phrases and grades come first."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
 from anchoring.data.questions import Question, find_phrases
 from anchoring.lm.reader import Reader
 from anchoring.pipeline.examples import Example
-from anchoring.pipeline.labels import assistant, instructions
+from anchoring.pipeline.labels import assistant, instructions, nli
 from anchoring.pipeline.labels.server import LlmWorkspace
 from anchoring.pipeline.workspace import Workspace
 from anchoring.store.cache import Arrays, Shard
 from anchoring.text.answer_spans import PROPOSALS, answer_spans, choose_proposal
 from anchoring.text.entities import closed_answer
-from anchoring.text.grading import GRADERS, is_refusal
+from anchoring.text.grading import GRADERS, earliest_answer, is_refusal, matching_span
 from anchoring.text.question_spans import QuestionSpans, marked_by_user, question_spans, with_picks
 from anchoring.text.spans import Span
 
@@ -95,12 +97,37 @@ def _proposals(workspace: Workspace, pairs: Sequence[tuple[str, str]]) -> list[l
 def find_answer_spans(
     workspace: Workspace, questions: Sequence[Question], responses: Sequence[str], llm: LlmWorkspace | None
 ) -> tuple[list[tuple[Span, ...]], dict[str, int]]:
-    """Each response's spans, and how often the rule had to stand in for a model. No gold answer is read.
+    """Each response's spans, and how often the rule had to stand in for a model.
 
-    A row whose own phrases are all missing from its response gets no span, and so is dropped.
+    Accepted answers are read only under `prompt.answer_span=gold`. A row whose own phrases are all missing
+    from its response gets no span, and so is dropped.
     """
+    spans, fallbacks = _label_free_spans(workspace, questions, responses, llm)
+    if workspace.config.prompt.answer_span != "gold":
+        return spans, fallbacks
+    uncounted = llm and replace(llm, verdicts=[], unanswered=[])  # the job counts them when it grades
+    correct = grade_responses(workspace, questions, responses, uncounted)
+    fallbacks["gold"] = 0
+    for index, (question, response) in enumerate(zip(questions, responses, strict=True)):
+        if correct[index] and not question.exact_answer:
+            span = _gold_span(question, response, workspace.config.grader)
+            spans[index] = (span,) if span else spans[index]
+            fallbacks["gold"] += span is None
+    return spans, fallbacks
+
+
+def _gold_span(question: Question, response: str, grader: str) -> Span | None:
+    """The earliest accepted answer, as the grader finds it; None if the response words it otherwise."""
+    written = earliest_answer(response, question.gold)
+    matched = matching_span(response, question.gold, question.text)
+    return written or matched if grader == "substring" else matched or written
+
+
+def _label_free_spans(
+    workspace: Workspace, questions: Sequence[Question], responses: Sequence[str], llm: LlmWorkspace | None
+) -> tuple[list[tuple[Span, ...]], dict[str, int]]:
     config = workspace.config
-    rule = "entity" if config.prompt.answer_span == "reader" else config.prompt.answer_span
+    rule: Literal["response", "entity"] = "response" if config.prompt.answer_span == "response" else "entity"
     spans = [
         find_phrases(question.exact_answer, response)
         if question.exact_answer
@@ -126,11 +153,19 @@ def find_answer_spans(
 
 
 def grade_examples(workspace: Workspace, examples: Sequence[Example], llm: LlmWorkspace | None) -> list[bool]:
-    grader = workspace.config.grader
-    grade = GRADERS["rules" if grader == "llm" else grader]
     questions, responses = [one.question for one in examples], [one.response for one in examples]
+    return grade_responses(workspace, questions, responses, llm)
+
+
+def grade_responses(
+    workspace: Workspace, questions: Sequence[Question], responses: Sequence[str], llm: LlmWorkspace | None
+) -> list[bool]:
+    grader = workspace.config.grader
+    grade = GRADERS["rules" if grader in ("nli", "llm") else grader]
     correct = [
         grade(response, question.gold, question.text) if question.correct is None else question.correct
         for question, response in zip(questions, responses, strict=True)
     ]
+    if grader == "nli":
+        return nli.second_opinion(workspace, questions, responses, correct)
     return assistant.judge(llm, questions, responses, correct) if llm and grader == "llm" else correct

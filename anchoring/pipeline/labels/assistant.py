@@ -19,6 +19,11 @@ from anchoring.text.grading import exact, grade, is_refusal, matching_span
 from anchoring.text.spans import Span, locate
 
 _ALIASES_SHOWN = 5
+_VERDICT = re.compile(
+    r"\W*(?:(?:the |my )?(?:final )?(?:answer|verdict|judge?ment|decision)(?: is(?=\W+\w+\W*$))?\W+)?"
+    r"(yes|no)[*_\"'` ]*(?:$|[\r\n.,:;!(<}–—]|(?<= )-)",
+    re.IGNORECASE,
+)
 
 
 @contextmanager
@@ -80,11 +85,12 @@ def verdicts(llm: LlmWorkspace, questions: Sequence[Question], responses: Sequen
     ]
     said: list[bool | None]
     if llm.config.llm.url:
-        said = [read_verdict(reply) for reply in _replies(llm, "judge", instructions.JUDGE, cases)]
+        replies = _replies(llm, "judge", instructions.JUDGE, cases)
+        said = [read_verdict(reply) for reply in replies]
+        llm.verdicts += [verdict for verdict, reply in zip(said, replies, strict=True) if reply]
     else:
         prompter = _prompter(llm, instructions.JUDGE)
         said = [p > 0.5 for p in first_choice_probability(llm, "judge", prompter, cases, ("Yes", "No"))]
-    llm.verdicts += said
     return said
 
 
@@ -99,8 +105,8 @@ def _aliases_shown(question: Question, response: str) -> Sequence[str]:
 
 
 def read_verdict(reply: str) -> bool | None:
-    """A reply is a verdict if it opens with yes or no on its own, unlike "No idea" or "Yes and no"."""
-    found = re.match(r"\W*(yes|no)[*_\"'` ]*(?:$|[\n.,:;!(–—]|(?<= )-)", reply, re.IGNORECASE)
+    """The yes or no that opens the reply, or else its last line. "No idea" and "Yes and no" are neither."""
+    found = _VERDICT.match(reply) or _VERDICT.match(reply.rpartition("\n")[2])
     return found[1].lower() == "yes" if found else None
 
 
@@ -137,6 +143,6 @@ def _prompter(llm: LlmWorkspace, task: instructions.Task) -> Prompter:
     """A worked conversation that ends with the user's turn. Every request shares it as a prefix."""
     tokenizer = llm.checkpoint.tokenizer
     if not chat_template(tokenizer):
-        raise UserError(f"llm.id={llm.config.llm.id} has no chat template: choose an instruct model.")
+        raise UserError(f"llm.id={llm.config.llm.model.id} has no chat template: choose an instruct model.")
     config = PromptConfig(chat=True, max_new_tokens=24)
     return Prompter(tokenizer, config, conversation=task.conversation()).without_reasoning()

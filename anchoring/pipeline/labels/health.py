@@ -28,8 +28,10 @@ def count_health(
     if token != "before_answer":  # which reads before every match, on purpose
         right = [(one, answer) for one, answer, ok in zip(examples, answers, correct, strict=True) if ok]
         flags["late_match"] = [late for pair in right if (late := _matches_late(*pair)) is not None]
-    if llm and llm.config.llm.url and llm.verdicts:
+    if llm and llm.verdicts:
         flags["unclear_verdict"] = [verdict is None for verdict in llm.verdicts]
+    if llm and llm.unanswered:
+        flags["unanswered"] = llm.unanswered
     return {name: {"n": sum(values), "of": len(values)} for name, values in flags.items()}
 
 

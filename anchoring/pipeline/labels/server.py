@@ -1,11 +1,14 @@
 """The workspace in which the `llm` runs, and an OpenAI-compatible server in its place."""
 
+import json
+import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +21,8 @@ from anchoring.pipeline.workspace import Workspace
 from anchoring.store.cache import Arrays, Shard
 from anchoring.store.locks import compute_once
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass
 class LlmWorkspace(Workspace):
@@ -27,18 +32,27 @@ class LlmWorkspace(Workspace):
     """
 
     verdicts: list[bool | None] = field(default_factory=list)
-    """What the judge has said so far; None for a reply that was neither yes nor no."""
+    """What a server has said as judge so far; None for a reply that was neither yes nor no."""
+    unanswered: list[bool] = field(default_factory=list)
+    """For each request to a server so far, whether it was refused or got no whole reply."""
 
     def fill(self, label: str, shards: list[tuple[Shard, int]], unit: str = "example") -> Iterator[Arrays]:
         self.share_out(label, shards, unit)
         return super().fill(label, shards, unit)
 
-    def share_out(self, label: str, shards: list[tuple[Shard, int]], unit: str, threads: int = 1) -> None:
-        """Return when every shard is cached. Those that another job is computing are left to it."""
+    def share_out(
+        self,
+        label: str,
+        shards: list[tuple[Shard, int]],
+        unit: str,
+        threads: int = 1,
+        work: Callable[[Shard], object] = Shard.read,
+    ) -> None:
+        """Do the `work` of caching each missing shard. Those that another job is computing are left to it."""
         if missing := [(shard, size) for shard, size in shards if not shard.path.exists()]:
             with (
                 self.bar(label, sum(size for _, size in missing), unit) as bar,
-                closing(compute_once([shard for shard, _ in missing], threads)) as cached,
+                closing(compute_once([shard for shard, _ in missing], threads, work)) as cached,
             ):
                 for _, size in missing:  # they may end in another order, which only the bar would show
                     with bar.working_on(size):
@@ -49,6 +63,11 @@ RETRIES = 6
 """After a lost connection, a rate limit or a server error. The waits double, or follow `Retry-After`."""
 TIMEOUT = 120
 """Seconds for one attempt."""
+MOST_UNANSWERED = 0.1
+"""The share of requests that may go unanswered. Beyond it, the fault is unlikely to be the questions'."""
+
+_REFUSALS = (400, 413, 422, 451)
+"""The statuses with which a server turns down one request, as for its length or its content."""
 
 _REMEDIES = {
     401: f"check the key in {KEY_VARIABLE}",
@@ -59,8 +78,19 @@ _REMEDIES = {
 }
 
 
+class _ServerError(Exception):
+    """What the server did, and the remedy."""
+
+
+class _Unanswered(_ServerError):
+    """One request got no usable reply, though the next may. Nothing is cached for it."""
+
+
 def replies(workspace: LlmWorkspace, label: str, task: Task, requests: Sequence[str]) -> list[str]:
-    """The server's reply to each request, without any reasoning that comes before it."""
+    """The server's reply to each request, without any reasoning that comes before it.
+
+    A request that the server refuses, or does not answer in full, is logged and counted, and gets "".
+    """
     config, key = workspace.config.llm, _read_key()
     # Left to itself, the client sends an OpenAI account's key and ids from the environment to any server.
     no_account: dict[str, Any] = dict.fromkeys(("OpenAI-Organization", "OpenAI-Project"), openai.Omit())
@@ -71,16 +101,40 @@ def replies(workspace: LlmWorkspace, label: str, task: Task, requests: Sequence[
         max_retries=RETRIES,
         timeout=TIMEOUT,
     ) as client:
-        shards = {}
+        shards, asked = {}, {}
         for request in requests:
             messages = [*task.conversation(), {"role": "user", "content": request}]
-            compute = partial(_ask, client, config, key, messages)
-            shards[request] = Shard.of(
-                workspace.config.cache, "server", [config.server_settings, messages], compute
+            shard = shards[request] = Shard.of(
+                workspace.config.cache,
+                "server",
+                [config.model.id, str(client.base_url), config.temperature, messages],
+                partial(_ask, client, config, key, messages),
             )
-        workspace.share_out(label, [(shard, 1) for shard in shards.values()], "request", config.concurrency)
-        texts = {request: shard.read()["text"].tobytes().decode() for request, shard in shards.items()}
-    return [re.sub(r"(?s)^.*</think>", "", texts[request]).strip() for request in requests]
+            asked[shard.path] = request.partition("\n")[0]
+        texts: dict[Path, str] = {}
+
+        def fetch(shard: Shard) -> None:
+            try:
+                texts[shard.path] = shard.read()["text"].tobytes().decode()
+            except _ServerError as error:
+                problem = f"The server at {config.url} {error}"
+                texts[shard.path] = ""
+                allowed = min(max(1, MOST_UNANSWERED * len(shards)), len(shards) - 1)
+                if not isinstance(error, _Unanswered) or list(texts.values()).count("") > allowed:
+                    raise UserError(
+                        f"{problem}. It was asked {asked[shard.path]!r}. Then run again: its replies so far "
+                        "are cached."
+                    ) from None
+                logger.warning("The rules stand in for the llm on %r. %s.", asked[shard.path], problem)
+
+        sized = [(shard, 1) for shard in shards.values()]
+        workspace.share_out(label, sized, "request", config.concurrency, fetch)
+        for shard in shards.values():
+            if shard.path not in texts:  # it was cached earlier, or by another job
+                fetch(shard)
+    said = [texts[shards[request].path] for request in requests]
+    workspace.unanswered += [not text for text in said]
+    return said
 
 
 def _read_key() -> str:
@@ -93,29 +147,62 @@ def _read_key() -> str:
 
 
 def _ask(client: openai.OpenAI, config: LlmConfig, key: str, messages: list[Any]) -> Arrays:
-    def without_key(text: str) -> str:
-        return text.replace(key, "<key>") if key else text
+    def quoted(text: str) -> str:
+        said = " ".join((text.replace(key, "<key>") if key else text).split())[:200]
+        return f" ({said})" if said else ""
 
-    options: dict[str, Any] = {} if config.temperature is None else {"temperature": config.temperature}
+    body, kind = "", _ServerError
     try:
-        completion = client.chat.completions.create(model=config.id, messages=messages, **options)
-        text = (completion.choices[0].message.content or "").strip()
+        body = _post(client, config, messages)
+        choice = json.loads(body)["choices"][0]
+        text = _text_of(choice["message"].get("content"))
     except openai.APIStatusError as error:
-        remedy = _REMEDIES.get(error.status_code, "check the server")
+        status = error.status_code
         # A server that refuses a key often quotes a part of it.
-        said = (
-            ""
-            if error.status_code in (401, 403)
-            else " ".join(without_key(error.response.text).split())[:200]
-        )
-        problem = f"answered {error.status_code}{f' ({said})' if said else ''}: {remedy}"
+        said = "" if status in (401, 403) else quoted(error.response.text)
+        problem = f"answered {status}{said}: {_REMEDIES.get(status, 'check the server')}"
+        kind = _Unanswered if status in _REFUSALS else _ServerError
     except openai.APIConnectionError:
         problem = (
             f"gave no answer in {RETRIES + 1} attempts: check that it runs and that this machine reaches it"
         )
     except (openai.OpenAIError, ValueError, AttributeError, LookupError, TypeError):
-        problem = "did not answer with a chat completion: check llm.url, which usually ends with /v1"
+        problem = (
+            f"did not answer with a chat completion{quoted(body)}: check the server, and llm.url, which "
+            "usually ends with /v1"
+        )
     else:
+        ending = choice.get("finish_reason")
+        if ending == "length":
+            raise _Unanswered(
+                f"stopped with finish_reason=length at llm.max_tokens={config.max_tokens}: raise that"
+            )
+        if not text or ending == "content_filter":
+            raise _Unanswered(
+                f"sent an empty or filtered reply{quoted(json.dumps(choice))}: check the server"
+            )
         return {"text": np.frombuffer(text.encode(errors="replace"), np.uint8)}
     # Raised out here, so that the error carries no exception that holds the request and its key.
-    raise UserError(f"The server at {config.url} {problem}. Then run again: its replies so far are cached.")
+    raise kind(problem)
+
+
+def _post(client: openai.OpenAI, config: LlmConfig, messages: list[Any]) -> str:
+    """The body of the server's response."""
+    options: dict[str, Any] = {} if config.temperature is None else {"temperature": config.temperature}
+    create = partial(
+        client.chat.completions.with_raw_response.create, model=config.model.id, messages=messages, **options
+    )
+    try:
+        return create(max_tokens=config.max_tokens).text
+    except openai.BadRequestError as error:
+        # OpenAI's reasoning models insist on the limit's newer name, which some other servers ignore.
+        if "max_completion_tokens" not in error.response.text:
+            raise
+    return create(max_completion_tokens=config.max_tokens).text
+
+
+def _text_of(content: Any) -> str:
+    """A message's content, which may be null or a list of parts, without its reasoning."""
+    if isinstance(content, list):
+        content = "".join(part["text"] for part in content if part.get("type", "text") == "text")
+    return re.sub(r"(?s)^.*</think>", "", content or "").strip()
