@@ -14,6 +14,8 @@ from anchoring.lm.engine.edits import Edit, Knockout
 
 log = logging.getLogger(__name__)
 
+Questions = str | Question | Sequence[str | Question]
+
 
 def read_questions(
     questions: Any,

@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache, partial
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,8 @@ import pandas as pd
 from anchoring import plugins
 from anchoring.config import Config, Device
 from anchoring.data.questions import Question
-from anchoring.detection.arguments import read_questions, require_folder, warn_without_passages
+from anchoring.detection import validation
+from anchoring.detection.arguments import Questions, read_questions, require_folder, warn_without_passages
 from anchoring.detection.evidence import gather
 from anchoring.detection.methods import Method
 from anchoring.detection.saved import PORTABLE, FittedModel, find_detectors, read_card, read_parameters
@@ -23,6 +26,10 @@ from anchoring.pipeline.examples import Example
 from anchoring.pipeline.labels import assistant
 from anchoring.pipeline.prepare import find_spans
 from anchoring.pipeline.workspace import Workspace
+from anchoring.probes.pathways import Contrast
+from anchoring.text import words
+from anchoring.text.entities import FILLER
+from anchoring.text.spans import covered_text
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +43,22 @@ class Detector:
         self.name, self.config, self.method_version = name, model.config, model.method_version
         self._method = _saved_method(name, model.config, card)
         self._parameters, self._card, self._model = parameters, card, model
+        self.validation: dict[str, Any] | None = card.get("validation", {}).get(name)
+        """Its held-out `auc`, `auc_low` and `auc_high`, on `n` answers of which `accuracy` percent were right
+        by `grader`, and the data sets that it was `fitted_on`. None if it was saved without them."""
+
+    def __repr__(self) -> str:
+        return f"Detector({self.name} on {self.config.model.name}: {self.quality})"
+
+    @property
+    def quality(self) -> str:
+        """`validation` in words."""
+        if self.validation is None:
+            return "saved without a validation"
+        answers = f"{self.validation['n']} held-out answers of {', '.join(self.validation['fitted_on'])}"
+        if self.validation["auc"] is None:
+            return f"too few right or wrong ones for an AUC among {answers}"
+        return "AUC {auc:.1f} [{auc_low:.1f}, {auc_high:.1f}] on ".format(**self.validation) + answers
 
     @classmethod
     def load(
@@ -85,25 +108,60 @@ class Detector:
                 saved.id,
                 source.name,
             )
-        return cls(name, parameters, card, fitted)
+        loaded = cls(name, parameters, card, fitted)
+        loaded._warn_if_unproven()
+        return loaded
 
-    def ask(self, questions: str | Question | Sequence[str | Question]) -> pd.DataFrame:
-        """A row per question, in order: `question`, `response`, `p_correct`, `pathway` and `dropped`.
+    def _warn_if_unproven(self) -> None:
+        if self.validation is None:
+            logger.warning(
+                "%s was saved without a validation, and may be no better than chance: see its AUC in its "
+                "sweep's tables, or run the sweep again.",
+                self.name,
+            )
+        elif (self.validation["auc_low"] or 0) <= 50:
+            logger.warning(
+                "%s is not shown to be better than chance (%s), so do not rely on its probabilities: choose "
+                "another detector, or fit on more questions.",
+                self.name,
+                self.quality,
+            )
 
-        A `Question` is asked after its `context`, and its `response`, if it has one, is scored as it is.
-        A refusal or an empty response has no probability, and `dropped` says why.
+    def threshold(self, risk: float = 0.1) -> float | None:
+        """The lowest `p_correct` at which accepted answers are wrong at most `risk` of the time.
+
+        Accept the answers with `p_correct >= threshold`. That holds with 95% confidence, for questions like
+        those that the detector was fitted on. None if its held-out answers show no such threshold.
         """
-        return self._table(read_questions(questions))
+        if not isinstance(risk, Real) or not 0 < risk < 1:
+            raise UserError(f"risk={risk!r} is not valid: give a share between 0 and 1, such as 0.1 for 10%.")
+        if self.validation is None:
+            raise UserError(f"{self.name} was saved without its held-out answers: run the sweep again.")
+        return validation.threshold(self._parameters[self.name], float(risk))
+
+    def ask(self, questions: Questions, *, pathway: bool = True) -> pd.DataFrame:
+        """A row per question, in order. A `Question` is asked after its `context`, and its `response`, if it
+        has one, is scored as it is.
+
+        Columns:
+            `question`, `response`, `p_correct` and `pathway`;
+            `dropped`: why a refusal or an empty response has no probability;
+            `scored`: the words of the response that `p_correct` is about;
+            `unscored`: what else the response asserts, if anything.
+
+        `pathway=False` leaves that column empty, which saves a forward pass if the detector needs no cut.
+        """
+        return self._table(read_questions(questions), pathway)
 
     def score(
-        self, questions: str | Question | Sequence[str | Question], responses: str | Sequence[str]
+        self, questions: Questions, responses: str | Sequence[str], *, pathway: bool = True
     ) -> pd.DataFrame:
         """As `ask`, for responses that you already have, one for each question. Nothing is generated."""
         if responses is None:
             raise UserError("score needs a response for each question: use ask to have the model answer.")
-        return self._table(read_questions(questions, responses))
+        return self._table(read_questions(questions, responses), pathway)
 
-    def _table(self, asked: list[Question]) -> pd.DataFrame:
+    def _table(self, asked: list[Question], pathway: bool) -> pd.DataFrame:
         warn_without_passages(asked, self._card["passages"])
         if self._card["marked_questions"] and not all(one.exact_question for one in asked):
             logger.warning(
@@ -119,17 +177,24 @@ class Detector:
             answers = answer(workspace, asked, prompter_for(workspace.checkpoint, self.config.prompt))
             with assistant.assistant_workspace(workspace) as helper:
                 examples, _ = find_spans(workspace, asked, answers, helper)
-            usable = [index for index, example in enumerate(examples) if not example.dropped]
-            scored = self._score(workspace, [examples[index] for index in usable]) if usable else {}
+            usable = {index: example for index, example in enumerate(examples) if not example.dropped}
+            found = self._score(workspace, list(usable.values()), pathway) if usable else {}
         table = pd.DataFrame(
             {"question": [one.text for one in asked], "response": [one.text for one in answers]}
         )
-        table = table.join(pd.DataFrame(scored, index=usable, columns=["p_correct", "pathway"]))
-        return table.assign(dropped=[example.dropped for example in examples]).astype({"p_correct": float})
+        table = table.join(pd.DataFrame(found, index=list(usable), columns=["p_correct", "pathway"]))
+        return table.astype({"p_correct": float}).assign(
+            dropped=[one.dropped for one in examples],
+            scored=[
+                None if one.dropped else covered_text(one.response, one.answer_chars) for one in examples
+            ],
+            unscored=[None if one.dropped else _unscored(one) for one in examples],
+        )
 
-    def _score(self, workspace: Workspace, examples: list[Example]) -> dict[str, Any]:
+    def _score(self, workspace: Workspace, examples: list[Example], pathway: bool) -> dict[str, Any]:
         clean = read_clean(workspace, examples)
-        contrast = read_contrast(workspace, examples, clean, self.config.knockout.mode)
+        cut = cache(partial(read_contrast, workspace, examples, clean, self.config.knockout.mode))
+        contrast = Contrast(lambda layer: cut().uncut(layer), lambda layer: cut().cut(layer))
         own = self._parameters[self.name]
         slope, intercept = own["calibration"]
         try:
@@ -138,12 +203,21 @@ class Detector:
             raise UserError(
                 f"{self.name} cannot score these answers ({reason}): choose another detector."
             ) from None
-        probe, layer = linear(self._parameters["probe"], "probe"), int(self._parameters["probe"]["layer"])
-        q_anchored = contrast.flips(probe, layer)
-        return {
-            "p_correct": (slope * score + intercept).sigmoid().numpy(),
-            "pathway": ["Q-Anchored" if flipped else "A-Anchored" for flipped in q_anchored],
-        }
+        columns: dict[str, Any] = {"p_correct": (slope * score + intercept).sigmoid().numpy()}
+        if pathway:
+            probe = self._parameters["probe"]
+            q_anchored = contrast.flips(linear(probe, "probe"), int(probe["layer"]))
+            columns["pathway"] = ["Q-Anchored" if flipped else "A-Anchored" for flipped in q_anchored]
+        return columns
+
+
+def _unscored(example: Example) -> str | None:
+    """What the response says before and after the scored words, beyond the question's words and filler."""
+    response, asked = example.response, set(words.keys(words.split(example.question.text)))
+    start, stop = min(example.answer_chars)[0], max(end for _, end in example.answer_chars)
+    new = [word for word in words.content(words.split(response)) if word.key not in asked | FILLER]
+    sides = [word for word in new if word.stop <= start], [word for word in new if word.start >= stop]
+    return " … ".join(covered_text(response, [words.span_of(side)]) for side in sides if side) or None
 
 
 def _saved_method(name: str, config: Config, card: dict[str, Any]) -> Method:

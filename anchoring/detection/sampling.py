@@ -66,8 +66,9 @@ def draw_samples(workspace: Workspace, examples: Sequence[Example], settings: Sa
     completions = sample(workspace, list(questions), settings)
     prompter = answers.prompter_for(workspace.checkpoint, workspace.config.prompt)
     responses = [answers.response_of(prompter, one)[0] for own in completions for one in own]
-    # Phrases that the user marked belong to the given response, not to the samples.
-    asked = [replace(one, exact_answer=()) for one in questions.values() for _ in range(settings.samples)]
+    # Marked phrases belong to the given response, and a sample's span must not depend on any grade.
+    unlabelled = [replace(one, exact_answer=(), gold=(), correct=False) for one in questions.values()]
+    asked = [one for one in unlabelled for _ in range(settings.samples)]
     with assistant_workspace(workspace) as llm:
         spans, _ = find_answer_spans(workspace, asked, responses, llm)
     exact = iter(

@@ -70,6 +70,11 @@ class FittedModel:
         settings = settings | {"device": device}
         self.source = ModelSource(parse(Config, settings).model, commits["model"], device, model, tokenizer)
         self.config = parse(Config, upgrade_settings(settings, method_version, self._tokenizer))
+        if self.config.prompt.answer_span == "gold":
+            raise UserError(
+                "These probes were fitted with prompt.answer_span=gold, which needs each answer's grade to "
+                "find its span, so they cannot score new answers: run the sweep with another answer span."
+            )
         self.method_version = method_version
         self._helper_commits = {name: commits[name] for name in self.config.helpers}
 
@@ -107,7 +112,10 @@ def describe_job(config: Config, job: JobFolder, examples: Sequence[Example]) ->
     }
 
 
-def save_detectors(path: Path, detectors: dict[str, Parameters], description: dict[str, Any]) -> None:
+def save_detectors(
+    path: Path, detectors: dict[str, Parameters], description: dict[str, Any], validation: dict[str, Any]
+) -> None:
+    """`description` is from `describe_job`, and `validation` has each detector's summary."""
     tensors = {
         f"{name}/{key}": value.clone() for name, own in detectors.items() for key, value in own.items()
     }
@@ -117,7 +125,23 @@ def save_detectors(path: Path, detectors: dict[str, Parameters], description: di
         "detectors": list(detectors),
         "versions": {name: plugins.find_detector(name).version for name in detectors},
     }
-    write_json(path / CARD, card | description, checked=True)
+    card |= description | {"config": _settings_in_use(description["config"], list(detectors))}
+    write_json(path / CARD, card | {"validation": validation}, checked=True)
+
+
+def _settings_in_use(settings: dict[str, Any], detectors: list[str]) -> dict[str, Any]:
+    """Only what these detectors need to score a new answer. Their folder is handed to other people."""
+    config = parse(Config, settings)
+    used = {key: settings[key] for key in ("model", "seed", "prompt", "spans")}
+    used["probe"] = {"site": config.probe.site, "token": config.probe.token}
+    used["knockout"] = {"mode": config.knockout.mode}
+    if config.spans == "llm":
+        used["llm"] = settings["llm"]
+    if "reader" in config.helpers:
+        used["reader"] = settings["reader"]
+    own = {plugins.find_detector(name).key for name in detectors}
+    used["plugin_settings"] = {key: values for key, values in config.plugin_settings.items() if key in own}
+    return used
 
 
 def read_card(folder: Path) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
@@ -14,9 +14,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from anchoring.config import Device, Mode, Site
+from anchoring.config import Device, Mode, Site, Token
 from anchoring.data.questions import Question
 from anchoring.detection.arguments import (
+    Questions,
     choose_edit,
     read_questions,
     require_choice,
@@ -26,14 +27,16 @@ from anchoring.detection.arguments import (
 )
 from anchoring.detection.saved import FittedJob, find_job
 from anchoring.errors import UserError
-from anchoring.lm.engine.edits import AddVector, Edit, Knockout
+from anchoring.lm.engine.edits import AddVector, Edit, Knockout, RemoveDirection
+from anchoring.lm.engine.generation import Completion
 from anchoring.lm.engine.layout import Row
 from anchoring.lm.loading.checkpoint import Checkpoint
-from anchoring.pipeline.answers import Answer, assemble, complete, prompter_for, prompts_for
-from anchoring.pipeline.drops import TOO_LONG
+from anchoring.pipeline import drops
+from anchoring.pipeline.answers import Answer, assemble, complete, prompter_for, prompts_for, response_of
 from anchoring.pipeline.examples import Example
 from anchoring.pipeline.labels import assistant
 from anchoring.pipeline.prepare import find_spans
+from anchoring.pipeline.responding import prompt_row, total_logprobs
 from anchoring.pipeline.workspace import Workspace
 from anchoring.plugins import Anchor, find_anchor, import_named
 from anchoring.report.stats.change import delta_p
@@ -43,7 +46,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-Questions = str | Question | Sequence[str | Question]
 Responses = str | Sequence[str] | None
 
 _CHECKED_EXAMPLES = 8
@@ -173,24 +175,75 @@ class Tracer:
         *,
         edit: Edit | None = None,
         site: Site | None = None,
+        token: Token | None = None,
     ) -> Tensor:
-        """Questions × layers × width, in float32 on the CPU, at the token that the probes read.
+        """Questions × layers × width, in float32 on the CPU.
 
-        `edit` is none by default, and `site` is the probes'. The other arguments are as for `trace`.
+        `edit` is none by default. `site` and `token` are the probes' by default; the tokens are
+        `"last_answer"`, `"before_answer"` and `"final"`. The other arguments are as for `trace`.
         A question that cannot be traced is all NaN, and a warning says why.
         """
         edit = None if edit is None else require_edit(edit)
         site = self._config.probe.site if site is None else site
         require_choice("site", site, get_args(Site))
+        if token is not None:
+            require_choice("token", token, get_args(Token))
         items = _read_items(self._job, questions, responses)
         values = torch.full((len(items), self._job.depth, self._job.width), torch.nan)
-        with self._rows(items, anchor) as (checkpoint, rows):
+        with self._rows(items, anchor, token) as (checkpoint, rows):
             if rows:
                 values[list(rows)] = checkpoint.decoder.read(list(rows.values()), site, edit)[-1].float()
         for index, item in enumerate(items):
             if item.dropped:
                 log.warning("questions[%d] has no activations: %s.", index, item.dropped)
         return values
+
+    def answer(
+        self, questions: Questions, edit: Edit | None = None, *, anchor: str = "question"
+    ) -> pd.DataFrame:
+        """The model's greedy answers while `edit` acts: a row per question, with `response` and `dropped`.
+
+        The edit's `keys` are the anchor's tokens in the prompt, and its `read` position is the prompt's last
+        token. To edit every step of the answer, give a vector's edit `positions="from_read"`.
+        """
+        cut = _find_anchor(anchor)
+        if cut.in_answer:
+            raise UserError(f"There is no answer yet for anchor={anchor} to mark: choose one in the prompt.")
+        items = [
+            Item(replace(one.question, response=None)) for one in _read_items(self._job, questions, None)
+        ]
+        with self._prompts(items, cut, edit) as (checkpoint, rows):
+            prompter = prompter_for(checkpoint, self._config.prompt)
+            completions = complete(checkpoint, prompter, list(rows.values()), edit)
+            for index, completion in zip(rows, completions, strict=True):
+                items[index].response = response_of(prompter, completion)[0]
+        return _table(items)
+
+    def logprobs(
+        self,
+        questions: Questions,
+        responses: str | Sequence[str],
+        edit: Edit | None = None,
+        *,
+        anchor: str = "question",
+    ) -> pd.DataFrame:
+        """How likely the model finds each response while `edit` acts, which it does as in `answer`.
+
+        A row per question, with `response`, `logprob` (the sum over its tokens, in nats, without any token
+        that would end it), `n_tokens` and `dropped`.
+        """
+        if responses is None:
+            raise UserError("logprobs needs a response for each question: use answer to generate them.")
+        items = _read_items(self._job, questions, responses)
+        with self._prompts(items, _find_anchor(anchor), edit) as (checkpoint, rows):
+            examples = [example for index in rows if (example := items[index].example)]
+            tokens = [one.input_ids[one.prompt_length :] for one in examples]
+            totals = total_logprobs(checkpoint, list(rows.values()), tokens, edit)
+        return _table(
+            items,
+            logprob=pd.Series(totals, list(rows), dtype=float),
+            n_tokens=pd.Series(map(len, tokens), list(rows), dtype="Int64"),
+        )
 
     def tokens(self, question: str | Question, response: str | None = None) -> pd.DataFrame:
         """A row per token of one prompt and response: its `position`, its text as `token`, and its roles.
@@ -244,16 +297,13 @@ class Tracer:
             )
 
     @contextmanager
-    def _rows(self, items: list[Item], anchor: Any) -> Iterator[tuple[Checkpoint, dict[int, Row]]]:
+    def _rows(
+        self, items: list[Item], anchor: Any, token: Token | None = None
+    ) -> Iterator[tuple[Checkpoint, dict[int, Row]]]:
         """The model, and the row of each item that can be traced, by its index. The others get a reason."""
-        if not isinstance(anchor, str):
-            raise UserError(f'anchor must be a name such as "question", and got {type(anchor).__name__}.')
-        names = [found.name for found in import_named(Anchor, anchor)]
-        if len(names) > 1:
-            raise UserError(f"{anchor} registers several anchors: choose from {', '.join(names)}.")
-        cut, config = find_anchor(names[0]), self._config
-        if cut.in_answer and config.probe.token == "before_answer":
-            raise UserError(f"These probes read before the answer, so anchor={anchor} cannot reach them.")
+        cut, config, token = _find_anchor(anchor), self._config, token or self._config.probe.token
+        if cut.in_answer and token == "before_answer":
+            raise UserError(f"The token before the answer is read, so anchor={anchor} cannot reach it.")
         with self._job.model.workspace() as workspace:
             _add_examples(self._job, workspace, items)
             rows = {}
@@ -261,17 +311,46 @@ class Tracer:
                 if item.example:
                     keys = item.example.anchor_tokens(cut.name, config.seed)
                     if keys or cut.keep_empty:
-                        rows[index] = item.example.row(keys)
+                        rows[index] = _read_at(item.example, token).row(keys)
                     else:
                         item.dropped = f"no {cut.name}"
             with torch.no_grad():
                 yield workspace.checkpoint, rows
 
+    @contextmanager
+    def _prompts(
+        self, items: list[Item], cut: Anchor, edit: Edit | None
+    ) -> Iterator[tuple[Checkpoint, dict[int, Row]]]:
+        """As `_rows`, but each row is only a prompt. No probe is read, so a refusal is as good as any."""
+        if edit is not None:
+            require_edit(edit)
+        with self._job.model.workspace() as workspace, assistant.assistant_workspace(workspace) as llm:
+            checkpoint, questions = workspace.checkpoint, [item.question for item in items]
+            prompter = prompter_for(checkpoint, self._config.prompt)
+            answers = assemble(
+                checkpoint, prompter, questions, lambda prompts: [Completion() for _ in prompts]
+            )
+            examples, _ = find_spans(workspace, questions, answers, llm)
+            rows = {}
+            for index, (item, answer, example) in enumerate(zip(items, answers, examples, strict=True)):
+                keys = example.anchor_tokens(cut.name, self._config.seed)
+                if answer.prompt.has_special:
+                    item.dropped = drops.SPECIAL_IN_QUESTION
+                elif answer.dropped and answer.dropped != drops.UNFINISHED_REASONING:
+                    item.dropped = answer.dropped
+                elif item.response is not None and not answer.ids:
+                    item.dropped = drops.EMPTY
+                elif edit is not None and not (keys or cut.keep_empty):
+                    item.dropped = f"no {cut.name}"
+                else:
+                    item.example, rows[index] = example, prompt_row(example, keys)
+            yield checkpoint, rows
+
     def _score(self, checkpoint: Checkpoint, rows: list[Row], edit: Edit, fold: int | None) -> Tensor:
         """2 × rows × layers: the clean probabilities, and those under the edit."""
         site = self._config.probe.site
         lanes = checkpoint.decoder.read(rows, site, edit)
-        has_clean_lane = type(edit) in (Knockout, AddVector) and len(lanes) > 1
+        has_clean_lane = type(edit) in (Knockout, AddVector, RemoveDirection) and len(lanes) > 1
         clean = lanes[0] if has_clean_lane else checkpoint.decoder.read(rows, site)[0]
         p_clean, p_cut = (self._job.probabilities(values, fold) for values in (clean, lanes[-1]))
         if type(edit) is Knockout:  # as in the study, ΔP is exactly 0 where no edge has been cut
@@ -294,6 +373,33 @@ class Tracer:
             (job.probabilities(values[None], fold) - p).abs().max() <= tolerance
             for values, (_, fold, p) in zip(read, saved, strict=True)
         )
+
+
+def _find_anchor(anchor: Any) -> Anchor:
+    if not isinstance(anchor, str):
+        raise UserError(f'anchor must be a name such as "question", and got {type(anchor).__name__}.')
+    names = [found.name for found in import_named(Anchor, anchor)]
+    if len(names) > 1:
+        raise UserError(f"{anchor} registers several anchors: choose from {', '.join(names)}.")
+    return find_anchor(names[0])
+
+
+def _read_at(example: Example, token: Token) -> Example:
+    positions = {
+        "last_answer": example.answer_tokens[-1],
+        "before_answer": example.answer_tokens[0] - 1,
+        "final": len(example.input_ids) - 1,
+    }
+    return replace(example, read_token=positions[token])
+
+
+def _table(items: list[Item], **columns: pd.Series) -> pd.DataFrame:
+    """A row per item. The `columns` are indexed by item, and lack those that were dropped."""
+    texts = {
+        "question": [item.question.text for item in items],
+        "response": [item.response for item in items],
+    }
+    return pd.DataFrame(texts).assign(**columns, dropped=[item.dropped for item in items])
 
 
 def _read_items(job: FittedJob, questions: Any, responses: Any) -> list[Item]:
@@ -331,7 +437,7 @@ def _add_spans(workspace: Workspace, items: list[Item], answers: list[Answer]) -
         examples, _ = find_spans(workspace, [item.question for item in items], answers, llm)
     for item, example in zip(items, examples, strict=True):
         item.example, item.dropped = (None if example.dropped else example), example.dropped
-        if item.response is None and item.dropped != TOO_LONG:
+        if item.response is None and item.dropped != drops.TOO_LONG:
             item.response = example.response
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from anchoring.config import Config
+from anchoring.detection import validation
 from anchoring.detection.evidence import gather
 from anchoring.detection.methods import Method
 from anchoring.detection.saved import describe_job, save_detectors
@@ -17,6 +18,7 @@ from anchoring.job import StudyRequest
 from anchoring.pipeline.probed import Findings, ProbedJob
 from anchoring.plugins import find_detector
 from anchoring.probes.tuning import platt
+from anchoring.report.stats import aucs
 from anchoring.studies.detectors import chosen_detectors
 
 
@@ -24,7 +26,8 @@ def run(probed: ProbedJob, request: StudyRequest) -> Findings:
     config = request.config
     probed, left_out = probed.first(request.options.limit)
     trainings, folds = training_sets(probed, config), probed.folds
-    tables, skipped = [], {}
+    tables, skipped, summaries = [], {}, {}
+    questions = [one.question.text for one in probed.examples]
     saved: dict[str, Parameters] = {}
     methods = {one.name: one.load_method(config) for one in chosen_detectors(config)}
     for name in probed.workspace.track("detectors", list(methods), "detector"):
@@ -37,10 +40,12 @@ def run(probed: ProbedJob, request: StudyRequest) -> Findings:
         held_out = (folds, torch.arange(len(folds)))
         columns = {"score": scores[held_out].numpy(), "p_correct": p_correct[held_out].numpy()}
         tables.append(pd.DataFrame({"id": probed.ids(range(len(folds))), "detector": name} | columns))
-        saved[name] = fitted[-1]
+        saved[name] = fitted[-1] | validation.held_out_answers(p_correct[held_out], probed.labels, questions)
+        auc = aucs.auc("auc", columns["score"], probed.labels)
+        summaries[name] = validation.summarise(auc, probed.labels, [config.dataset.title], config.grader)
 
     description = describe_job(config, probed.folder, probed.examples)
-    save_detectors(probed.folder.study_files(request.name), saved, description)
+    save_detectors(probed.folder.study_files(request.name), saved, description, summaries)
     details: dict[str, Any] = {
         "passes": {name: methods[name].passes for name in saved},
         "not_applicable": skipped,

@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from anchoring.detection import portable
+from anchoring.detection import portable, validation
 from anchoring.detection.saved import OF_QUESTIONS, PORTABLE, describe_job, save_detectors
 from anchoring.detection.training import flatten
 from anchoring.errors import UserError
@@ -19,6 +19,7 @@ from anchoring.job import StudyRequest
 from anchoring.lm.engine import cpu
 from anchoring.pipeline.probed import Findings, ProbedJob
 from anchoring.probes.tuning import Linear, Parameters, platt
+from anchoring.report.stats import aucs
 from anchoring.store.groups import JobGroup, Parts
 from anchoring.studies.transfer import OTHERS
 from anchoring.studies.transfer.pooling import SavedSet, best_layer, fit_pooled, save_for_pooling
@@ -114,15 +115,28 @@ def _tables(scored: SavedSet, fits: dict[str, _Fit]) -> Parts:
 def _save(group: JobGroup, fit: _Fit, unseen: Sequence[tuple[SavedSet, _Fit]]) -> None:
     """Save the detectors that are fitted on every set. The probe gives a new answer's pathway.
 
-    They are for new kinds of question, so each set's scores for calibration come from the fit without it.
+    They are for new kinds of question, so they are calibrated and validated on each set's scores from the
+    fit without it.
     """
-    labels = torch.cat([one.labels for one, _ in unseen])
-    held_out = [without.scores(one) for one, without in unseen]
     layer = best_layer(fit.sets)
     probe = flatten({"probe": fit.probes[layer]})
     detectors = {PORTABLE: fit.portable, "probe": probe | {"layer": torch.tensor(layer)}}
+    labels = torch.cat([one.labels for one, _ in unseen])
+    datasets = torch.cat(
+        [torch.full_like(one.labels, at, dtype=torch.long) for at, (one, _) in enumerate(unseen)]
+    )
+    new = torch.cat([without.is_new(one) for one, without in unseen])
+    questions = pd.concat(one.questions for one, _ in unseen)[new.numpy()].tolist()
+    grader = fit.sets[0].member.folder.read_facts()["settings"]["grader"]
+    summaries = {}
     for name, parameters in detectors.items():
-        parameters["calibration"] = platt(torch.cat([scores[name] for scores in held_out]), labels)
+        scores = torch.cat([without.scores(one)[name] for one, without in unseen])
+        slope, intercept = parameters["calibration"] = platt(scores, labels)
+        p_correct = (slope * scores + intercept).sigmoid()
+        parameters |= validation.held_out_answers(p_correct[new], labels[new], questions, datasets[new])
+        auc = aucs.within("auc", scores[new], labels[new], datasets[new])
+        summaries[name] = validation.summarise(auc, labels[new], [one.label for one in fit.sets], grader)
     cards = [one.details["card"] for one in fit.sets]
     description = cards[0] | {key: any(card[key] for card in cards) for key in OF_QUESTIONS}
-    save_detectors(group.path, detectors, description | {"jobs": [one.member.name for one in fit.sets]})
+    description |= {"jobs": [one.member.name for one in fit.sets]}
+    save_detectors(group.path, detectors, description, summaries)
