@@ -24,6 +24,7 @@ _EXCLUDES = word_set("no only except cant dont")
 _NEGATING_PAIRS = {("no", "longer"), ("no", "evidence"), ("no", "record"), ("nothing", "to")}
 _PROOFS = word_set("true evidence record case correct think believe")
 """After a negation, these deny the "that" clause that follows."""
+_OPINIONS = word_set("think believe say seem appear quite always all statement claim answer")
 _SUBJECTS = word_set("it he she they there i")
 
 
@@ -118,19 +119,42 @@ def asks_yes_or_no(question: Words) -> bool:
     return (opens and not asks) or bool({"yes", "true"} & set(keys(question)) and "or" in keys(question))
 
 
-def verdict(response: Words) -> Word | None:
-    """The word that says yes or no; none in "no one", or in "yes or no"."""
-    found = []
+@dataclass(frozen=True)
+class Verdict:
+    word: Word
+    says_yes: bool
+
+
+def verdict(response: Words) -> Verdict | None:
+    """The yes or no. "Not true" is a no; there is none in "no one", "yes or no" or "I can't say yes"."""
+    found: dict[int, Verdict] = {}
     for index, word in enumerate(response):
         following = response[index + 1 : index + 2]
         runs_on = any(after.is_joined and (after.is_content or after.key == "a") for after in following)
         if word.key in VERDICTS and (not runs_on or (index == 0 and VERDICTS[word.key])):
-            found.append(index)
+            negated = _is_negated(response, index)
+            if not negated or word.key in ("true", "false"):
+                found[index] = Verdict(word, VERDICTS[word.key] != negated)
     if not found:
         return None
-    first = response[found[0]]
-    near = [response[index] for index in found[1:] if index <= found[0] + 2]
-    return None if any(VERDICTS[word.key] != VERDICTS[first.key] for word in near) else first
+    first = min(found)
+    near = [one for index, one in found.items() if index <= first + 2]
+    return found[first] if all(one.says_yes == found[first].says_yes for one in near) else None
+
+
+def _is_negated(words: Words, index: int) -> bool:
+    """Whether a negation precedes this word in its clause, as in "I don't think that is true"."""
+    for at in reversed(range(index)):
+        if not _in_phrase(words[at + 1]) or words[at].key in ("and", "but", "so", "because"):
+            return False
+        lead = keys(words[at : at + 2])
+        if lead[0] in ("hardly", "scarcely") or lead in (["no", "longer"], ["far", "from"]):
+            return index - at <= 2
+        if is_negation(words[at]):
+            # In "The claim that it is not a port is true", the negation belongs to the claim.
+            between = keys(content(words[at + 1 : index]))
+            return all(key in _OPINIONS or key.endswith("ly") for key in between)
+    return False
 
 
 @dataclass(frozen=True)

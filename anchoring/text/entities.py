@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from anchoring.text import choices
+from anchoring.text import choices, letters
 from anchoring.text.refusals import is_refusal, without_small_talk
 from anchoring.text.spelling import CARDINALS, MONTHS, SCALES
 from anchoring.text.words import (
@@ -62,11 +62,13 @@ def key_phrase(question: str, response: str) -> Span | None:
 
 
 def closed_answer(question: str, response: str) -> Span | None:
-    """The yes or no, or the option picked from "X or Y", where a closed question got one."""
+    """The yes or no, or the option picked from "X or Y" or by its letter, where a closed question got one."""
+    if lettered := letters.picked_option(letters.lettered_options(question), without_small_talk(response)):
+        return lettered[1]
     asked = split(question)
     said = without_echo(split(without_small_talk(response)), asked)
-    if choices.asks_yes_or_no(asked) and (word := choices.verdict(said)):
-        return span_of([word])
+    if choices.asks_yes_or_no(asked) and (given := choices.verdict(said)):
+        return span_of([given.word])
     if pick := choices.picked(choices.options(asked), said, asked):
         return span_of(said[pick[1].start : pick[1].stop])
     return None

@@ -4,7 +4,7 @@ import re
 import string
 from collections.abc import Callable, Iterator, Sequence
 
-from anchoring.text import choices
+from anchoring.text import choices, letters, maths
 from anchoring.text.assertions import asking_part, asserted_indices
 from anchoring.text.matching import places
 from anchoring.text.refusals import is_refusal, without_doubts
@@ -68,7 +68,40 @@ def grade(response: str, gold: str | Sequence[str], question: str = "") -> bool:
 
 def matching_span(response: str, gold: str | Sequence[str], question: str = "") -> Span | None:
     """The characters of the first words for which `grade` passes the response; None if it fails."""
-    asked, aliases = terms(asking_part(question)), _aliases(gold)
+    aliases = _aliases(gold)
+    options = letters.lettered_options(question)
+    if accepted := {letters.option_named(options, alias) for alias in aliases} - {None}:
+        pick = None if is_refusal(response) else letters.picked_option(options, without_doubts(response))
+        return pick[1] if pick and pick[0] in accepted else None
+    # GSM8K's accepted answers are whole solutions, which end with "#### 72".
+    aliases = [alias.rpartition("\n#### ")[2] for alias in aliases]
+    if span := _calculated_answer(response, aliases, question):
+        answer = response[slice(*span)]
+        with_unit = answer + re.split(r"[.,;!?\n]", response[span[1] :])[0]
+        right = any(
+            maths.are_equal(alias, answer)
+            if maths.is_formula(alias)
+            else _stated(with_unit, [alias], question)
+            for alias in aliases
+        )
+        return span if right else None
+    return _stated(response, aliases, question)
+
+
+def _calculated_answer(response: str, aliases: list[str], question: str) -> Span | None:
+    """The value to compare, where the response or an accepted answer is mathematics."""
+    has_number = any(
+        maths.is_formula(alias) or any(word.is_number for word in terms(alias)) for alias in aliases
+    )
+    span = maths.final_answer(question, response) if has_number or "\\boxed" in response else None
+    if not span and any(maths.is_formula(alias) and re.search(r"[\\^]", alias) for alias in aliases):
+        return maths.plain_answer(question, response)
+    return span
+
+
+def _stated(response: str, aliases: list[str], question: str) -> Span | None:
+    """The first words that assert one of the aliases."""
+    asked = terms(asking_part(question))
     offered = choices.options(asked)
     if not offered:
         in_question = {
@@ -105,8 +138,17 @@ def matching_span(response: str, gold: str | Sequence[str], question: str = "") 
 
 
 def rules_decide(response: str, gold: str | Sequence[str], question: str) -> bool:
-    """Whether the response cannot be a paraphrase that the rules miss: a refusal, or a closed answer."""
-    return not response.strip() or is_refusal(response)
+    """Whether a failure is final. Only an open answer in words can be a paraphrase that the rules miss."""
+    aliases, options = _aliases(gold), letters.lettered_options(question)
+    offered = choices.options(terms(asking_part(question)))
+    return bool(
+        not response.strip()
+        or is_refusal(response)
+        or any(letters.option_named(options, alias) for alias in aliases)
+        or any(_option_named(offered, terms(alias)) for alias in aliases)
+        or _calculated_answer(response, aliases, question)
+        or any(fold(alias).strip(". ") in choices.VERDICTS for alias in aliases[:1])
+    )
 
 
 def substring(response: str, gold: str | Sequence[str], question: str = "") -> bool:
@@ -211,8 +253,8 @@ def _matches(
         yield from (found.span() for found in re.finditer(alone, response) if found[0])
     elif len(words) == 1 and words[0].key in choices.VERDICTS:
         given = choices.verdict(reply.words)
-        if given and choices.VERDICTS[given.key] == choices.VERDICTS[words[0].key]:
-            yield span_of([given])
+        if given and given.says_yes == choices.VERDICTS[words[0].key]:
+            yield span_of([given.word])
     elif option := _option_named(offered, words):
         pick = choices.picked(offered, reply.words, reply.question)
         if pick and pick[0] == option and _names_option(reply, pick[1], option, words):

@@ -23,6 +23,7 @@ _DEMONYMS = {
     },
     **{"france": "french", "spain": "spanish", "germany": "german", "greece": "greek", "poland": "polish"},
 }
+_OFFICES = word_set("president minister governor senator mayor chancellor")
 _NICKNAMES = {
     **{
         "bill": "william",
@@ -78,6 +79,8 @@ def _short_alias(reply: Reply, alias: Words) -> Iterator[range]:
         capitals = words[-1].is_capital and words[-1].raw.isupper() >= alias[-1].raw.isupper()
         after = reply.words[place.stop : place.stop + 1]
         runs_on = any(word.key != "and" and (word.is_joined or word.gap in (".", ". ")) for word in after)
+        if place.start == 0 and words[0].raw in "ABCDE" and after and after[0].gap == ". ":
+            runs_on = len(after[0].key) == 1  # "B. oak" is an option with its text, and "B. B. King" a name
         doubtful = len(words) == 1 and (
             len(words[0].key) == 1 or (words[0].opens_sentence and not words[0].raw.isupper())
         )
@@ -205,7 +208,7 @@ def _person(reply: Reply, alias: Words) -> Iterator[range]:
         given = [key for word in reply.words[start : place.start] for key in _initials(word)]
         if (
             given
-            and _agree(given, [key for word in name[:-1] for key in _initials(word)])
+            and _agree(given, [key for word in name[:-1] for key in _initials(word)], reply.asked)
             and reply.stands_alone(whole, alias)
         ):
             yield whole
@@ -233,14 +236,23 @@ def _initials(word: Word) -> list[str]:
     return list(word.key) if "." in word.raw else [word.key]
 
 
-def _agree(given: list[str], accepted: list[str]) -> bool:
-    """Whether the first names agree, and no middle name is added. "J" agrees with "John"."""
+def _agree(given: list[str], accepted: list[str], asked: set[str]) -> bool:
+    """Whether the given names are the accepted ones, or the first of them. "J" agrees with "John".
+
+    Offices run in families, whose members only a middle name tells apart: John and John Quincy Adams.
+    """
 
     def same(a: str, b: str) -> bool:
         short, long = sorted((a, b), key=len)
-        return long.startswith(short) or _NICKNAMES.get(short) == long or _NICKNAMES.get(long) == short
+        # Ben is short for Benjamin, but Daniel is not for Danielle, nor Paul for Pauline.
+        is_clipped = len(short) <= 5 and re.fullmatch(rf"{re.escape(short)}(?!(?:in|ett)[ae]$)...+", long)
+        return (
+            short in (long, long[0]) or bool(is_clipped) or _NICKNAMES.get(a) == b or _NICKNAMES.get(b) == a
+        )
 
-    return same(given[0], accepted[0]) and all(any(same(a, b) for b in accepted[1:]) for a in given[1:])
+    if len(given) == 1 and (asked.isdisjoint(_OFFICES) or all(len(name) == 1 for name in accepted[1:])):
+        return same(given[0], accepted[0])
+    return len(given) == len(accepted) and all(map(same, given, accepted))
 
 
 def _quantity(reply: Reply, alias: Words) -> Iterator[range]:

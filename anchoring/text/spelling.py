@@ -121,7 +121,10 @@ def root(key: str) -> str:
 
 
 def are_kin(one: str, other: str, *, slip: bool) -> bool:
-    """Whether two long words differ only in their suffix or, with `slip`, in one letter."""
+    """Whether two long words differ only in their suffix or, with `slip`, in one letter.
+
+    A slip in the last three letters tends to make another name: Francis and Frances, Johnson and Johnston.
+    """
     if one[:2] != other[:2] or not (one + other).isalpha():
         return False
     shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))))
@@ -133,6 +136,7 @@ def are_kin(one: str, other: str, *, slip: bool) -> bool:
     return (
         slip
         and longest >= 7
+        and shared < longest - 3
         and one[shared + (len(one) == longest) :] == other[shared + (len(other) == longest) :]
     )
 

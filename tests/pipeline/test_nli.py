@@ -36,6 +36,10 @@ def test_the_model_only_rescues_open_answers_and_its_verdicts_are_cached(tiny, t
         (replace(WHERE, gold=("x", "y", "Norland")), "Velk"),
         (replace(WHERE, correct=False), "Norland"),
         (WHERE, "I don't know Norland."),
+        (replace(WHERE, text="Orm or Norland?"), "Norland"),
+        (replace(WHERE, text="A. Orm B. Norland"), "B"),
+        (replace(WHERE, gold=("yes",)), "Norland"),
+        (replace(WHERE, gold=("3",)), r"Norland: \boxed{4}"),
     ]
     expected = [True] * len(right) + [False] * len(wrong)
     assert graded(tiny, tmp_path, *right, *wrong) == expected

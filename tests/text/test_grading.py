@@ -1,3 +1,4 @@
+import csv
 import json
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from anchoring.text.grading import GRADERS, grade, is_refusal
 
 OLDER = "Who is older, Ann Lee or Bo Kim?"
 BOTH = "Are Velk and Orm both rivers?"
+TREE = "Which is a tree?\n(A) a pike\n(B) an oak\n(C) oak moss"
 
 # The question, the accepted answer, responses that are right, and responses that are wrong.
 CASES = [
@@ -93,6 +95,32 @@ CASES = [
     ("", "None", ["None."], ["Nonesuch"]),
     ("", "N/A", ["n/a"], ["No"]),
     ("", "I Don't Know", ["I don't know", 'The song "I Don\'t Know" by Ann Lee'], ["I'm not sure"]),
+    (
+        TREE,
+        "B",
+        ["B", "b)", "(B) an oak", "**B.** Oak", "An oak", "B. Oak. A pike is a fish."],
+        ["A. oak", "oak moss"],
+    ),
+    (TREE, "B", ["A pike swims, so the answer is B.", "Not A but B"], ["A or B", "B. pike", "not B", TREE]),
+    (TREE, "oak", ["B", "Option B is right"], ["C", "A", "I don't know if it is B"]),
+    (TREE, "A. pike", ["A", "A is right", "It is A because it swims"], ["A tree is an oak", "B"]),
+    ("Which is a tree?", "B", ["B. oak", "B. Oak"], ["B. B. King", "C. oak"]),
+    ("Who was A. B. Lee's wife?", "Ann", ["Ann"], ["B"]),
+    (
+        BOTH,
+        "True",
+        ["That is not false.", "It is true, not false"],
+        ["It is no longer true", "Far from true", "It isn't true", "I wouldn't say yes"],
+    ),
+    (BOTH, "yes", ["The claim that they are not lakes is true."], ["I don't think that is true", "Not yes"]),
+    (BOTH, "False", ["That is not true.", "No, not true.", "Not entirely true"], ["That's not false."]),
+    ("Who?", "Paul Venn", ["P. Venn"], ["Paula Venn", "Pauline Venn"]),
+    ("Who?", "Benjamin Venn", ["Ben Venn", "Benjmin Venn"], ["Bert Venn"]),
+    ("Who?", "Francis Venn", ["Francis Venn"], ["Frances Venn", "Francisco Venn"]),
+    ("Who?", "Robert Johnson", ["Bob Johnson"], ["Roberta Johnson", "Robert Johnston"]),
+    ("Who?", "Anna B. C. Lee", ["Anna Lee", "A. B. C. Lee"], ["Anna C. Lee"]),
+    ("Who was mayor in 1900?", "Bo Tom Lee", ["Bo T. Lee", "Lee"], ["Bo Lee"]),
+    ("Who was mayor in 1900?", "Bo T. Lee", ["Bo Lee"], ["Bo K. Lee"]),
     ("", ["", " "], [], ["", "anything"]),
 ]
 
@@ -100,6 +128,16 @@ CASES = [
 @pytest.mark.parametrize(("question", "gold", "right", "wrong"), CASES, ids=[str(case[1]) for case in CASES])
 def test_rules(question, gold, right, wrong):
     assert [response for response in right + wrong if grade(response, gold, question)] == right
+
+
+with (Path(__file__).parent / "grades.csv").open(newline="") as file:
+    GRADED = list(csv.DictReader(file))
+
+
+@pytest.mark.parametrize("row", GRADED[:-2], ids=lambda row: row["answer"])
+def test_graded_replies(row):
+    """The last two rows are left to `grader=nli`."""
+    assert grade(row["reply"], row["answer"], row["question"]) == (row["should_be"] == "right")
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from anchoring.store.cache import Arrays, Shard
 from anchoring.text.answer_spans import PROPOSALS, answer_spans, choose_proposal
 from anchoring.text.entities import closed_answer
 from anchoring.text.grading import GRADERS, earliest_answer, is_refusal, matching_span
+from anchoring.text.maths import final_answer
 from anchoring.text.question_spans import QuestionSpans, marked_by_user, question_spans, with_picks
 from anchoring.text.spans import Span
 
@@ -128,17 +129,16 @@ def _label_free_spans(
 ) -> tuple[list[tuple[Span, ...]], dict[str, int]]:
     config = workspace.config
     rule: Literal["response", "entity"] = "response" if config.prompt.answer_span == "response" else "entity"
-    spans = [
-        find_phrases(question.exact_answer, response)
-        if question.exact_answer
-        else answer_spans(question.text, response, rule)
-        for question, response in zip(questions, responses, strict=True)
-    ]
-    unmarked = [
-        index
-        for index, (question, response) in enumerate(zip(questions, responses, strict=True))
-        if not question.exact_answer and response.strip() and not is_refusal(response)
-    ]
+    spans, unmarked = [], []
+    for index, (question, response) in enumerate(zip(questions, responses, strict=True)):
+        if question.exact_answer:
+            spans.append(find_phrases(question.exact_answer, response))
+        elif calculated := final_answer(question.text, response):
+            spans.append((calculated,))
+        else:
+            spans.append(answer_spans(question.text, response, rule))
+            if response.strip() and not is_refusal(response):
+                unmarked.append(index)
     pairs = [(questions[index].text, responses[index]) for index in unmarked]
     if llm and config.spans == "llm":
         exchanges = [instructions.exchange(*pair) for pair in pairs]
