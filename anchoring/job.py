@@ -16,7 +16,7 @@ from anchoring.config.method import Head, parse_heads
 from anchoring.errors import UserError
 from anchoring.naming import METHOD_VERSION, digest, slug
 
-_DATASET_SETTINGS = ("limit", "split", "config", "columns", "encoding", "sheet", "answer_separator")
+_DATASET_SETTINGS = ("limit", "split", "config", "columns", "encoding", "sheet", "answer_separator", "where")
 
 
 @dataclass(frozen=True)

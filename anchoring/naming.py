@@ -5,7 +5,7 @@ import json
 import re
 from typing import Any
 
-METHOD_VERSION = 4
+METHOD_VERSION = 5
 """Raise this with any change to the code that alters results: reruns then make new jobs beside the old."""
 
 

@@ -23,6 +23,7 @@ EVERY_STUDY = (
     "heads.limit=8",
     "behaviour.limit=8",
     "probe.folds=3",
+    "probe.refits=1",
 )
 
 
@@ -54,7 +55,7 @@ class Lab:
             "dataset=file",
             f"dataset.path={self.root / 'questions.jsonl'}",
         ]
-        base += [f"output_dir={self.root}", "device=cpu", "shard_size=50"]
+        base += [f"output_dir={self.root}", "device=cpu", "shard_size=50", "probe.refits=0"]
         given = {override.partition("=")[0]: override for override in [*base, *overrides]}
         points = expand(list(given.values()), multirun=True)[0].points
         config = points[0]

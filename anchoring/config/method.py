@@ -60,6 +60,8 @@ class ProbeConfig:
     """Picks the folds."""
     c: PositiveFloat | None = None
     """A fixed inverse L2 strength (scikit-learn's C); chosen within the training folds when null."""
+    refits: Annotated[int, Field(ge=0, le=100)] = named_if_set(5)
+    """How many pairs of half-samples the probes are fitted on again, so that intervals include the fit."""
 
 
 @section

@@ -18,12 +18,14 @@ from anchoring.naming import digest
 from anchoring.pipeline.activations import Activations, read_contrast
 from anchoring.pipeline.examples import Example
 from anchoring.pipeline.workspace import Workspace
-from anchoring.probes.crossfit import Probe, Probes, fit_probe, is_learnable
+from anchoring.probes.crossfit import Half, Probe, Probes, fit_probe, is_learnable
 from anchoring.probes.pathways import Contrast, Layers
 from anchoring.probes.tuning import Parameters
 from anchoring.store.cache import Arrays
 from anchoring.store.jobs import JobFolder
 from anchoring.store.keys import value_key
+
+Refit = tuple[Half, Probes]
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,28 @@ class ProbedJob:
     probes: Probes
     keeps_cut_activations: bool = False
     """Whether a study will ask for `contrast`, so that the knockout should leave it in the cache."""
+    refits: Sequence[Refit] = ()
+    """The probes of each half-sample. Every pass is read by them too."""
+    whole: "ProbedJob | None" = None
+    """In a view that `in_half` made, the job that it is a view of."""
+    half: int | None = None
+    """In such a view, its place among the whole job's `refits`."""
+
+    def in_half(self, half: int) -> "ProbedJob":
+        """The same examples, with the folds and probes of one half-sample. Only its own examples count."""
+        sample, probes = self.refits[half]
+        return replace(self, folds=sample.folds, probes=probes, refits=(), whole=self, half=half)
+
+    @property
+    def among(self) -> Tensor:
+        """True for the examples that count: all of them, but in a view of a half-sample."""
+        if self.whole is None or self.half is None:
+            return torch.ones_like(self.labels)
+        return self.whole.refits[self.half][0].among
+
+    def training(self, fold: int) -> Tensor:
+        """True for the examples that this fold's models may learn from."""
+        return self.among & (self.folds != fold)
 
     @cached_property
     def p_clean(self) -> Tensor:
@@ -67,7 +91,7 @@ class ProbedJob:
     @cached_property
     def clean_logits(self) -> Tensor:
         """Examples × layers: the probes' logits on the unedited input."""
-        return self._held_out_logits(self.clean)
+        return self.held_out_logits(self.clean)
 
     @property
     def heads(self) -> int:
@@ -76,16 +100,40 @@ class ProbedJob:
 
     def held_out(self, activations: Layers) -> Tensor:
         """Examples × layers: P(correct) from the probes of each example's fold."""
-        return self._held_out_logits(activations).sigmoid()
+        return self.held_out_logits(activations).sigmoid()
 
-    def _held_out_logits(self, activations: Layers) -> Tensor:
-        layers = [self.probes[k].logits(activations(k), self.folds) for k in range(self.probes.depth)]
-        return torch.stack(layers, dim=1)
+    def held_out_logits(self, activations: Layers) -> Tensor:
+        """As `held_out`, but the probes' logits."""
+        return (self.whole or self)._held_out_by_fit(activations)[self._fit]
+
+    def _held_out_by_fit(self, activations: Layers) -> Tensor:
+        """Fits × examples × layers. Cached activations are read once for all of the fits."""
+        key = _key_of(activations) if isinstance(activations, Activations) else None
+        if key is None or key not in self._logits_of:
+            layers = [self._read(k, activations(k), slice(None)) for k in range(self.probes.depth)]
+            self._logits_of[key] = torch.stack(layers, dim=2)
+        return self._logits_of[key]
+
+    @cached_property
+    def _logits_of(self) -> dict[str | None, Tensor]:
+        return {}
+
+    @property
+    def _fit(self) -> int:
+        """The place of its probes among all that read a pass: the job's own, and then each half-sample's."""
+        return 0 if self.half is None else 1 + self.half
+
+    def _read(self, layer: int, features: Tensor, indices: list[int] | slice) -> Tensor:
+        """Fits × rows: the logits of these examples' probes."""
+        fits = [(self.folds, self.probes), *((half.folds, probes) for half, probes in self.refits)]
+        exact = features.double()
+        return torch.stack([probes[layer].logits(exact, folds[indices]) for folds, probes in fits])
 
     @cached_property
     def key(self) -> str:
         """Identifies the probes in a cache key."""
-        return value_key([self.workspace.config.probe.site, self.probes.tensors])
+        every = [self.probes, *(probes for _, probes in self.refits)]
+        return value_key([self.workspace.config.probe.site, *(probes.tensors for probes in every)])
 
     def fitted(self, key: Any, fit: Callable[[], list[Parameters]]) -> list[Parameters]:
         """The sets of parameters that `fit` gives on these examples, cached under `key`."""
@@ -102,6 +150,7 @@ class ProbedJob:
             self.examples,
             self.labels.tolist(),
             self.folds.tolist(),
+            self.among.tolist(),
             self.workspace.config.probe.c,
         ]
         arrays = self.workspace.shard("fitted", [data, key], compute).read()
@@ -118,11 +167,21 @@ class ProbedJob:
     def first(self, limit: int | None) -> tuple["ProbedJob", dict[str, int]]:
         """The examples within the limit of a study that fits on them, and a count of the rest."""
         indices, left_out = first(range(len(self.examples)), limit)
-        labels, folds = self.labels[indices], self.folds[indices]
+        among = self.among[indices]
+        labels, folds = self.labels[indices][among], self.folds[indices][among]
         if len(folds.unique()) < len(self.folds.unique()) or not is_learnable(labels, folds):
             raise NotApplicable(f"its limit of {limit} leaves too few right or wrong answers to fit on")
+        if self.whole is not None and self.half is not None:
+            return self.whole.first(limit)[0].in_half(self.half), left_out
+        if len(indices) == len(self.examples):
+            return self, left_out
         fewer = replace(
-            self, examples=self.examples[:limit], labels=labels, folds=folds, clean=self.clean.first(limit)
+            self,
+            examples=self.examples[:limit],
+            labels=labels,
+            folds=folds,
+            clean=self.clean.first(limit),
+            refits=[(half.first(limit), probes) for half, probes in self.refits],
         )
         return fewer, left_out
 
@@ -163,44 +222,70 @@ class ProbedJob:
         self, label: str, indices: Sequence[int], rows: Sequence[Row], edit: Edit | None = None
     ) -> Tensor:
         """As `score`, but the probes' logits."""
+        return (self.whole or self)._logits_by_fit(label, indices, rows, edit)[self._fit]
 
-        def compute(part: Sequence[tuple[Row, int]]) -> Arrays:
-            lanes = self.workspace.checkpoint.decoder.read(
-                [row for row, _ in part], self.workspace.config.probe.site, edit
-            )
-            folds = torch.tensor([fold for _, fold in part])
+    def _logits_by_fit(
+        self, label: str, indices: Sequence[int], rows: Sequence[Row], edit: Edit | None
+    ) -> Tensor:
+        """Fits × lanes × rows × layers."""
+
+        def compute(part: Sequence[tuple[Row, int, tuple[int, ...]]]) -> Arrays:
+            passed, owners, _ = map(list, zip(*part, strict=True))
+            lanes = self.workspace.checkpoint.decoder.read(passed, self.workspace.config.probe.site, edit)
             layers = [
-                torch.stack([self.probes[k].logits(lane[:, k], folds) for lane in lanes])
+                torch.stack([self._read(k, lane[:, k], owners) for lane in lanes], dim=1)
                 for k in range(self.probes.depth)
             ]
-            return {"logits": torch.stack(layers, dim=2).numpy()}
+            return {"logits": torch.stack(layers, dim=3).numpy()}
 
-        items = list(zip(rows, self.folds[list(indices)].tolist(), strict=True))
+        folds = torch.stack([self.folds, *(half.folds for half, _ in self.refits)], dim=1).tolist()
+        items = [(row, int(at), tuple(folds[at])) for row, at in zip(rows, indices, strict=True)]
         shards = self.workspace.shards("score", [self.key, edit, "logits"], items, compute)
         return torch.cat(
-            [torch.from_numpy(arrays["logits"]) for arrays in self.workspace.fill(label, shards)], dim=1
+            [torch.from_numpy(arrays["logits"]) for arrays in self.workspace.fill(label, shards)], dim=2
         )
 
 
 def fit_probes(
-    workspace: Workspace, activations: Activations, labels: Tensor, folds: Tensor, label: str
+    workspace: Workspace,
+    activations: Activations,
+    labels: Tensor,
+    folds: Tensor,
+    label: str,
+    among: Tensor | None = None,
 ) -> Probes:
-    """A probe for every layer, on the job's device. One layer's activations are in memory at a time."""
+    """A probe for every layer, from all the examples or from those `among`."""
+    sample = Half(torch.ones_like(labels) if among is None else among, folds)
+    return fit_on_samples(workspace, activations, labels, [sample], label)[0]
+
+
+def fit_on_samples(
+    workspace: Workspace, activations: Activations, labels: Tensor, samples: Sequence[Half], label: str
+) -> list[Probes]:
+    """Each sample's probes, fitted on the job's device. One layer's activations are in memory at a time."""
     c = workspace.config.probe.c
-    key = digest([[shard.path.name for shard in activations.shards], labels.tolist(), folds.tolist(), c])
+    key = value_key([_key_of(activations), labels, [vars(sample) for sample in samples], c])
 
     def compute(layer: int) -> Arrays:
-        probe = fit_probe(activations(layer).to(workspace.checkpoint.device), labels, folds, c)
-        return {name: tensor.numpy() for name, tensor in vars(probe).items()}
+        features = activations(layer).to(workspace.checkpoint.device)
+        probes = [
+            fit_probe(features[one.among], labels[one.among], one.folds[one.among], c) for one in samples
+        ]
+        return {name: np.stack([vars(probe)[name] for probe in probes]) for name in vars(probes[0])}
 
     shards = [
         (workspace.shard("probe", [key, layer], partial(compute, layer)), 1)
         for layer in range(workspace.checkpoint.depth)
     ]
-    return Probes.stack(
-        Probe(**{name: torch.from_numpy(array) for name, array in arrays.items()})
-        for arrays in workspace.fill(label, shards, unit="layer")
-    )
+    layers = list(workspace.fill(label, shards, unit="layer"))
+    return [
+        Probes.stack(Probe(**{name: torch.from_numpy(x[at]) for name, x in own.items()}) for own in layers)
+        for at in range(len(samples))
+    ]
+
+
+def _key_of(activations: Activations) -> str:
+    return digest([[shard.path.name for shard in activations.shards], activations.limit])
 
 
 def first(indices: Sequence[int], limit: int | None) -> tuple[list[int], dict[str, int]]:

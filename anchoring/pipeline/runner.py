@@ -1,18 +1,17 @@
 """Running a job: its probes, then its cuts, then its studies. What is saved already is skipped."""
 
 import logging
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from anchoring import plugins
 from anchoring.errors import NotApplicable, UserError
-from anchoring.job import Job
+from anchoring.job import Cut, Job, StudyRequest
 from anchoring.lm.engine import cpu
 from anchoring.lm.loading.checkpoint import Checkpoint, resolve_device, resolve_dtype
 from anchoring.lm.loading.gpus import describe_device
 from anchoring.pipeline.prepare import prepare, repair
-from anchoring.pipeline.probed import Findings
+from anchoring.pipeline.probed import Findings, ProbedJob
+from anchoring.pipeline.refits import fit_halves, run_on_halves
 from anchoring.pipeline.workspace import Timings, Workspace
 from anchoring.progress import Progress
 from anchoring.store.io import clear_stale, damage, write_json
@@ -65,22 +64,24 @@ def _run(workspace: Workspace, job: Job, folder: JobFolder) -> None:
     repair(workspace, job, folder)
     probed = prepare(workspace, job, folder)
     probed.keeps_cut_activations = job.needs.cut_activations
-    knockout = plugins.find_study(plugins.KNOCKOUT)
+    if not folder.is_complete(job):
+        with workspace.timings.stage("refit"):
+            probed.refits = fit_halves(probed)
+    run_studies(probed, job)
+
+
+def run_studies(probed: ProbedJob, job: Job) -> None:
+    """Save each of the job's cuts, and then each of its studies."""
+    folder, stage = probed.folder, probed.workspace.timings.stage
     for cut in job.cuts:
-        with workspace.timings.stage(knockout.name):
-            _save(
-                folder.cut(cut.name),
-                knockout.name,
-                cut.settings,
-                partial(knockout.load_run(), probed, cut),
-            )
+        with stage(plugins.KNOCKOUT):
+            _save(folder.cut(cut.name), plugins.KNOCKOUT, probed, cut)
 
     failures = []
     for study in job.studies:
         try:
-            with workspace.timings.stage(study.kind):
-                run = partial(plugins.find_study(study.kind).load_run(), probed, study)
-                _save(folder.study(study.name), study.kind, study.settings, run)
+            with stage(study.kind):
+                _save(folder.study(study.name), study.kind, probed, study)
         except Exception as error:
             logger.error(
                 "The study %s failed: %s", study.kind, error, exc_info=not isinstance(error, UserError)
@@ -90,13 +91,15 @@ def _run(workspace: Workspace, job: Job, folder: JobFolder) -> None:
         raise failures[0]
 
 
-def _save(result: Result, kind: str, settings: dict[str, Any], run: Callable[[], Findings]) -> None:
+def _save(result: Result, kind: str, probed: ProbedJob, request: Cut | StudyRequest) -> None:
     if result.done:
         return
     if result.damage:
         logger.warning("%s has a damaged or missing file; making it again.", result.name)
+    study, settings = plugins.find_study(kind), request.settings
+    run = study.load_run()
     try:
-        found = run()
+        found = run(probed, request)
     except NotApplicable as reason:
         logger.info("%s is not applicable: %s.", result.name, reason)
         result.save(kind, settings, {}, not_applicable=str(reason))
@@ -106,6 +109,7 @@ def _save(result: Result, kind: str, settings: dict[str, Any], run: Callable[[],
                 f"The study {kind} gave {type(found).__name__}: return Findings(table) from its run."
             )
         left_out = {reason: count for reason, count in found.left_out.items() if count}
-        result.save(
-            kind, settings, {"": found.table} | found.parts, details={"left_out": left_out} | found.details
-        )
+        tables = {"": found.table} | found.parts
+        if study.refits:
+            tables |= run_on_halves(lambda half: run(half, request), probed)
+        result.save(kind, settings, tables, details={"left_out": left_out} | found.details)

@@ -120,6 +120,9 @@ class Study(Plugin):
     needs: Needs = Needs()
     uses_cut: bool = False
     """It makes the cut of its grid point, so `anchor`, `layers` and `knockout.heads` name its results too."""
+    refits: bool = False
+    """`run` is called again for each half-sample, so that the study's intervals include the probes' fit. It
+    must then ask `job.score` for the same passes, and fit only on `job.training(fold)`."""
     parts: Callable[[Config], Sequence[Plugin]] | None = None
     """Other plug-ins that it runs, as `detectors` does. Their settings and needs count as its own."""
     row_selector: str | None = None

@@ -11,13 +11,14 @@ from itertools import combinations
 
 import numpy as np
 import torch
-from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold
 from torch import Tensor
 
 from anchoring.errors import UserError
 from anchoring.probes.solver import NotFitted, Solver
 from anchoring.probes.tuning import C_GRID, tune
+
+_DRAWS_FOR_A_PAIR = 10
 
 
 @dataclass(frozen=True)
@@ -89,12 +90,17 @@ def fit_probe(features: Tensor, labels: Tensor, folds: Tensor, c: float | None =
     nested = solver.logits(inner.flatten(0, 1)).unflatten(0, (count, count))[
         :, folds, torch.arange(len(folds))
     ]
-    auc = [
-        roc_auc_score(labels[rows].cpu(), row[rows].cpu()) for row, rows in zip(nested, outside, strict=True)
-    ]
+    auc = [_auc(row[rows], labels[rows]) for row, rows in zip(nested, outside, strict=True)]
 
     weight, bias = solver.on_raw_features(outer)
-    return Probe(weight.cpu(), bias.cpu(), chosen.cpu(), torch.tensor(auc))
+    return Probe(weight.cpu(), bias.cpu(), chosen.cpu(), torch.stack(auc).cpu())
+
+
+def _auc(scores: Tensor, labels: Tensor) -> Tensor:
+    """The share of (right, wrong) pairs that are in order, with a tie as half."""
+    right, wrong = scores[labels], scores[~labels].sort().values
+    in_order = torch.searchsorted(wrong, right) + torch.searchsorted(wrong, right, right=True)
+    return in_order.sum().double() / (2 * len(right) * len(wrong))
 
 
 def assign_folds(labels: Sequence[bool], groups: Sequence[str], count: int, seed: int) -> Tensor:
@@ -117,3 +123,41 @@ def assign_folds(labels: Sequence[bool], groups: Sequence[str], count: int, seed
 def is_learnable(labels: Tensor, folds: Tensor) -> bool:
     """Whether both classes remain when any two folds are set aside."""
     return all(len(folds[labels == value].unique()) >= 3 for value in (False, True))
+
+
+@dataclass(frozen=True)
+class Half:
+    """A random half of the examples, with folds of its own."""
+
+    among: Tensor
+    """E: true for its examples."""
+    folds: Tensor
+    """E: their folds. Those of the other examples mean nothing."""
+
+    def first(self, limit: int | None) -> "Half":
+        return Half(self.among[:limit], self.folds[:limit])
+
+
+def draw_halves(
+    labels: Tensor, questions: Sequence[str], groups: Sequence[str], folds: int, pairs: int, seed: int
+) -> list[Half]:
+    """Up to `pairs` pairs of complementary halves, each half followed by its partner.
+
+    Responses to one question stay in one half. Halves are not stratified, since the share of right answers
+    also varies between samples. A draw in which probes cannot be fitted is replaced by another.
+    """
+    names, codes = np.unique(np.asarray(questions, dtype=object), return_inverse=True)
+    keys, rng = np.asarray(groups, dtype=object), np.random.default_rng(seed)
+    halves: list[Half] = []
+    for _ in range(_DRAWS_FOR_A_PAIR * pairs):
+        side = torch.from_numpy(rng.permutation(len(names))[codes] % 2 == 0)
+        assigned = torch.zeros(len(labels), dtype=torch.long)
+        try:
+            for among in (side, ~side):
+                assigned[among] = assign_folds(labels[among].tolist(), list(keys[among.numpy()]), folds, seed)
+        except UserError:
+            continue
+        halves += [Half(side, assigned), Half(~side, assigned)]
+        if len(halves) == 2 * pairs:
+            break
+    return halves

@@ -12,6 +12,8 @@ from anchoring.probes.tuning import Linear, can_fit, fit_calibrated, fit_linear
 
 Layers = Callable[[int], Tensor]
 """Gives a layer's activations, E W."""
+Training = Callable[[int], Tensor]
+"""Gives the examples (E, true or false) that a fold's models may learn from."""
 
 
 @dataclass(frozen=True)
@@ -38,24 +40,32 @@ def fit_gate(features: Tensor, q_anchored: Tensor, folds: Tensor, among: Tensor)
 
 
 def predict_pathway(
-    clean: Layers, contrast: Contrast, probes: Probes, labels: Tensor, folds: Tensor, device: torch.device
+    clean: Layers,
+    contrast: Contrast,
+    probes: Probes,
+    labels: Tensor,
+    folds: Tensor,
+    training: Training,
+    device: torch.device,
 ) -> Tensor:
     """Held-out P(Q-Anchored). A fold's gate learns from pathways that were found without that fold."""
 
     def predict(fold: int, layer: int) -> Tensor:
-        features, among = clean(layer).to(device), folds != fold
+        features, among = clean(layer).to(device), training(fold)
         inner = fit_linear(features, labels, folds, among, float(probes[layer].c[fold]))
         return fit_gate(features, contrast.flips(inner, layer, folds), folds, among).logits(features.cpu())
 
     return _held_out(probes, folds, predict)
 
 
-def refit_on_cut(cut: Layers, probes: Probes, labels: Tensor, folds: Tensor, device: torch.device) -> Tensor:
+def refit_on_cut(
+    cut: Layers, probes: Probes, labels: Tensor, folds: Tensor, training: Training, device: torch.device
+) -> Tensor:
     """Held-out P(correct) from a probe fitted on cut activations: is the information gone, or only moved?"""
 
     def predict(fold: int, layer: int) -> Tensor:
         features = cut(layer)
-        return fit_linear(features.to(device), labels, folds, folds != fold).logits(features)
+        return fit_linear(features.to(device), labels, folds, training(fold)).logits(features)
 
     return _held_out(probes, folds, predict)
 

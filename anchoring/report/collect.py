@@ -12,8 +12,10 @@ import pandas as pd
 from anchoring import plugins
 from anchoring.errors import NotApplicable, UserError
 from anchoring.report import contract, registry, saved_sections
+from anchoring.report.stats.intervals import within
 from anchoring.report.tables import overview
 from anchoring.report.tables.catalogue import DECIMALS, IDS, INDEX, JOB, KNOCKOUT, Entry, Tables
+from anchoring.report.tables.refits import with_intervals
 from anchoring.report.tables.saved_job import SavedJob, check_manifest, check_table
 from anchoring.store.groups import require_current
 from anchoring.store.io import has_checksum, read_json
@@ -121,7 +123,9 @@ def _result(job: SavedJob, result: Result, entry: Entry) -> tuple[Entry, Rows]:
         return replace(entry, state="not applicable", reason=str(reason)), {}
     reserved = {*IDS, "dtype", "depth", *job.facts["settings"], *entry.settings}
     contract.check_rows(entry.kind, section, rows, reserved)
-    return entry, rows
+    with contract.section_errors(entry.kind, "make its tables"):
+        rows = with_intervals(section.tabulate, job, result, rows)
+        return entry, section.finish({name: within(table, section.ranges) for name, table in rows.items()})
 
 
 def _why_missing(folder: JobFolder) -> str:

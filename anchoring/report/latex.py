@@ -17,9 +17,17 @@ import pandas as pd
 from pylatexenc.latexencode import unicode_to_latex
 
 from anchoring.report import registry, words
-from anchoring.report.claims import NOT_APPLICABLE, NOT_RUN, NOT_SUPPORTED, SUPPORTED, TOO_FEW
+from anchoring.report.claims import (
+    CONTRADICTED,
+    INCONCLUSIVE,
+    NOT_APPLICABLE,
+    NOT_RUN,
+    SUPPORTED,
+    by_experiment,
+)
 from anchoring.report.plots.panels import panels_of, settings_of
 from anchoring.report.plots.view import View
+from anchoring.report.stats.intervals import FIXED, INTERVALS
 from anchoring.report.tables import facets
 from anchoring.report.tables.catalogue import IDS, JOB
 
@@ -177,8 +185,8 @@ def _line(cells: Sequence[str]) -> str:
 
 _VERDICTS = {
     SUPPORTED: "yes",
-    NOT_SUPPORTED: "no",
-    TOO_FEW: "?",
+    CONTRADICTED: "no",
+    INCONCLUSIVE: "?",
     NOT_APPLICABLE: "n/a",
     NOT_RUN: "–",
 }
@@ -194,28 +202,26 @@ def latex_files(view: View, claims: pd.DataFrame | None) -> dict[str, bytes]:
 
 def _claims(view: View, claims: pd.DataFrame) -> Table:
     caption = (
-        "Whether the results support each claim: yes, no, or ? where there are too few examples to tell. "
-        "n/a means that it does not apply, and a dash that its study was not run."
+        "Whether the results support each claim, as it is stated / after our controls: yes, no "
+        "(contradicted) or ? (inconclusive, or seeds or settings disagree). n/a means that it does not "
+        "apply, and a dash that its study was not run."
     )
     table = Table("claims", caption, "Claim", [], [], align="c")
-    keys = view.tables.keys(JOB, facets.SEEDS if view.plot.average_seeds else ())
-    shown = pd.MultiIndex.from_frame(claims[IDS]).isin([(e.job, e.result) for e in view.entries()])
-    if not shown.any():
+    keys = view.tables.keys(JOB, facets.SEEDS)
+    shown = claims[pd.MultiIndex.from_frame(claims[IDS]).isin([(e.job, e.result) for e in view.entries()])]
+    if shown.empty:
         return table
-    frame = view.tables.label(claims.loc[shown, ["claim", "verdict", *IDS]], keys).astype(str)
-    frame = frame[frame["verdict"].ne(NOT_RUN).groupby(frame["claim"]).transform("any")]
-    counted = False
+    if shown[INTERVALS].eq(FIXED).any():
+        table.caption += " Some verdicts rest on intervals that treat the probes as fixed."
+    frame = view.tables.label(by_experiment(shown), keys).astype(str)
+    frame = frame[frame["as_stated"].ne(NOT_RUN).groupby(frame["claim"]).transform("any")]
     for column, rows in columns_of(view, frame, [key for key in keys if key not in ("model", "dataset")]):
         for claim in dict.fromkeys(row["claim"] for row in rows):
-            own = Counter(row["verdict"] for row in rows if row["claim"] == claim)
-            mixed = len(own) > 1
-            text = f"{own[SUPPORTED]}/{own.total()}" if mixed else _VERDICTS[next(iter(own))]
-            put(table, ("", claim), column, Cell(text, bold=text == "yes"))
-            counted |= mixed
-    if counted:
-        table.caption += (
-            " Where seeds or a study's settings disagree, 2/3 means that two of three support it."
-        )
+            found = [
+                {row[name] for row in rows if row["claim"] == claim} for name in ("as_stated", "verdict")
+            ]
+            signs = [_VERDICTS[own.pop() if len(own) == 1 else INCONCLUSIVE] for own in found]
+            put(table, ("", claim), column, Cell(" / ".join(signs), bold=signs[1] == "yes"))
     return table
 
 

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 import pandas as pd
 
 from anchoring.report import registry
-from anchoring.report.claims import NOT_RUN, NOT_SUPPORTED, SUPPORTED, TOO_FEW
+from anchoring.report.claims import CONTRADICTED, INCONCLUSIVE, NOT_RUN, SUPPORTED
 from anchoring.report.sentences import NOTABLE, Sentence, estimate, lines, spread, where, where_known
+from anchoring.report.stats.intervals import INTERVALS
 from anchoring.report.tables.catalogue import Tables
 from anchoring.store import health
 
@@ -32,7 +33,7 @@ def _probe(tables: Tables) -> Iterator[str]:
     jobs = tables.frames["jobs"]
     if len(graded := jobs.dropna(subset="accuracy")):
         among = where_known(graded, jobs, tables)
-        yield f"{spread(graded, 'accuracy', '%')} of the answers are right{among}."
+        yield f"{spread(graded.drop(columns=INTERVALS), 'accuracy', '%')} of the answers are right{among}."
     if len(above := jobs[jobs["auc_low"] > 50]):
         yield (
             f"A probe tells right from wrong better than chance{where(above, jobs, tables)}, "
@@ -103,12 +104,10 @@ def _dropped(tables: Tables) -> Iterator[Sentence]:
 
 def _unsupported(tables: Tables, claims: pd.DataFrame | None) -> Iterator[Sentence]:
     for text, rows in headline_claims(claims).items():
-        for verdict, said in (
-            (NOT_SUPPORTED, "is not supported"),
-            (TOO_FEW, "has too few examples to judge"),
-        ):
+        for verdict in (CONTRADICTED, INCONCLUSIVE):
             if len(own := rows[rows["verdict"] == verdict]):
+                why = f": {own['reason'].iloc[0]}" if own["reason"].nunique() == 1 else ""
                 yield Sentence(
-                    f"“{text}” {said}{where(own, rows[rows['verdict'] != NOT_RUN], tables)}.",
+                    f"“{text}” is {verdict}{where(own, rows[rows['verdict'] != NOT_RUN], tables)}{why}.",
                     lines(own, list(own["reason"] + ". " + own["evidence"]), tables),
                 )

@@ -88,14 +88,16 @@ It sees only the tables that have no `layer` column.
 
 @dataclass(frozen=True)
 class Check:
-    """One condition of a claim. A claim is supported if all its checks pass."""
+    """One condition of a claim. A claim is supported if all its checks pass, and contradicted if any is."""
 
     evidence: str
     """The numbers that were looked at, as text."""
     passed: bool | None
-    """None when there are too few examples to tell."""
+    """Whether the condition is shown to hold. None when there are too few examples to tell."""
     otherwise: str
     """The reason to print if it did not pass."""
+    contradicted: bool = False
+    """It did not pass, and its interval excludes the smallest effect that would matter."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,8 @@ class Claim:
     """May raise `NotApplicable`."""
     headline: bool = False
     """List it before the other claims."""
+    as_stated: Callable[[Find], list[Check]] | None = None
+    """The checks of whoever made the claim, without our controls. By default they are `checks`."""
 
 
 @dataclass(frozen=True)
@@ -145,6 +149,12 @@ class Section:
     """The tables that the report prints, each with its caption."""
     curves: tuple[Curve, ...] = ()
     claims: tuple[Claim, ...] = ()
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """The least and the most that an estimate can be. Its interval is cut off there."""
+    finish: "Callable[[dict[str, pd.DataFrame]], dict[str, pd.DataFrame]]" = lambda tables: tables
+    """The last change to one result's tables, for whatever depends on their final intervals."""
+    summary: "Callable[[Tables, str], Iterable[str]]" = lambda tables, job: ()
+    """Its lines about one job in the summary that a run prints."""
     headers: Mapping[str, str] = field(default_factory=dict)
     """What readers see in place of the names of its tables' columns."""
     labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
@@ -152,8 +162,8 @@ class Section:
     findings: "Callable[[Tables], Iterable[str]]" = lambda _: ()
     """Its sentences under "What was found". Like `doubts`, it is called even if the study has no rows."""
     doubts: "Callable[[Tables], Iterable[Sentence]]" = lambda _: ()
-    opening_charts: tuple[str, ...] = ()
-    """The report opens with the first of these that was drawn."""
+    opening_charts: tuple[tuple[str, ...], ...] = ()
+    """The report opens with the first chart of each group that was drawn."""
     latex: "Mapping[str, Callable[[View], Any]]" = field(default_factory=dict)
     """For a table, the function that lays it out as a `latex.Table`."""
     over_seeds: Mapping[str, OverSeeds] = field(default_factory=dict)

@@ -5,17 +5,21 @@ from typing import Any
 
 import pandas as pd
 
+from anchoring.report import registry
 from anchoring.report.sentences import estimate
-from anchoring.report.tables import facets
-from anchoring.report.tables.catalogue import KNOCKOUT, Tables
-from anchoring.report.tables.saved_job import PATHWAYS
+from anchoring.report.stats.intervals import INTERVALS
+from anchoring.report.tables.catalogue import Tables
 from anchoring.store import health
+
+_HOW_TO_READ = """\
+AUC, pathways and ΔP are at each fold's own best layer. ΔP below 0 weakens the probe's verdict.
+[ ] are 95% intervals for where another run of this size would centre, unless they say “probes fixed”."""
 
 
 def summarise(tables: Tables, missing: list[str]) -> str:
     blocks = [_job(tables, row) for row in _rows(tables, "jobs")]
     if "pathways" in tables:
-        blocks.append("AUC, pathways and ΔP are at each fold's own best layer. [ ] are 95% intervals.")
+        blocks.append(_HOW_TO_READ)
     for heading, lines in (("Not applicable", tables.lines("not applicable")), ("Missing", missing)):
         if lines:
             blocks.append("\n  ".join([f"{heading}:", *lines]))
@@ -29,9 +33,10 @@ def _job(tables: Tables, job: dict[str, Any]) -> str:
         for row in _rows(tables, "dropped", name)
         if row["stage"] == "answers"
     ]
+    accuracy = estimate(job | {INTERVALS: ""}, "accuracy", "%")  # no probe is involved
     lines = [
         tables.title(tables.jobs[name]),
-        f"Accuracy   {estimate(job, 'accuracy', '%')}: {job['right']} of {job['questions']} answers",
+        f"Accuracy   {accuracy}: {job['right']} of {job['questions']} answers",
         f"Dropped    {'; '.join(dropped) or 'none'}",
         *_health(_rows(tables, "health", name)),
     ]
@@ -39,7 +44,9 @@ def _job(tables: Tables, job: dict[str, Any]) -> str:
         layers = ", ".join(dict.fromkeys(sorted(job["best_layers"].split(), key=int)))
         chance = "" if job["auc_low"] > 50 else ": no better than chance"
         lines.append(f"Probe AUC  {estimate(job, 'auc')} (best layers: {layers}){chance}")
-    return "\n  ".join([*lines, *_cuts(tables, name)])
+    return "\n  ".join(
+        [*lines, *(line for one in registry.sections().values() for line in one.summary(tables, name))]
+    )
 
 
 def _health(rows: list[dict[str, Any]]) -> list[str]:
@@ -62,19 +69,6 @@ def _health(rows: list[dict[str, Any]]) -> list[str]:
         if known := [f"{share[name]} {text}" for name, text in texts.items() if name in share]:
             lines.append(f"{heading:<11}{'; '.join(known)}")
     return lines + [f"Warning    {health.warning(row)}" for row in rows if row["warning"]]
-
-
-def _cuts(tables: Tables, job: str) -> list[str]:
-    lines = []
-    for row in _rows(tables, "pathways", job):
-        if row["pathway"] == PATHWAYS[0]:
-            own = tables.entries[job, row["result"]].settings
-            cut = facets.describe({key: own[key] for key in tables.keys(KNOCKOUT) if own.get(key)})
-            lines.append(cut + (f" (without {row['left_out']} rows that lack it)" if row["left_out"] else ""))
-        if row["pathway"] in PATHWAYS:
-            share = f"share {row['share']:5.1f}% (n={row['n']})"
-            lines.append(f"  {row['pathway']}  {share:<22} ΔP {estimate(row, 'delta_p')}")
-    return lines
 
 
 def _rows(tables: Tables, name: str, job: str | None = None) -> list[dict[str, Any]]:

@@ -23,6 +23,7 @@ _HEADERS = {
     "value": "Value",
     "claim": "Claim",
     "verdict": "Verdict",
+    "intervals": "Intervals",
     "evidence": "Evidence",
     "reason": "Note",
     "warning": "Warning",

@@ -20,6 +20,6 @@ def choose_job(method_versions: Mapping[str, int], text: str | None) -> str:
     matching = [name for name, label in labels.items() if (text or "").lower() in label.lower()]
     if len(matching) != 1:
         raise UserError(
-            f"Choose one job with --job (job= in Python), by a part of its name: {', '.join(labels.values())}."
+            f"Choose one job with --job (job= in Python), by part of its name: {', '.join(labels.values())}."
         )
     return matching[0]

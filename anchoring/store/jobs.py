@@ -26,6 +26,11 @@ _NOTE = {"kind": str, "settings": dict, "parts": list, "not_applicable": str | N
 _FACTS = {"settings": dict, "dtype": str, "depth": int, "width": int, "source": dict}
 
 
+def refits_part(part: str = "") -> str:
+    """The name of the part that holds another part's rows under the probes of each half-sample."""
+    return f"{part}_refits".lstrip("_")
+
+
 @dataclass(frozen=True)
 class Result:
     """A cut's or a study's tables, and the note beside them. The note is written last."""

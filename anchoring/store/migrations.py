@@ -67,6 +67,26 @@ def upgrade_examples(examples: "pd.DataFrame", facts: Json) -> "pd.DataFrame":
     return examples.assign(**added)
 
 
+def upgrade_cut_rows(rows: "pd.DataFrame") -> "pd.DataFrame":
+    """A cut's table. Both releases saved probabilities and no logits."""
+    from scipy.special import logit
+
+    lacking = [name for name in ("clean", "cut") if f"logit_{name}" not in rows]
+    return rows.assign(
+        **{f"logit_{name}": logit(rows[f"p_{name}"].clip(1e-16, 1 - 1e-16)) for name in lacking}
+    )
+
+
+def upgrade_table(table: "pd.DataFrame") -> "pd.DataFrame":
+    """A table of an export. In both releases intervals held the probes fixed, and a claim had one verdict."""
+    if "claim" in table and "verdict" in table and "as_stated" not in table:
+        verdict = table["verdict"].replace(["not supported", "too few examples"], "inconclusive")
+        return table.assign(as_stated=verdict, verdict=verdict, intervals="probes fixed")
+    if "intervals" not in table and any(f"{column}_low" in table for column in table):
+        return table.assign(intervals="probes fixed")
+    return table
+
+
 def upgrade_note(note: Json) -> Json:
     """A result's note. The second release had a flag for a study's detectors, and no list of its files."""
     if note.get("detector_files"):

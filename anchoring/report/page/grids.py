@@ -9,8 +9,16 @@ from typing import Any
 import pandas as pd
 
 from anchoring.report import words
-from anchoring.report.claims import NOT_APPLICABLE, NOT_RUN, NOT_SUPPORTED, SUPPORTED, TOO_FEW
+from anchoring.report.claims import (
+    CONTRADICTED,
+    INCONCLUSIVE,
+    NOT_APPLICABLE,
+    NOT_RUN,
+    SUPPORTED,
+    by_experiment,
+)
 from anchoring.report.sentences import estimate, minus
+from anchoring.report.stats.intervals import FIXED, INTERVALS, estimates_in
 from anchoring.report.tables import facets
 from anchoring.report.tables.catalogue import IDS, JOB, Tables
 from anchoring.store.health import MEASURES, shorten
@@ -26,12 +34,17 @@ class Grid:
 
 def readable(table: pd.DataFrame, name: str = "", hidden: Collection[str] = ()) -> Grid:
     """The table called `name`, without the `hidden` columns and without those that are empty."""
-    estimates = [column for column in table if f"{column}_low" in table and f"{column}_high" in table]
+    estimates = estimates_in(table)
+    if INTERVALS in table and not table[INTERVALS].eq(FIXED).any():
+        table = table.drop(columns=INTERVALS)
     skipped = {*IDS, *hidden, *(f"{column}_{end}" for column in estimates for end in ("low", "high"))}
     labels = {column: words.labels(column, name) for column in table.select_dtypes(["object", "string"])}
     rows = table.replace({column: own for column, own in labels.items() if own}).to_dict("records")
     cells = {
-        column: [minus(estimate(row, column)) if column in estimates else _cell(row[column]) for row in rows]
+        column: [
+            minus(estimate(row | {INTERVALS: ""}, column)) if column in estimates else _cell(row[column])
+            for row in rows
+        ]
         for column in table
         if column not in skipped
     }
@@ -49,7 +62,7 @@ def _cell(value: Any) -> str:
     return "" if pd.isna(value) is True else str(value)
 
 
-SIGNS = {SUPPORTED: "✓", NOT_SUPPORTED: "✗", TOO_FEW: "?", NOT_APPLICABLE: "–", NOT_RUN: "·"}
+SIGNS = {SUPPORTED: "✓", CONTRADICTED: "✗", INCONCLUSIVE: "?", NOT_APPLICABLE: "–", NOT_RUN: "·"}
 _MOST_LEVEL_HEADINGS = 12
 
 
@@ -58,9 +71,10 @@ class ClaimRow:
     claim: str
     cells: list[list[dict[Any, Any]]]
     """For each job, its rows of `claims.csv` with a `title`. A job can have several results of one study."""
+    supported_as_stated: int
     supported: int
     judged: int
-    """How many results are supported, not supported, or have too few examples."""
+    """How many results have a verdict. Those that differ only in their seeds count as one."""
 
 
 @dataclass(frozen=True)
@@ -81,15 +95,16 @@ class ClaimsGrid:
 def claims_grid(claims: pd.DataFrame, tables: Tables) -> ClaimsGrid:
     rows, not_run = [], []
     for claim, own in claims.groupby("claim", sort=False):
-        verdicts = own["verdict"]
-        if verdicts.eq(NOT_RUN).all():
+        if own[["as_stated", "verdict"]].eq(NOT_RUN).all(axis=None):
             not_run.append((str(claim), "; ".join(own["reason"].unique())))
             continue
         cells: dict[str, list[dict[Any, Any]]] = {job: [] for job in tables.jobs}
         for row in own.to_dict("records"):
             cells[row["job"]].append(row | {"title": _title(tables, row["job"], row["result"])})
-        judged = verdicts.isin([SUPPORTED, NOT_SUPPORTED, TOO_FEW]).sum()
-        rows.append(ClaimRow(str(claim), list(cells.values()), verdicts.eq(SUPPORTED).sum(), judged))
+        merged = by_experiment(own)
+        supported = merged[["as_stated", "verdict"]].eq(SUPPORTED).sum()
+        judged = merged["verdict"].isin([SUPPORTED, CONTRADICTED, INCONCLUSIVE]).sum()
+        rows.append(ClaimRow(str(claim), list(cells.values()), *supported, judged))
     settings = [job.settings for job in tables.jobs.values()]
     models = [(model, len(list(own))) for model, own in groupby(one["model"] for one in settings)]
     others = [key for key in tables.keys(JOB) if key not in ("model", "dataset")]

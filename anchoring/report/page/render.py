@@ -50,7 +50,7 @@ def _report(inputs: ReportInputs, pictures: list[Picture], missing: list[str], *
     manifest, tables = inputs.manifest, inputs.tables
     claims, notices = inputs.labelled.get(CLAIMS), inputs.saved_sections.notices(tables)
     drawn = {one.name: one for one in pictures if one.files}
-    choices = [section.opening_charts for section in registry.sections().values()]
+    choices = [names for section in registry.sections().values() for names in section.opening_charts]
     opening = [one for names in choices for one in [drawn[n] for n in names if n in drawn][:1]]
     rest = [one for one in pictures if one not in opening]
     described: dict[str, Section | SectionRecord] = {**registry.sections(), **inputs.saved_sections.records}

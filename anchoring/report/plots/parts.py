@@ -54,7 +54,8 @@ class PartsPlot:
     ) -> None:
         self.view, self._by, self._parts, self._x = view, by, parts, x
         self.frame = view.get(table, [x, by, *further])
-        self._panels = panels_of(view, self.frame, ["dataset", *view.facets(table)])
+        keys = ["dataset", *(key for key in view.facets(table) if key != "anchor")]
+        self._panels = panels_of(view, self.frame, keys)
         self._relative = x == "layer" and view.plot.relative_depth
         self._table = table
         self._handles: dict[str, Artist] = {}

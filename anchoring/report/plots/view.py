@@ -10,6 +10,7 @@ from matplotlib.colors import is_color_like
 
 from anchoring.config import PlotConfig
 from anchoring.errors import UserError
+from anchoring.report.stats.intervals import FIXED, INTERVALS
 from anchoring.report.tables import facets, seeds
 from anchoring.report.tables.catalogue import IDS, Entry, Tables
 from anchoring.report.tables.facets import PAPER_DATASETS
@@ -116,11 +117,16 @@ class View:
 
     def explain(self, name: str, marks: str) -> str:
         """A caption's sentence on what the intervals of a table cover. `marks` is `Bands` or `Bars`."""
+        rows = self._rows(name)
+        fixed = rows[INTERVALS].eq(FIXED) if INTERVALS in rows else pd.Series([True])
         if averaged := self.averaged(name):
-            return f"Each value is the {averaged}. {marks} {_SPREADS[self.plot.spread]}."
+            held = ", with the probes fixed" if fixed.any() and self.plot.spread == "intervals" else ""
+            return f"Each value is the {averaged}. {marks} {_SPREADS[self.plot.spread]}{held}."
+        if not fixed.any():
+            return f"{marks} are 95% intervals that include the fit of the probes."
         return (
-            f"{marks} are 95% intervals over examples. They treat the probes as fixed, and another seed's "
-            "probes can give values far outside them."
+            f"{marks} are 95% intervals over examples. {'They' if fixed.all() else 'Some'} treat the probes "
+            "as fixed, and another run's probes can give values far outside them."
         )
 
     def pages(self, name: str) -> list[tuple[dict[str, str], "View"]]:

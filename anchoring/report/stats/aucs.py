@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from anchoring.report.stats.intervals import ENDS, MIN_GROUP, Estimate, Z, estimate, unknown
+from anchoring.report.stats.intervals import ENDS, Estimate, Z, estimate, fewest, unknown
 
 
 def auc(name: str, scores: ArrayLike, positive: ArrayLike) -> Estimate:
@@ -88,4 +88,4 @@ def _delong(shares: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
 
 
 def _too_few(labels: np.ndarray) -> bool:
-    return min(labels.sum(), (~labels).sum()) < MIN_GROUP
+    return min(labels.sum(), (~labels).sum()) < fewest()

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from anchoring.report.stats.intervals import MIN_GROUP, Estimate, estimate
+from anchoring.report.stats.intervals import POINTS_ONLY, Estimate, estimate, fewest
 from anchoring.report.stats.ranking import resample
 
 
@@ -12,6 +12,8 @@ def draws(questions: pd.Series) -> np.ndarray:
 
     `questions` holds each example's question. The responses to one question are drawn together.
     """
+    if POINTS_ONLY.get():
+        return np.ones((1, len(questions)))
     codes, distinct = pd.factorize(questions)
     return resample(len(distinct))[:, codes].astype(float)
 
@@ -22,13 +24,13 @@ def means(counts: np.ndarray, values: np.ndarray, where: np.ndarray | None = Non
         counts, values = counts[:, where], values[where]
     with np.errstate(invalid="ignore"):  # a resample can lack the group
         found = counts @ values / counts.sum(axis=1, keepdims=True)
-    return found if len(values) >= MIN_GROUP else np.full_like(found, np.nan)
+    return found if len(values) >= fewest() else np.full_like(found, np.nan)
 
 
 def interval(name: str, resampled: np.ndarray, where: np.ndarray | bool = True) -> Estimate:
     """The sample's value and the 95% percentile interval of each column; NaN outside `where`."""
     usable = resampled[1:][np.isfinite(resampled[1:]).any(axis=1)]
-    low, high = np.percentile(usable, [2.5, 97.5], axis=0) if len(usable) else (np.nan, np.nan)
+    low, high = np.percentile(usable, [2.5, 97.5], axis=0) if len(usable) else [np.nan * resampled[0]] * 2
     return estimate(name, *(np.where(where, end, np.nan) for end in (resampled[0], low, high)))
 
 

@@ -5,6 +5,7 @@ columns `name`, `name_low` and `name_high`. They are NaN where there are too few
 """
 
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,23 @@ from scipy import special
 Estimate = dict[str, Any]
 
 ENDS = ("", "_low", "_high")
+
+INTERVALS, REFITTED, FIXED = "intervals", "refitted", "probes fixed"
+"""The column of every table that says whether a row's intervals include the probes' fit, and its values."""
+
+
+def estimates_in(table: pd.DataFrame) -> list[str]:
+    """The columns that have an interval."""
+    return [column for column in table if f"{column}_low" in table and f"{column}_high" in table]
+
+
+PERCENT = (0, 100)
+
+
+def within(table: pd.DataFrame, ranges: Mapping[str, tuple[float, float]]) -> pd.DataFrame:
+    """`table`, with these estimates' intervals cut off at the least and the most that they can be."""
+    ends = {name + end: ranges[name] for name in estimates_in(table) if name in ranges for end in ENDS[1:]}
+    return table.assign(**{column: table[column].clip(*limits) for column, limits in ends.items()})
 
 
 def estimate(name: str, *values: Any) -> Estimate:
@@ -47,6 +65,15 @@ MIN_GROUP = 10
 
 Z = float(special.ndtri(0.975))
 
+POINTS_ONLY = ContextVar("POINTS_ONLY", default=False)
+"""Set while a half-sample is tabulated. Only its point estimates are used, so nothing is resampled, and a
+group may be smaller than `MIN_GROUP`."""
+
+
+def fewest() -> int:
+    """The fewest examples from which anything is estimated now."""
+    return 2 if POINTS_ONLY.get() else MIN_GROUP
+
 
 def mean(name: str, values: ArrayLike, where: ArrayLike = True) -> Estimate:
     """The mean of `values` among the examples in `where`, with Student's t interval."""
@@ -62,7 +89,20 @@ def percent(name: str, hits: ArrayLike, where: ArrayLike = True) -> Estimate:
     """The percentage of hits among the examples in `where`, with Wilson's interval."""
     x, mask = np.broadcast_arrays(np.asarray(hits, bool), np.asarray(where, bool))
     n = _enough(mask.sum(0))
-    rate = (x & mask).sum(0) / n
+    return _wilson(name, (x & mask).sum(0) / n, n)
+
+
+def percent_of_questions(name: str, hits: pd.Series, questions: pd.Series) -> Estimate:
+    """As `percent`, but responses to one question count only as far as they differ."""
+    if len(hits) < fewest():
+        return unknown(name)
+    errors = hits - hits.mean()
+    apart, together = (errors**2).sum(), (errors.groupby(questions).sum() ** 2).sum()
+    effective = len(hits) / max(1, together / apart) if apart else questions.nunique()
+    return _wilson(name, hits.mean(), effective)
+
+
+def _wilson(name: str, rate: Any, n: Any) -> Estimate:
     centre = (rate + Z**2 / (2 * n)) / (1 + Z**2 / n)
     half = Z * np.sqrt(rate * (1 - rate) / n + Z**2 / (4 * n**2)) / (1 + Z**2 / n)
     return estimate(name, 100 * rate, 100 * (centre - half), 100 * (centre + half))
@@ -78,4 +118,4 @@ def rank_correlation(name: str, first: ArrayLike, second: ArrayLike) -> Estimate
 
 
 def _enough(n: np.ndarray) -> np.ndarray:
-    return np.where(n >= MIN_GROUP, n, np.nan)
+    return np.where(n >= fewest(), n, np.nan)

@@ -15,7 +15,9 @@ import pandas as pd
 
 from anchoring import plugins
 from anchoring.errors import UserError
+from anchoring.naming import digest
 from anchoring.report.tables import facets
+from anchoring.store.migrations import upgrade_table
 from anchoring.store.outputs import verified
 from anchoring.store.sheets import read_csv
 
@@ -71,6 +73,11 @@ class Tables:
 
     def settings(self, entry: Entry) -> dict[str, Any]:
         return self.jobs[entry.job].settings | entry.settings
+
+    def experiment(self, job: str, result: str = "") -> str:
+        """A name that results share if they differ only in their seeds. They are one piece of evidence."""
+        settings = {key: value for key, value in self.jobs[job].settings.items() if key not in facets.SEEDS}
+        return digest([settings, result])[:8]
 
     def keys(self, kind: str = JOB, ignore: tuple[str, ...] = ()) -> list[str]:
         """The settings that become columns for one kind of result, leaving out those in `ignore`."""
@@ -137,7 +144,7 @@ class Tables:
         columns = [field.name for field in fields(Entry)]
         rows = read_csv(folder / f"{INDEX}.csv", columns)[columns].to_dict("records")
         entries = [Entry(**row | {"settings": json.loads(row["settings"])}) for row in rows]
-        frames = {name: read_csv(folder / f"{name}.csv", IDS) for name in names}
+        frames = {name: upgrade_table(read_csv(folder / f"{name}.csv", IDS)) for name in names}
         tables = cls(entries, frames, swept)
         if stray := [
             name for name, frame in frames.items() if len(frame) != len(tables.frames.get(name, ()))

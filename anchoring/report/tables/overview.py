@@ -6,8 +6,11 @@ import numpy as np
 import pandas as pd
 
 from anchoring.report.stats import aucs, intervals
-from anchoring.report.tables.saved_job import SavedJob
+from anchoring.report.stats.intervals import INTERVALS, PERCENT, within
+from anchoring.report.tables.refits import with_intervals
+from anchoring.report.tables.saved_job import SavedJob, mode_of
 from anchoring.store.health import measure_health
+from anchoring.store.jobs import Result
 
 TABLES = ("jobs", "dropped", "health", "auc")
 
@@ -15,16 +18,26 @@ TABLES = ("jobs", "dropped", "health", "auc")
 def tabulate(job: SavedJob) -> dict[str, pd.DataFrame]:
     """A job that stopped before its probes still has its answers counted."""
     row, by_layer = _answers(job), pd.DataFrame()
-    row |= {"auc": np.nan, "auc_low": np.nan, "auc_high": np.nan, "best_layers": ""}
+    row |= {"auc": np.nan, "auc_low": np.nan, "auc_high": np.nan, "best_layers": "", INTERVALS: ""}
     if job.modes:
-        scored, scores = job.scored(job.modes[0]), job.scores(mode=job.modes[0])
-        row |= aucs.auc("auc", scored["p_clean"], scored["correct"])
-        row["best_layers"] = " ".join(map(str, job.best_layers))
-        by_layer = pd.DataFrame(aucs.auc("auc", scores.p_clean, scored["correct"]))
-        by_layer = by_layer.rename_axis("layer").reset_index()
+        reference = job.cut(mode=job.modes[0])
+        assert reference is not None
+        found = with_intervals(_aucs, job, reference, _aucs(job, reference))
+        best, by_layer = (within(found[name], {"auc": PERCENT}) for name in ("best", "by_layer"))
+        row |= best.to_dict("records")[0] | {"best_layers": " ".join(map(str, job.best_layers))}
         by_layer["above_chance"] = by_layer["auc_low"] > 50
     health = measure_health(job.examples, job.facts)
     return {"jobs": pd.DataFrame([row]), "dropped": _dropped(job), "health": health, "auc": by_layer}
+
+
+def _aucs(job: SavedJob, reference: Result) -> dict[str, pd.DataFrame]:
+    """From logits, since a confident probe's probabilities round to 1."""
+    scored, scores = job.scored(mode_of(reference)), job.scores(mode=mode_of(reference))
+    by_layer = pd.DataFrame(aucs.auc("auc", scores.logit_clean, scored["correct"]))
+    return {
+        "best": pd.DataFrame([aucs.auc("auc", scored["logit_clean"], scored["correct"])]),
+        "by_layer": by_layer.rename_axis("layer").reset_index(),
+    }
 
 
 def _answers(job: SavedJob) -> dict[str, Any]:
@@ -33,7 +46,7 @@ def _answers(job: SavedJob) -> dict[str, Any]:
         "depth": job.facts["depth"],
         "questions": len(correct),
         "right": int(correct.sum()),
-        **intervals.percent("accuracy", correct),
+        **intervals.percent_of_questions("accuracy", correct, job.examples["question"]),
         "kept_right": int((kept & correct).sum()),
         "kept_wrong": int((kept & ~correct).sum()),
         "span_fallbacks": sum((job.facts.get("span_fallbacks") or {}).values()),

@@ -12,8 +12,8 @@ import pandas as pd
 from anchoring.errors import NotApplicable, UserError
 from anchoring.report.stats.change import delta_p, flipped
 from anchoring.store.io import has_checksum, read_table, unreadable
-from anchoring.store.jobs import JobFolder, Result
-from anchoring.store.migrations import upgrade_examples
+from anchoring.store.jobs import JobFolder, Result, refits_part
+from anchoring.store.migrations import upgrade_cut_rows, upgrade_examples
 
 _RANGES = {"share": (0, 100), "accuracy": (0, 100), "auc": (0, 100), "delta_p": (-100, 100)}
 
@@ -59,6 +59,8 @@ class CutScores:
     ids: pd.Index
     p_clean: np.ndarray
     p_cut: np.ndarray
+    logit_clean: np.ndarray
+    logit_cut: np.ndarray
     n_cut: np.ndarray
     """How many tokens were cut, for each example."""
     n_exact: np.ndarray
@@ -66,7 +68,7 @@ class CutScores:
 
     @classmethod
     def read(cls, result: Result) -> "CutScores":
-        table = result.read()
+        table = upgrade_cut_rows(result.read())
         rows, ids = pd.factorize(table["id"], sort=True)
         layers = table["layer"].to_numpy()
         if not ((layers >= 0) & (layers < len(table))).all():
@@ -83,14 +85,29 @@ class CutScores:
                 f"{result.name}.parquet lacks one finite probability for each example and layer: "
                 "delete it and run the sweep again."
             )
-        return cls(ids, clean, cut, matrix("n_cut")[:, -1], matrix("n_exact")[:, -1])
+        return cls(
+            ids,
+            clean,
+            cut,
+            matrix("logit_clean"),
+            matrix("logit_cut"),
+            matrix("n_cut")[:, -1],
+            matrix("n_exact")[:, -1],
+        )
+
+    @property
+    def standardised_change(self) -> np.ndarray:
+        """The change in the logit, in standard deviations of that layer's clean logit.
+
+        Unlike ΔP, it does not grow with the probe's confidence.
+        """
+        spread = self.logit_clean.std(axis=0)
+        return (self.logit_cut - self.logit_clean) / np.where(spread > 0, spread, np.nan)
 
     def only(self, ids: pd.Index) -> "CutScores":
         """The examples that are also in `ids`."""
         keep = ids.get_indexer(self.ids) >= 0
-        return CutScores(
-            self.ids[keep], self.p_clean[keep], self.p_cut[keep], self.n_cut[keep], self.n_exact[keep]
-        )
+        return CutScores(*(values[keep] for values in vars(self).values()))
 
 
 class SavedJob:
@@ -99,6 +116,8 @@ class SavedJob:
     def __init__(self, folder: JobFolder) -> None:
         self.folder = folder
         self._scores: dict[str, CutScores] = {}
+        self._scored: dict[str, pd.DataFrame] = {}
+        self._refit_rows: dict[tuple[str, str], dict[Any, pd.DataFrame]] = {}
 
     @cached_property
     def facts(self) -> dict[str, Any]:
@@ -115,6 +134,19 @@ class SavedJob:
     @cached_property
     def cuts(self) -> list[Result]:
         return self.folder.cuts()
+
+    @cached_property
+    def studies(self) -> list[Result]:
+        return self.folder.studies()
+
+    def refit_rows(self, result: Result, part: str = "") -> dict[Any, pd.DataFrame]:
+        """A part's rows under each half-sample's probes, by half. Empty if the result has none."""
+        key = result.name, refits_part(part)
+        if key not in self._refit_rows and key[1] in result.note["parts"]:
+            rows = result.read(key[1])
+            rows = rows.astype(dict.fromkeys(rows.select_dtypes("float32"), float))
+            self._refit_rows[key] = dict(list(rows.groupby(rows.pop("half"))))
+        return self._refit_rows.get(key, {})
 
     @cached_property
     def best_layers(self) -> pd.Series:
@@ -154,13 +186,14 @@ class SavedJob:
     def at_best_layer(self, scores: CutScores) -> pd.DataFrame:
         """Each example's values at the best layer of its fold, indexed by id.
 
-        The columns are `layer`, `p_clean`, `p_cut`, `delta_p`, `flipped`, `n_cut` and `n_exact`.
+        Its columns: `layer`, `p_clean`, `p_cut`, `delta_p`, `flipped`, `logit_clean`, `n_cut`, `n_exact`.
         """
         layer = self.best_layer_of(self.examples.loc[scores.ids])
         rows = np.arange(len(layer))
         clean, cut = scores.p_clean[rows, layer], scores.p_cut[rows, layer]
         columns = {"layer": layer, "p_clean": clean, "p_cut": cut, "delta_p": delta_p(clean, cut)}
         columns |= {"flipped": flipped(clean, cut), "n_cut": scores.n_cut, "n_exact": scores.n_exact}
+        columns["logit_clean"] = scores.logit_clean[rows, layer]
         return pd.DataFrame(columns, index=scores.ids.rename("id"))
 
     def scored(self, mode: str) -> pd.DataFrame:
@@ -168,9 +201,11 @@ class SavedJob:
 
         The columns of `at_best_layer` are those of the reference cut: the question's cut in all layers.
         """
-        best = self.at_best_layer(self.scores(mode=mode))
-        best["pathway"] = np.where(best["flipped"], Q_ANCHORED, A_ANCHORED)
-        return self.examples.loc[best.index].join(best)
+        if mode not in self._scored:
+            best = self.at_best_layer(self.scores(mode=mode))
+            best["pathway"] = np.where(best["flipped"], Q_ANCHORED, A_ANCHORED)
+            self._scored[mode] = self.examples.loc[best.index].join(best)
+        return self._scored[mode].copy()
 
 
 def mode_of(study: Result) -> str:
@@ -206,9 +241,7 @@ def sibling(job: SavedJob, study: Result, kind: str, use: Callable[[Result], pd.
 
     If there are several, it gets the one with the most examples. Raises `NotApplicable` if none is usable.
     """
-    found = [
-        one for one in job.folder.studies() if one.note["kind"] == kind and mode_of(one) == mode_of(study)
-    ]
+    found = [one for one in job.studies if one.note["kind"] == kind and mode_of(one) == mode_of(study)]
     if not found:
         raise NotApplicable(f"the study {kind} did not run")
     best = min(found, key=lambda one: (bool(one.note["not_applicable"]), left_out(one)))

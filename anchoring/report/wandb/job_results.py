@@ -21,6 +21,7 @@ from anchoring.naming import digest
 from anchoring.report import registry, words
 from anchoring.report.page.samples import per_example, sample
 from anchoring.report.section import Curve
+from anchoring.report.stats.intervals import INTERVALS
 from anchoring.report.tables import facets
 from anchoring.report.tables.catalogue import JOB, KNOCKOUT, Entry, Tables
 from anchoring.report.tables.saved_job import SavedJob
@@ -122,7 +123,12 @@ def _changed(entry: Entry) -> dict[str, Any]:
 
 LAYER, RELATIVE_DEPTH = "layer", "relative_depth"
 
-_PREFIXES = {"jobs": "", "dropped": "dropped/{reason}/", "pathways": "{result}/{pathway}/"}
+_PREFIXES = {
+    "jobs": "",
+    "dropped": "dropped/{reason}/",
+    "control": "control/{result}/{clean_verdict}/",
+    "pathways": "{result}/{pathway}/",
+}
 _EXAMPLE_COLUMNS = [
     *("id", "question", "exact_question", "response", "exact_answer", "gold", "correct", "dropped"),
     *("pathway", "layer", "p_clean", "p_cut", "delta_p"),
@@ -134,9 +140,11 @@ class JobResults:
     name: str
     lines: list[Line]
     summary: dict[str, float]
-    """The job's rows of `jobs.csv`, `dropped.csv` and `pathways.csv`."""
+    """The job's rows of `jobs.csv`, `dropped.csv`, `control.csv` and `pathways.csv`."""
     folder: JobFolder | None
     """None where its examples are not at hand, as in an export."""
+    intervals: str = ""
+    """Whether the summary's intervals include the fit of the probes."""
 
     @classmethod
     def of(cls, tables: Tables, name: str, folder: JobFolder | None) -> "JobResults":
@@ -146,12 +154,13 @@ class JobResults:
             for row in frame[frame["job"] == name].to_dict("records"):
                 numbers = (column for column in frame.select_dtypes("number") if pd.notna(row[column]))
                 summary |= {_PREFIXES[table].format(**row) + column: row[column] for column in numbers}
-        return cls(name, job_lines(tables, name), summary, folder)
+        kinds = tables.frames["jobs"].set_index("job")[INTERVALS].dropna() if "jobs" in tables else {}
+        return cls(name, job_lines(tables, name), summary, folder, kinds.get(name, ""))
 
     def log(self, run: Any, sweep: SweepFolder, wandb: WandbConfig) -> None:
         """Log everything to `run`, and note in the sweep's folder that this run holds these results."""
         self._log_curves(run)
-        run.summary.update(self.summary)
+        run.summary.update(self.summary | {INTERVALS: self.intervals})
         if self.folder:
             run.summary.update({f"seconds/{stage}": n for stage, n in self.folder.read_timings().items()})
         if self.folder and self.summary and wandb.examples:

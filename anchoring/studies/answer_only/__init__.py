@@ -7,6 +7,7 @@ register(
         "answer_only",
         f"{__name__}.measure:run",
         f"{__name__}.report:SECTION",
+        refits=True,
         settings=Limit(),
         cost=Cost(passes=0.3),
     )

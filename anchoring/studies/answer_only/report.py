@@ -1,14 +1,14 @@
 """Answer only's section: each reference pathway's ΔP when the question is taken out of the prompt."""
 
-from functools import partial
-
 import pandas as pd
 from matplotlib.figure import Figure
 
-from anchoring.report.checks import pathway_gap
+from anchoring.report.checks import (
+    gap_claim,
+)
 from anchoring.report.plots.lines import LayerPlot
 from anchoring.report.plots.view import View
-from anchoring.report.section import Chart, Claim, Curve, Section
+from anchoring.report.section import Chart, Curve, Section
 from anchoring.report.stats import intervals
 from anchoring.report.stats.change import delta_p
 from anchoring.report.tables import groups, saved_job
@@ -46,9 +46,7 @@ SECTION = Section(
     shown={"answer_only_gaps": f"ΔP at each fold's best layer. {groups.CAPTION}"},
     curves=(Curve("answer_only", "delta_p"),),
     claims=(
-        Claim(
-            "Removing the question moves Q-Anchored more",
-            partial(pathway_gap, "answer_only_gaps", "delta_p", "ΔP", -1),
-        ),
+        gap_claim("Removing the question moves Q-Anchored more", "answer_only_gaps", "delta_p", "ΔP", -1),
     ),
+    ranges={"delta_p": (-100, 50)},
 )

@@ -19,6 +19,7 @@ register(
         "audit",
         f"{__name__}.measure:run",
         f"{__name__}.report:SECTION",
+        refits=True,
         settings=AuditSettings(),
         only_add_rows=("audit.float32_limit",),
         needs=Needs(cut_activations=True, anchors=("random",), studies=("awareness",)),

@@ -200,7 +200,7 @@ CHARTS = (
         "audit_flips",
         "Points 1 and 6: the verdicts that each cut flips, also where both cut as many tokens; below "
         "float32, those that other batches flip and the pathways that differ in float32; and the share of "
-        "each pathway that changes under any further probe seed. "
+        "each pathway that one other probe seed changes, on average. "
         f"{DOTS_CAPTION}",
         "audit",
         flips,

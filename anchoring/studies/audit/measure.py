@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
-from torch import Tensor
 
 from anchoring.config import LayersConfig, Mode
 from anchoring.errors import NotApplicable
@@ -32,14 +32,16 @@ def run(probed: ProbedJob, request: StudyRequest) -> Findings:
     contrast, device = probed.contrast(config.knockout.mode), probed.workspace.checkpoint.device
     table = {
         "id": probed.ids(range(len(examples))),
-        "p_refit": refit_on_cut(contrast.cut, probed.probes, labels, folds, device).numpy(),
-        "p_text": from_text([example.response for example in examples], labels, folds),
-        "p_group": from_group([example.question.group for example in examples], labels, folds),
+        "p_refit": refit_on_cut(contrast.cut, probed.probes, labels, folds, probed.training, device).numpy(),
+        "p_text": from_text([example.response for example in examples], probed),
+        "p_group": from_group([example.question.group for example in examples], probed),
         # Below float32 a cut's p_clean comes from its own batches, so this is a second rounding of it.
         "p_rebatched": at_best_layers(probed.clean, probed.probes, folds).numpy()
         if probed.workspace.low_precision
         else np.nan,
     }
+    if probed.half is not None:  # the other parts describe the job's own probes
+        return Findings(pd.DataFrame(table))
     seeds = [
         _under_seed(probed, contrast, config.probe.seed + 1 + count) for count in range(request.options.seeds)
     ]
@@ -63,24 +65,25 @@ def _under_seed(probed: ProbedJob, contrast: Contrast, seed: int) -> pd.DataFram
     )
 
 
-def from_text(responses: Sequence[str], labels: Tensor, folds: Tensor) -> np.ndarray:
+def from_text(responses: Sequence[str], probed: ProbedJob) -> np.ndarray:
     """Held-out P(correct) from the character n-grams of the response."""
-    return _held_out(TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4)), list(responses), labels, folds)
+    return _held_out(TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4)), list(responses), probed)
 
 
-def from_group(groups: Sequence[str | None], labels: Tensor, folds: Tensor) -> np.ndarray:
+def from_group(groups: Sequence[str | None], probed: ProbedJob) -> np.ndarray:
     """Held-out P(correct) from the question's group; NaN unless there are several groups."""
     if len(set(groups)) < 2:
         return np.full(len(groups), np.nan)
-    return _held_out(
-        OneHotEncoder(handle_unknown="ignore"), [[group or ""] for group in groups], labels, folds
-    )
+    return _held_out(OneHotEncoder(handle_unknown="ignore"), [[group or ""] for group in groups], probed)
 
 
-def _held_out(encoder: Any, inputs: list[Any], labels: Tensor, folds: Tensor) -> np.ndarray:
+def _held_out(encoder: Any, inputs: list[Any], probed: ProbedJob) -> np.ndarray:
     model = make_pipeline(encoder, LogisticRegression(class_weight="balanced", max_iter=1000))
-    split = PredefinedSplit(folds.numpy())
-    return cross_val_predict(model, inputs, labels.numpy(), cv=split, method="predict_proba")[:, 1]
+    among, found = probed.among.numpy(), np.full(len(inputs), np.nan)
+    labels, split = probed.labels.numpy()[among], PredefinedSplit(probed.folds.numpy()[among])
+    chosen = list(compress(inputs, among))
+    found[among] = cross_val_predict(model, chosen, labels, cv=split, method="predict_proba")[:, 1]
+    return found
 
 
 def compare_with_float32(probed: ProbedJob, mode: Mode, limit: int) -> pd.DataFrame:

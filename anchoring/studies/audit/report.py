@@ -1,6 +1,5 @@
 """The audit's section: six controls that say how far to believe the two pathways."""
 
-from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
@@ -9,20 +8,22 @@ import pandas as pd
 
 from anchoring import plugins
 from anchoring.errors import NotApplicable
-from anchoring.report.checks import AUC_MARGIN, beats_confidence, beyond
+from anchoring.report.checks import (
+    SMALLEST_GAP,
+    beyond,
+    knowledge_claims,
+)
 from anchoring.report.section import Check, Claim, Curve, Find, Section
-from anchoring.report.sentences import Sentence, lines, spread, where
 from anchoring.report.stats import intervals
 from anchoring.report.stats.change import delta_p, flipped
 from anchoring.report.tables import groups, saved_job
-from anchoring.report.tables.catalogue import IDS, Tables
 from anchoring.report.tables.saved_job import CutScores, SavedJob
 from anchoring.store.jobs import Result
 from anchoring.studies.audit import figures, tables
 
-RESTATES = 90
-"""The percentage of examples whose pathway is their clean verdict, from which the report says so."""
 _BIN = 5
+_WIDE_GAP = 20
+"""The gap in ΔP between the pathways, in points, that counts as the paper's two groups."""
 
 
 def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
@@ -83,45 +84,46 @@ def _patching_gaps(job: SavedJob, study: Result) -> pd.DataFrame:
         return groups.absent("patching", str(reason))
 
 
+def _check(measure: str, otherwise: str, find: Find, **rule: Any) -> Check:
+    return beyond(tables.LABELS[measure], find("audit", measure=measure), "value", otherwise, **rule)
+
+
 def _exact_tokens(find: Find) -> list[Check]:
-    row = find("audit", measure="flips_excess_equal")
-    return [
-        beyond("Flips, exact − random cut", row, "value", "the exact cut flips no more than a random one")
-    ]
+    otherwise = "the exact cut is not shown to flip more than a random one"
+    return [_check("flips_excess_equal", otherwise, find, size=SMALLEST_GAP)]
+
+
+def _random_does_little(find: Find) -> list[Check]:
+    otherwise = "a random cut is not shown to move the Q-Anchored less than half as far"
+    return [_check("random_less_half_exact", otherwise, find, size=0)]
+
+
+def _two_groups(find: Find) -> list[Check]:
+    otherwise = "the Q-Anchored are not shown to move far more than the others"
+    return [_check("delta_p_gap", otherwise, find, bound=-_WIDE_GAP, sign=-1, size=-_WIDE_GAP)]
 
 
 def _two_pathways(find: Find) -> list[Check]:
-    lost, gain = (find("audit", measure=name) for name in ("auc_lost", "pathway_auc_gain"))
-    shifted = "a refitted probe recovers the signal, so the cut may only shift it"
-    return [
-        beyond("AUC lost after refitting", lost, "value", shifted, AUC_MARGIN),
-        beats_confidence(gain, "value"),
-    ]
+    """Two pathways would give both checks, but so would their rival. So there is no verdict either way."""
+    evidence = ". ".join(check.evidence for check in (*_removes_signal(find), *_signal_survives(find)))
+    return [Check(evidence, None, "no test here tells them from one signal that the cut weakens unevenly")]
 
 
-def doubts(tables: Tables) -> Iterator[Sentence]:
-    """Whether Q-Anchored only means that the probe said right, or only that it said wrong."""
-    if "audit_verdicts" not in tables:
-        if "pathways" in tables:
-            yield Sentence(
-                "The flip defines the pathways, so a gap between them is partly built in. No audit tested "
-                "whether they are two: add `audit` to `studies`."
-            )
-        return
-    rows = tables.frames["audit_verdicts"]
-    counts = rows.assign(
-        same=rows["n_q"].where(rows["clean_verdict"] == groups.RIGHT, rows["n_a"]),
-        n=rows["n_q"] + rows["n_a"],
-    )
-    results = counts.groupby(IDS, sort=False, as_index=False)[["same", "n"]].sum()
-    results["share"] = 100 * results["same"] / results["n"]
-    if len(own := results[results["share"] >= RESTATES]):
-        yield Sentence(
-            f"The pathway mostly restates the probe's verdict{where(own, results, tables)}: "
-            f"{spread(own, 'share', '%', 1)} of the examples are called right and flip, or are called wrong "
-            "and hold.",
-            lines(own, [f"{same} of {n}" for same, n in zip(own["same"], own["n"], strict=True)], tables),
-        )
+def _removes_signal(find: Find) -> list[Check]:
+    otherwise = "a refitted probe is not shown to lose anything, so the cut may only shift the signal"
+    return [_check("auc_lost", otherwise, find, size=2)]
+
+
+def _signal_survives(find: Find) -> list[Check]:
+    return [_check("auc_refit", "a refitted probe is not shown to beat chance", find, bound=50, size=55)]
+
+
+def within_percentages(found: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    """`audit.csv` has AUCs and percentages, which lie from 0 to 100, in one column with differences."""
+    audit = found["audit"]
+    bounded = ~audit["measure"].str.contains("excess|gain|lost|gap|less|bias")
+    audit.loc[bounded] = intervals.within(audit[bounded], {"value": intervals.PERCENT})
+    return found
 
 
 SECTION = Section(
@@ -143,10 +145,12 @@ SECTION = Section(
     },
     curves=(Curve("audit_null", "random_delta_p"),),
     claims=(
-        Claim("Verdicts rest on the exact question tokens", _exact_tokens, headline=True),
-        Claim("There are two pathways, not one shifted signal", _two_pathways, headline=True),
+        Claim("Verdicts rest on the exact question tokens", _exact_tokens, True, _random_does_little),
+        Claim("There are two pathways, not one shifted signal", _two_pathways, True, _two_groups),
+        Claim("The cut removes truth signal", _removes_signal),
+        Claim("Truth signal survives the cut", _signal_survives),
+        *knowledge_claims("audit_gaps"),
     ),
-    doubts=doubts,
     headers={
         "truth": "Grade",
         "q_share": "Q-Anchored (%)",
@@ -154,4 +158,8 @@ SECTION = Section(
         "random_delta_p": "ΔP, random cut",
     },
     labels={"measure": tables.LABELS},
+    ranges=dict.fromkeys(
+        ("exact", "random", "exact_share", "random_share", "q_share", "q", "a"), intervals.PERCENT
+    ),
+    finish=within_percentages,
 )

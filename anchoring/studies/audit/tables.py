@@ -10,7 +10,7 @@ import pandas as pd
 from anchoring.errors import NotApplicable
 from anchoring.report.stats import aucs, intervals
 from anchoring.report.stats.change import delta_p, flipped
-from anchoring.report.stats.intervals import Estimate, estimate, parts, unknown
+from anchoring.report.stats.intervals import FIXED, INTERVALS, Estimate, combine, estimate, parts, unknown
 from anchoring.report.tables import saved_job
 from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.jobs import Result
@@ -23,6 +23,8 @@ LABELS = {
     "flips_exact_equal": "Flips, exact cut, equal cuts only (%)",
     "flips_random_equal": "Flips, random cut, equal cuts only (%)",
     "flips_excess_equal": "Flips, exact − random, equal cuts only",
+    "delta_p_gap": "ΔP, Q-Anchored − A-Anchored",
+    "random_less_half_exact": "ΔP of the Q-Anchored, random − half of exact",
     "pathway_auc_activations": "Pathway AUC from the activations",
     "pathway_auc_p_clean": "Pathway AUC from the clean probability",
     "pathway_auc_p_clean_fitted": "Pathway AUC from the clean probability, fitted",
@@ -34,7 +36,7 @@ LABELS = {
     "auc_text": "AUC from the response's text alone",
     "auc_group": "AUC from the group alone",
     "auc_within_groups": "AUC within groups",
-    "seed_changes": "Pathway changes with the probe's seed (%)",
+    "seed_changes": "Pathways that one other probe seed changes (%)",
     "seed_changes_q": "Q-Anchored that change with the seed (%)",
     "seed_changes_a": "A-Anchored that change with the seed (%)",
     "flips_rounding": "Flips from other batches alone (%)",
@@ -100,11 +102,11 @@ _VALUE = "value"
 def tabulate(job: SavedJob, study: Result, rows: pd.DataFrame, control: pd.DataFrame) -> pd.DataFrame:
     seeds = saved_job.read(job, study, "p_clean", "p_cut", part="seeds")
     points = {
-        1: _flips(rows, control),
+        1: chain(_flips(rows, control), _as_stated(rows, control)),
         2: _prediction(job, study, rows),
         4: _information(rows, seeds, limited=saved_job.left_out(study) > 0),
         5: _shortcuts(rows),
-        6: chain(_stability(rows, seeds), _against_float32(job, study)),
+        6: (row | {INTERVALS: FIXED} for row in chain(_stability(rows, seeds), _against_float32(job, study))),
     }
     return pd.DataFrame([{"point": point} | row for point, found in points.items() for row in found])
 
@@ -116,6 +118,15 @@ def _flips(rows: pd.DataFrame, control: pd.DataFrame) -> Measures:
         yield _row(f"flips_random{suffix}", where.sum(), intervals.percent(_VALUE, random, where))
         excess = intervals.mean(_VALUE, 100.0 * exact - 100.0 * random, where)
         yield _row(f"flips_excess{suffix}", where.sum(), excess)
+
+
+def _as_stated(rows: pd.DataFrame, control: pd.DataFrame) -> Measures:
+    """The paper's own comparisons, in the groups that the exact cut makes."""
+    q = rows["flipped"]
+    means = [parts(intervals.mean(_VALUE, rows["delta_p"], group), _VALUE) for group in (q, ~q)]
+    yield _row("delta_p_gap", len(rows), combine(_VALUE, [1, -1], means))
+    beyond_half = intervals.mean(_VALUE, control["delta_p"] - rows["delta_p"] / 2, q)
+    yield _row("random_less_half_exact", q.sum(), beyond_half)
 
 
 def _prediction(job: SavedJob, study: Result, rows: pd.DataFrame) -> Measures:
@@ -158,9 +169,9 @@ def _shortcuts(rows: pd.DataFrame) -> Measures:
 
 def _stability(rows: pd.DataFrame, seeds: pd.DataFrame) -> Measures:
     differs = flipped(seeds["p_clean"], seeds["p_cut"]) != seeds["flipped"]
-    changes, q = differs.groupby(level=0).any().loc[rows.index], rows["flipped"]
+    changes, q = 100 * differs.groupby(level=0).mean().loc[rows.index], rows["flipped"]
     for suffix, where in (("", q.notna()), ("_q", q), ("_a", ~q)):
-        yield _row(f"seed_changes{suffix}", where.sum(), intervals.percent(_VALUE, changes, where))
+        yield _row(f"seed_changes{suffix}", where.sum(), intervals.mean(_VALUE, changes, where))
     if rows["p_rebatched"].isna().any():
         yield _absent("flips_rounding", "the model ran in float32")
     else:

@@ -7,6 +7,7 @@ register(
         "awareness",
         f"{__name__}.measure:run",
         f"{__name__}.report:SECTION",
+        refits=True,
         settings=Limit(),
         needs=Needs(cut_activations=True),
         cost=Cost(passes=0, probes=0.3),

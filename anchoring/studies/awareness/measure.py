@@ -10,5 +10,7 @@ from anchoring.probes.pathways import predict_pathway
 def run(probed: ProbedJob, request: StudyRequest) -> Findings:
     probed, left_out = probed.first(request.options.limit)
     contrast, device = probed.contrast(request.config.knockout.mode), probed.workspace.checkpoint.device
-    p = predict_pathway(probed.clean, contrast, probed.probes, probed.labels, probed.folds, device)
+    p = predict_pathway(
+        probed.clean, contrast, probed.probes, probed.labels, probed.folds, probed.training, device
+    )
     return Findings(pd.DataFrame({"id": probed.ids(range(len(p))), "p_q_anchored": p.numpy()}), left_out)

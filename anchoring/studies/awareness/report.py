@@ -7,11 +7,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy import special
 
-from anchoring.report.checks import beats_confidence, beyond
+from anchoring.report.checks import (
+    beyond,
+)
 from anchoring.report.plots.dots import DOTS_CAPTION, Dots
 from anchoring.report.plots.view import View
 from anchoring.report.section import Chart, Check, Claim, Find, Section
-from anchoring.report.stats import aucs
+from anchoring.report.stats import aucs, intervals
 from anchoring.report.tables import saved_job
 from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.jobs import Result
@@ -38,12 +40,26 @@ def predictors(rows: pd.DataFrame) -> list[dict[str, Any]]:
     baseline = max(scores.values(), key=lambda score: aucs.auc("auc", score, q)["auc"])
     if "p_q_anchored" in rows:
         scores = {"activations": rows["p_q_anchored"].to_numpy()} | scores
-    return [
+    table = [
         {"predictor": name, "n_q": q.sum(), "n_a": (~q).sum()}
         | aucs.auc("auc", score, q)
         | aucs.gain("gain", score, baseline, q)
+        | intervals.unknown("gain_says_right")
         for name, score in scores.items()
     ]
+    if "p_q_anchored" in rows:
+        table[0] |= _gain_among_says_right(rows[rows["p_clean"] > 0.5])
+    return table
+
+
+def _gain_among_says_right(rows: pd.DataFrame) -> intervals.Estimate:
+    """How much the second probe adds to the clean logit, where nearly all the flips are.
+
+    Over all examples the clean verdict alone predicts the pathway almost perfectly, so no gain could show.
+    """
+    clean, gate = rows["logit_clean"].to_numpy(), special.logit(rows["p_q_anchored"].clip(1e-7, 1 - 1e-7))
+    both, alone = (_held_out(np.column_stack(features), rows) for features in ([clean, gate], [clean]))
+    return aucs.gain("gain_says_right", both, alone, rows["flipped"])
 
 
 def _from_confidence(rows: pd.DataFrame) -> np.ndarray:
@@ -52,10 +68,14 @@ def _from_confidence(rows: pd.DataFrame) -> np.ndarray:
     If the cut only shifts the logit, it flips the examples just past the threshold. Those lie in the middle
     of the probability's range, so ranking by the raw probability would miss them.
     """
+    logit = special.logit(rows["p_clean"].to_numpy().clip(1e-12, 1 - 1e-12))
+    return _held_out(np.column_stack([logit > 0, logit.clip(min=0), logit.clip(max=0)]), rows)
+
+
+def _held_out(features: np.ndarray, rows: pd.DataFrame) -> np.ndarray:
+    """Each example's logit of being Q-Anchored, from a regression that was fitted without its fold."""
     from sklearn.linear_model import LogisticRegression  # a second to import
 
-    logit = special.logit(rows["p_clean"].to_numpy().clip(1e-12, 1 - 1e-12))
-    features = np.column_stack([logit > 0, logit.clip(min=0), logit.clip(max=0)])
     q, folds, scores = rows["flipped"].to_numpy(), rows["fold"].to_numpy(int), np.zeros(len(rows))
     for fold in np.unique(folds):
         own = folds == fold
@@ -72,7 +92,16 @@ def draw(view: View) -> Figure:
 
 def _predicts_pathway(find: Find) -> list[Check]:
     row = find("awareness", predictor="activations")
-    return [beyond("Pathway AUC", row, "auc", "no better than chance", 50), beats_confidence(row, "gain")]
+    return [beyond("Pathway AUC", row, "auc", "it is not shown to beat chance", 50, size=60)]
+
+
+def _adds_to_confidence(find: Find) -> list[Check]:
+    row, otherwise = (
+        find("awareness", predictor="activations"),
+        "they are not shown to add to the clean logit",
+    )
+    label = "AUC added to the clean logit, where the probe says right"
+    return [*_predicts_pathway(find), beyond(label, row, "gain_says_right", otherwise, size=5)]
 
 
 SECTION = Section(
@@ -87,8 +116,10 @@ SECTION = Section(
     shown={
         "awareness": "The gain is over the better of the two predictors that see only the clean probability."
     },
-    claims=(Claim("Activations tell which pathway is in use", _predicts_pathway),),
-    headers={"predictor": "Predictor"},
+    claims=(
+        Claim("Activations tell which pathway is in use", _adds_to_confidence, as_stated=_predicts_pathway),
+    ),
+    headers={"gain_says_right": "AUC added where the probe says right", "predictor": "Predictor"},
     labels={
         "predictor": {
             "activations": "Activations",
@@ -96,4 +127,5 @@ SECTION = Section(
             "p_clean_fitted": "Clean probability, fitted",
         }
     },
+    ranges={"auc": intervals.PERCENT},
 )

@@ -1,5 +1,6 @@
 """The knowledge boundary's section: each pathway's accuracy, abstention and popularity."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -7,11 +8,15 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from anchoring.report.checks import pathway_gap
+from anchoring.report.checks import (
+    gap_overall,
+    gap_within_verdict,
+    knowledge_claims,
+)
 from anchoring.report.plots.lines import PERCENT, LayerPlot
 from anchoring.report.plots.panels import Panel, PanelRow, note, select
 from anchoring.report.plots.view import View
-from anchoring.report.section import Chart, Claim, Curve, Section
+from anchoring.report.section import Chart, Check, Claim, Curve, Find, Section
 from anchoring.report.stats import intervals
 from anchoring.report.stats.change import flipped
 from anchoring.report.tables import groups, saved_job
@@ -54,6 +59,15 @@ def draw(view: View) -> Figure:
     return lines.figure(rows if has_popularity.any() else rows[:2])
 
 
+def _abstains_less(gap: Callable[..., list[Check]], find: Find) -> list[Check]:
+    """A model that hardly ever abstains can show no gap, so it is no evidence against one."""
+    row = find("boundary_gaps", measure="abstained", clean_verdict=groups.ALL)
+    count = (row["q"] * row["n_q"] + row["a"] * row["n_a"]) / 100
+    if count < intervals.MIN_GROUP:
+        return [Check(f"Abstentions: {count:.0f}", None, f"fewer than {intervals.MIN_GROUP} abstentions")]
+    return gap("boundary_gaps", "abstained", "Abstentions", -1, find)
+
+
 SECTION = Section(
     title="Knowledge boundary",
     text=(
@@ -66,18 +80,13 @@ SECTION = Section(
     shown={"boundary_gaps": groups.CAPTION},
     curves=(Curve("boundary", "accuracy"), Curve("boundary", "abstained")),
     claims=(
-        Claim(
-            "Q-Anchored answers are more accurate",
-            partial(pathway_gap, "boundary_gaps", "accuracy", "Accuracy", 1),
-        ),
-        Claim(
-            "Q-Anchored subjects are more popular",
-            partial(pathway_gap, "boundary_gaps", "popularity", "Percentile", 1),
-        ),
+        *knowledge_claims("boundary_gaps"),
         Claim(
             "The model abstains less on Q-Anchored",
-            partial(pathway_gap, "boundary_gaps", "abstained", "Abstentions", -1),
+            partial(_abstains_less, gap_within_verdict),
+            as_stated=partial(_abstains_less, gap_overall),
         ),
     ),
     headers={"abstained": "“I don't know” (%)"},
+    ranges=dict.fromkeys(("accuracy", "abstained", "popularity", "q", "a"), intervals.PERCENT),
 )

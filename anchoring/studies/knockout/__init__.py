@@ -7,6 +7,7 @@ register(
         "knockout",
         f"{__name__}.measure:run",
         f"{__name__}.report:SECTION",
+        refits=True,
     )
 )
 

@@ -15,6 +15,7 @@ from anchoring.report.section import Chart
 from anchoring.report.stats.intervals import MIN_GROUP
 from anchoring.report.tables import facets
 from anchoring.report.tables.saved_job import UNGROUPED
+from anchoring.studies.knockout.control import draw as draw_control
 
 TABLES = {"layer": "curves", "reference": "curves_reference", "none": "curves_ungrouped"}
 """The table for each value of `plot.grouping`."""
@@ -183,7 +184,20 @@ def _not_applicable(view: View, panel: Panel, hue: str) -> list[str]:
 
 _GAPS = f"A group of fewer than {MIN_GROUP} leaves a gap."
 CHARTS = (
-    Chart("delta_p", f"The change in the probe's probability under each cut. {_GAPS}", "curves", delta_p),
+    Chart(
+        "control",
+        "The exact cut against a random one, on examples grouped by the probe's verdict before any cut. The "
+        "exact tokens matter where the paired difference is below zero.",
+        "control_layers",
+        draw_control,
+    ),
+    Chart(
+        "delta_p",
+        "The change in the probe's probability under each cut, in the paper's groups. The exact "
+        f"cut's flips make them, so they favour it over a random cut. {_GAPS}",
+        "curves",
+        delta_p,
+    ),
     Chart(
         "delta_p_control",
         f"The cut of the exact question tokens, and of as many random ones or all that remain. {_GAPS}",

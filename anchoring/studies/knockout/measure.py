@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -24,20 +25,27 @@ def run(probed: ProbedJob, cut: Cut) -> Findings:
     # Layer k cannot depend on later layers, so one pass that cuts them all gives every probe its own cut.
     if probed.keeps_cut_activations and cut == Cut(mode=cut.mode):
         contrast = probed.contrast(cut.mode)
-        p_clean, p_cut = probed.held_out(contrast.uncut), probed.held_out(contrast.cut)
-        p_cut = torch.where(edit.reaches(list(rows.values()), probed.probes.depth), p_cut, p_clean)
+        clean, changed = probed.held_out_logits(contrast.uncut), probed.held_out_logits(contrast.cut)
+        changed = torch.where(edit.reaches(list(rows.values()), probed.probes.depth), changed, clean)
     elif (shared := _against_shared_uncut_pass(probed, label, rows, edit)) is not None:
-        p_clean, p_cut = shared
+        clean, changed = shared
     else:
-        p_clean, p_cut = logits_under(probed, label, indices, list(rows.values()), edit).sigmoid()
+        clean, changed = logits_under(probed, label, indices, list(rows.values()), edit)
     table = probed.by_layer(
         indices,
-        p_clean=p_clean,
-        p_cut=p_cut,
+        p_clean=clean.sigmoid(),
+        p_cut=changed.sigmoid(),
+        logit_clean=clean,
+        logit_cut=changed,
         n_cut=torch.tensor([[len(row.keys)] for row in rows.values()]),
         n_exact=torch.tensor([[len(probed.examples[index].question_tokens)] for index in indices]),
     )
-    return Findings(table, left_out)
+    if probed.half is None:
+        return Findings(table, left_out)
+    # The job's own folds and best layers are in its other files.
+    folds = probed.folds[indices]
+    choices = {"id": probed.ids(indices), "fold": folds, "best_layer": probed.probes.best_layer[folds]}
+    return Findings(table, left_out, parts={"folds": pd.DataFrame(choices)})
 
 
 def anchored_rows(probed: ProbedJob, cut: Cut) -> tuple[dict[int, Row], dict[str, int]]:
@@ -74,7 +82,7 @@ def logits_under(
 def _against_shared_uncut_pass(
     probed: ProbedJob, label: str, rows: dict[int, Row], edit: Knockout
 ) -> Tensor | None:
-    """Below float32, P(correct) as (clean, cut) × rows × layers, from one uncut pass that all cuts share.
+    """Below float32, the logits as (clean, cut) × rows × layers, from one uncut pass that all cuts share.
 
     Examples without the anchor run too, to keep the batches alike. None where the cut needs an uncut lane
     of its own, or where that is the cheaper way.
@@ -86,18 +94,18 @@ def _against_shared_uncut_pass(
     if not shared_edit.fits(list(rows.values())):
         return None
     if probed.keeps_cut_activations:
-        p_clean = probed.held_out(read_uncut(probed.workspace, examples))[indices]
+        clean = probed.held_out_logits(read_uncut(probed.workspace, examples))[indices]
     else:
-        p_clean = probed.score("uncut", every, plain, aligned(Knockout(range(0)), examples))[0, indices]
-    p_cut = probed.score(label, every, [rows.get(at, plain[at]) for at in every], shared_edit)[0, indices]
+        clean = probed.logits("uncut", every, plain, aligned(Knockout(range(0)), examples))[0, indices]
+    changed = probed.logits(label, every, [rows.get(at, plain[at]) for at in every], shared_edit)[0, indices]
 
     reached = edit.reaches(list(rows.values()), probed.probes.depth)
     before_cut = ~reached.any(dim=0)
-    if not torch.allclose(p_clean[:, before_cut], p_cut[:, before_cut], rtol=1e-6, atol=0):
+    if not torch.allclose(clean[:, before_cut], changed[:, before_cut], rtol=0, atol=1e-6):
         logger.warning(
             "The saved uncut pass rounds otherwise than %s, as on another device or after running out of "
             "memory, so the cut runs again beside an uncut copy.",
             label,
         )
         return None
-    return torch.stack([p_clean, torch.where(reached, p_cut, p_clean)])
+    return torch.stack([clean, torch.where(reached, changed, clean)])

@@ -13,11 +13,11 @@ from anchoring.report.plots.view import View
 from anchoring.report.section import Curve, OverSeeds, Section
 from anchoring.report.stats import intervals
 from anchoring.report.stats.change import delta_p, flipped
-from anchoring.report.stats.intervals import MIN_GROUP
+from anchoring.report.stats.intervals import MIN_GROUP, PERCENT
 from anchoring.report.tables import groups
 from anchoring.report.tables.saved_job import PATHWAYS, Q_ANCHORED, UNGROUPED, CutScores, SavedJob
 from anchoring.store.jobs import Result
-from anchoring.studies.knockout import figures, sentences
+from anchoring.studies.knockout import control, figures, sentences
 
 
 def tabulate(job: SavedJob, cut: Result) -> dict[str, pd.DataFrame]:
@@ -29,7 +29,19 @@ def tabulate(job: SavedJob, cut: Result) -> dict[str, pd.DataFrame]:
         curves = [own[table].assign(grouping=grouping) for grouping, table in figures.TABLES.items()]
         tables["curves_equal"] = pd.concat(curves)[["grouping", *own["curves"]]]
         tables["pathways_equal"] = own["pathways"]
+    if cut.note["settings"]["anchor"] == "random":
+        tables |= _control(job, cut, scores)
     return tables
+
+
+def _control(job: SavedJob, cut: Result, random: CutScores) -> dict[str, pd.DataFrame]:
+    """Against the question's cut in the same layers and heads."""
+    wanted = cut.note["settings"] | {"anchor": "question"}
+    for partner in job.cuts:
+        if partner.note["settings"] == wanted and not partner.note["not_applicable"]:
+            exact = CutScores.read(partner).only(random.ids)
+            return control.tabulate(job, exact, random.only(exact.ids))
+    return {}
 
 
 def _equal_cuts(job: SavedJob) -> pd.Index:
@@ -56,11 +68,14 @@ def _tables(job: SavedJob, cut: Result, scores: CutScores) -> dict[str, pd.DataF
         return groups.by_layer({name: estimate(group) for name, group in members.items()})
 
     best = job.at_best_layer(scores)
+    says_right = best["p_clean"].to_numpy() > 0.5
+    shift = scores.standardised_change[np.arange(len(best)), best["layer"]]
     summary = [
         {"pathway": name}
         | _estimates(best["p_clean"].to_numpy(), best["p_cut"].to_numpy(), correct, group)
         | {column: best.loc[group, column].mean() for column in ("n_cut", "n_exact")}
-        | {"left_out": len(scored) - len(best)}
+        | intervals.mean("delta_sd", np.where(says_right, shift, -shift), group)
+        | {"n_says_right": (group & says_right).sum(), "left_out": len(scored) - len(best)}
         for name, group in (groups.pathways(reference) | {UNGROUPED: np.ones_like(reference)}).items()
     ]
     return {
@@ -122,23 +137,55 @@ SECTION = Section(
     text=(
         "An example is Q-Anchored at a layer if cutting attention to the question's exact tokens flips the "
         "probe's verdict there, and A-Anchored otherwise. Since the flip defines the groups, a ΔP gap "
-        "between them is partly built in: judge it against the random control and each group's share."
+        "between them is partly built in, and so is their gap to a random cut. The control compares the two "
+        "cuts fairly: in pairs, on examples grouped by the probe's verdict before any cut."
     ),
-    tables=("curves", "curves_reference", "curves_ungrouped", "curves_equal", "pathways", "pathways_equal"),
+    tables=(
+        "control",
+        "control_layers",
+        "curves",
+        "curves_reference",
+        "curves_ungrouped",
+        "curves_equal",
+        "pathways",
+        "pathways_equal",
+    ),
     tabulate=tabulate,
     charts=figures.CHARTS,
     shown={
+        "control": "ΔP under the exact and the random cut, and their paired difference, at each fold's best "
+        "layer. SD are standard deviations of the clean logit. Equal cuts take as many tokens.",
         "pathways": "Each fold at its own best layer, by reference pathway. Token counts are means.",
         "pathways_seeds": "The same over several seeds: their mean, standard deviation, lowest and highest, "
         "and the span of all their intervals.",
     },
-    curves=(Curve("curves", "delta_p"), Curve("curves", "accuracy", {"anchor": "question"})),
+    curves=(
+        *(Curve("control_layers", column, by="clean_verdict") for column in ("excess", "exact", "random")),
+        Curve("curves", "delta_p"),
+        Curve("curves", "accuracy", {"anchor": "question"}),
+    ),
     findings=sentences.findings,
     doubts=sentences.doubts,
     latex={"pathways": latex_table},
     over_seeds={
+        "control": OverSeeds(("clean_verdict",), ("exact", "random", "excess")),
         "curves": OverSeeds(("layer", "pathway"), ("delta_p", "share", "accuracy")),
         "pathways": OverSeeds(("pathway",), ("delta_p", "share", "accuracy")),
     },
-    opening_charts=("delta_p_seeds", "delta_p"),
+    opening_charts=(("control",), ("delta_p_seeds", "delta_p")),
+    summary=sentences.summary,
+    ranges={"share": PERCENT, "accuracy": PERCENT}
+    | dict.fromkeys(("delta_p", "exact", "random"), (-100, 50)),
+    headers={
+        "exact": "ΔP, exact cut",
+        "random": "ΔP, random cut",
+        "excess": "Exact − random",
+        "exact_sd": "Exact (SD)",
+        "random_sd": "Random (SD)",
+        "excess_sd": "Exact − random (SD)",
+        "n_equal": "Equal cuts",
+        "excess_equal": "Exact − random, equal cuts",
+        "delta_sd": "Change in the logit (SD)",
+        "n_says_right": "Probe says right",
+    },
 )

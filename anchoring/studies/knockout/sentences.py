@@ -1,17 +1,78 @@
-"""What the report's opening says about the knockout."""
+"""What the report's opening and a run's summary say about the knockout."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
-from anchoring.report.sentences import NOTABLE, Sentence, lines, minus, spread, where, where_known
-from anchoring.report.stats.intervals import MIN_GROUP
+from anchoring.report.sentences import NOTABLE, Sentence, estimate, lines, minus, spread, where, where_known
+from anchoring.report.stats.intervals import FIXED, INTERVALS, MIN_GROUP
 from anchoring.report.tables import facets
-from anchoring.report.tables.catalogue import IDS, Tables
+from anchoring.report.tables.catalogue import IDS, KNOCKOUT, Tables
+from anchoring.report.tables.groups import RIGHT
 from anchoring.report.tables.saved_job import A_ANCHORED, PATHWAYS, Q_ANCHORED, UNGROUPED
+
+RESTATES = 90
+"""The percentage of examples whose pathway is their clean verdict, from which the report says so."""
+
+
+def summary(tables: Tables, job: str) -> Iterator[str]:
+    """The control first, and then each cut in the paper's groups."""
+    for result, rows in _by_result(tables, "control", job):
+        yield f"Control, by the clean verdict ({_describe(tables, job, result, without='anchor')})"
+        for row in rows:
+            cuts = (
+                f"ΔP exact {row['exact']:z.1f}, random {row['random']:z.1f}; "
+                if row["n"] >= MIN_GROUP
+                else ""
+            )
+            yield f"  {row['clean_verdict']} (n={row['n']})  {cuts}exact − random {estimate(row, 'excess')}"
+    for result, rows in _by_result(tables, "pathways", job):
+        left_out = rows[0]["left_out"]
+        yield _describe(tables, job, result) + (
+            f" (without {left_out} rows that lack it)" if left_out else ""
+        )
+        for row in rows:
+            if row["pathway"] in PATHWAYS:
+                share = f"share {row['share']:5.1f}% (n={row['n']})"
+                yield f"  {row['pathway']}  {share:<22} ΔP {estimate(row, 'delta_p')}"
+
+
+def _by_result(tables: Tables, name: str, job: str) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+    if name in tables:
+        frame = tables.frames[name]
+        for result, rows in frame[frame["job"] == job].groupby("result", sort=False):
+            yield result, rows.to_dict("records")
+
+
+def _describe(tables: Tables, job: str, result: str, without: str = "") -> str:
+    own = tables.entries[job, result].settings
+    return facets.describe(
+        {key: own[key] for key in tables.keys(KNOCKOUT) if own.get(key) and key != without}
+    )
 
 
 def findings(tables: Tables) -> Iterator[str]:
+    yield from _control(tables)
+    yield from _pathways(tables)
+
+
+def _control(tables: Tables) -> Iterator[str]:
+    rows = _says_right(tables)
+    if not len(known := rows.dropna(subset="excess")):
+        return
+    yield (
+        f"Among the answers that the probe calls right, ΔP is {spread(known, 'exact')} when attention to the "
+        f"question's exact tokens is cut, and {spread(known, 'random')} under a random cut"
+        f"{where_known(known, rows, tables)}."
+    )
+    for said, own in (("more", known[known["excess_high"] < 0]), ("less", known[known["excess_low"] > 0])):
+        if len(own):
+            difference = f"the paired difference is {spread(own, 'excess')}"
+            yield f"The exact cut does {said}{where(own, rows, tables)}: {difference}."
+
+
+def _pathways(tables: Tables) -> Iterator[str]:
     flipped, held = (whole_cut(tables, "question", name) for name in (Q_ANCHORED, A_ANCHORED))
     if not len(known := flipped.dropna(subset="share")):
         return
@@ -26,16 +87,10 @@ def findings(tables: Tables) -> Iterator[str]:
     ]
     if changes:
         yield f"ΔP is {', and '.join(changes)}."
-    control = whole_cut(tables, "random", Q_ANCHORED)
-    if len(own := control.dropna(subset="delta_p")):
-        yield (
-            f"A random cut moves the same Q-Anchored examples by {spread(own, 'delta_p')}"
-            f"{where_known(own, control, tables)}."
-        )
 
 
 def doubts(tables: Tables) -> Iterator[Sentence]:
-    for doubt in (_small_groups, _strong_control, _weaker_control, _fixed_probes):
+    for doubt in (_restated, _small_groups, _strong_control, _weaker_control, _fixed_probes):
         yield from doubt(tables)
 
 
@@ -50,15 +105,31 @@ def _small_groups(tables: Tables) -> Iterator[Sentence]:
             )
 
 
-def _strong_control(tables: Tables) -> Iterator[Sentence]:
-    exact, random = (whole_cut(tables, anchor, Q_ANCHORED) for anchor in ("question", "random"))
-    rows = random.merge(exact[["job", "delta_p"]], on="job", suffixes=("", "_exact"))
-    if len(own := rows[rows["delta_p"] <= rows["delta_p_exact"] / 2]):  # a flip's ΔP is negative
-        changes = [minus(f"{row.delta_p:.1f} against {row.delta_p_exact:.1f}") for row in own.itertuples()]
+def _restated(tables: Tables) -> Iterator[Sentence]:
+    """Whether Q-Anchored only means that the probe said right."""
+    flips, holds = (whole_cut(tables, "question", pathway).set_index("job") for pathway in PATHWAYS)
+    if flips.empty:
+        return
+    rows = flips.assign(n=flips["n"] + holds["n"]).reset_index()
+    if "n_says_right" in flips:
+        rows["same"] = (flips["n_says_right"] + holds["n"] - holds["n_says_right"]).to_numpy()
+    rows = rows.reindex(columns=[*IDS, "n", "same"]).eval("share = 100 * same / n")
+    if len(own := rows[rows["share"] >= RESTATES]):
         yield Sentence(
-            "A random cut moves the Q-Anchored examples at least half as far as the exact one"
-            f"{where(own, rows, tables)}.",
-            lines(own, changes, tables),
+            f"The pathway mostly restates the probe's verdict{where(own, rows, tables)}: "
+            f"{spread(own, 'share', '%', 1)} of the examples are called right and flip, or are called wrong "
+            "and hold.",
+            lines(own, [f"{row.same:.0f} of {row.n}" for row in own.itertuples()], tables),
+        )
+
+
+def _strong_control(tables: Tables) -> Iterator[Sentence]:
+    rows = _says_right(tables).dropna(subset="excess")
+    if len(own := rows[~(rows["excess_high"] < 0)]):
+        yield Sentence(
+            f"The exact cut is not shown to do more than a random one{where(own, rows, tables)}: the paired "
+            f"difference is {spread(own, 'excess')}.",
+            lines(own, [minus(estimate(row, "excess")) for row in own.to_dict("records")], tables),
         )
 
 
@@ -77,28 +148,34 @@ def _weaker_control(tables: Tables) -> Iterator[Sentence]:
 
 
 def _fixed_probes(tables: Tables) -> Iterator[Sentence]:
-    if "pathways" not in tables:
-        return
-    keys = tables.keys(ignore=facets.SEEDS)
-    rows = whole_cut(tables, "question", Q_ANCHORED).dropna(subset="delta_p")
-    seeds = tables.label(rows, keys).groupby(keys)["delta_p"].agg(["size", "min", "max"]).query("size > 1")
-    if len(seeds):
-        most = (seeds["max"] - seeds["min"]).max()
-        seen = f"Between seeds, the Q-Anchored ΔP differs by up to {most:.1f} points."
-    else:
-        seen = "Other probes can give values far outside them: sweep `probe.seed` before you rely on a size."
-    yield Sentence(f"A job's intervals treat its probes as fixed. {seen}")
+    rows = whole_cut(tables, "question", Q_ANCHORED)
+    if len(own := rows[rows[INTERVALS] == FIXED]):
+        yield Sentence(
+            f"The intervals treat the probes as fixed{where(own, rows, tables)}, so they are several times "
+            "too narrow for another run. A new job with enough examples, and `probe.refits` above 0, "
+            "includes the fit."
+        )
 
 
 def whole_cut(tables: Tables, anchor: str, pathway: str) -> pd.DataFrame:
-    """The rows of `pathways.csv` for this anchor's cut in all layers and heads.
-
-    They are of one knockout mode, so that no sentence mixes two: `zero`, if any job has it.
-    """
+    """The rows of `pathways.csv` for this anchor's cut in all layers and heads."""
     if "pathways" not in tables:
-        return pd.DataFrame(columns=[*IDS, "n", "share", "delta_p", "n_cut", "n_exact"])
-    rows = tables.frames["pathways"]
-    cuts = [tables.entries[key].settings for key in rows[IDS].itertuples(index=False, name=None)]
-    mode = "zero" if any(cut["knockout.mode"] == "zero" for cut in cuts) else "renormalize"
+        return pd.DataFrame(columns=[*IDS, "n", "share", "delta_p", "n_cut", "n_exact", INTERVALS])
+    rows = _in_all_layers(tables, "pathways", anchor)
+    return rows[rows["pathway"] == pathway]
+
+
+def _says_right(tables: Tables) -> pd.DataFrame:
+    if "control" not in tables:
+        return pd.DataFrame(columns=[*IDS, "excess", "excess_high"])
+    rows = _in_all_layers(tables, "control", "random")
+    return rows[rows["clean_verdict"] == RIGHT]
+
+
+def _in_all_layers(tables: Tables, name: str, anchor: str) -> pd.DataFrame:
+    """They are of one knockout mode, so that no sentence mixes two: `zero`, if any job has it."""
+    modes = {entry.settings.get("knockout.mode") for entry in tables.entries.values()}
+    mode = "zero" if "zero" in modes else "renormalize"
     wanted = {"anchor": anchor, "layers": "all", "layers.width": None, "knockout.mode": mode}
-    return rows[rows["pathway"].eq(pathway) & pd.Series([cut == wanted for cut in cuts], rows.index)]
+    rows = tables.frames[name]
+    return rows[[tables.entries[job, result].settings == wanted for job, result in rows[IDS].to_numpy()]]

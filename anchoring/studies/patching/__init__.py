@@ -7,6 +7,7 @@ register(
         "patching",
         f"{__name__}.measure:run",
         f"{__name__}.report:SECTION",
+        refits=True,
         settings=Limit(1000),
         cost=Cost(passes=4),
     )

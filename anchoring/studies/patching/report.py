@@ -1,9 +1,16 @@
 """Patching's section: how often each pathway's verdict flips, for exact tokens and for the control."""
 
+from functools import partial
+
 import pandas as pd
 from matplotlib.figure import Figure
 
-from anchoring.report.checks import beyond, pathway_gap
+from anchoring.report.checks import (
+    SMALLEST_GAP,
+    beyond,
+    gap_overall,
+    gap_within_verdict,
+)
 from anchoring.report.plots.dots import DOTS_CAPTION, Dots
 from anchoring.report.plots.lines import PERCENT
 from anchoring.report.plots.view import View
@@ -54,9 +61,12 @@ def draw(view: View) -> Figure:
 
 
 def _flips_more(find: Find) -> list[Check]:
-    row, otherwise = find("patching", patch="exact", pathway=Q_ANCHORED), "the control flips as many"
-    control = beyond("Q, exact − control", row, "exact_less_control", otherwise)
-    return [*pathway_gap("patching_gaps", "patching", "Flips", 1, find), control]
+    row, otherwise = (
+        find("patching", patch="exact", pathway=Q_ANCHORED),
+        "the patch is not shown to flip more than its control",
+    )
+    control = beyond("Q, exact − control", row, "exact_less_control", otherwise, size=SMALLEST_GAP)
+    return [*gap_within_verdict("patching_gaps", "patching", "Flips", 1, find), control]
 
 
 SECTION = Section(
@@ -75,7 +85,13 @@ SECTION = Section(
         "equal patches: the rows where both replace as many tokens.",
         "patching_gaps": f"Flips under the exact patch. {groups.CAPTION}",
     },
-    claims=(Claim("Patching flips Q-Anchored verdicts more", _flips_more),),
+    claims=(
+        Claim(
+            "Patching flips Q-Anchored verdicts more",
+            _flips_more,
+            as_stated=partial(gap_overall, "patching_gaps", "patching", "Flips", 1),
+        ),
+    ),
     headers={
         "patch": "Patch",
         "flips": "Flips (%)",
@@ -84,4 +100,5 @@ SECTION = Section(
         "exact_less_control": "Flips, exact − control",
     },
     labels={"patch": _PATCHES},
+    ranges=dict.fromkeys(("flips", "q", "a"), intervals.PERCENT),
 )

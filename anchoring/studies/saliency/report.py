@@ -1,5 +1,6 @@
 """Saliency's section: its density, and whether that has two modes."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ ALPHA = 0.05
 """The dip test's significance level."""
 
 _STEP = 0.05
+_ONE_MODE = "one mode is not ruled out"
 
 
 def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
@@ -84,23 +86,21 @@ def draw(view: View) -> Figure:
     return plot.figure(rows, "log10 of the value")
 
 
+def _dip(quantity: str, scale: str, label: str, otherwise: str, find: Find) -> list[Check]:
+    """The dip test has little power, so a large p is no evidence of one mode."""
+    row = find("saliency", quantity=quantity, scale=scale)
+    if row["reason"]:
+        return [Check(f"{label}: too few", None, row["reason"])]
+    shown = "p < 0.001" if row["dip_p"] < 0.001 else f"p = {row['dip_p']:.3f}"
+    return [Check(f"{label}: {shown}", bool(row["dip_p"] < ALPHA), otherwise)]
+
+
 def _two_modes(find: Find) -> list[Check]:
-    checks = []
-    for quantity, label, otherwise in (
-        ("to_answer", "Dip test", "one mode is not ruled out"),
-        (
-            "to_answer_per_error",
-            "Per unit of the probe's error",
-            "the modes may come from the probe's confidence",
-        ),
-    ):
-        row = find("saliency", quantity=quantity, scale="log10")
-        if row["reason"]:
-            checks.append(Check(f"{label}: too few", None, row["reason"]))
-        else:
-            shown = "p < 0.001" if row["dip_p"] < 0.001 else f"p = {row['dip_p']:.3f}"
-            checks.append(Check(f"{label}: {shown}", bool(row["dip_p"] < ALPHA), otherwise))
-    return checks
+    confounded = "the modes may come from the probe's confidence"
+    return [
+        *_dip("to_answer", "log10", "Dip test of the logarithm", _ONE_MODE, find),
+        *_dip("to_answer_per_error", "log10", "Per unit of the probe's error", confounded, find),
+    ]
 
 
 SECTION = Section(
@@ -119,7 +119,13 @@ SECTION = Section(
         "saliency": "Hartigan's dip test: a small p means more than one mode. Zeros have no log and "
         "are counted apart. The correlation is of ranks, with |p − label|."
     },
-    claims=(Claim("Saliency has two modes", _two_modes),),
+    claims=(
+        Claim(
+            "Saliency has two modes",
+            _two_modes,
+            as_stated=partial(_dip, "to_answer", "linear", "Dip test", _ONE_MODE),
+        ),
+    ),
     headers={
         "quantity": "Quantity",
         "scale": "Scale",

@@ -17,6 +17,7 @@ register(
         "sources",
         f"{__name__}.measure:run",
         f"{__name__}.report:SECTION",
+        refits=True,
         settings=SourcesSettings(2000),
         cost=lambda options: Cost(passes=1 + options.donors / 2),
     )

@@ -1,6 +1,7 @@
 """Sources' section: how much of the gap between right and wrong answers each source carries."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from anchoring.report.sentences import (
     where,
 )
 from anchoring.report.stats import aucs, bootstrap
-from anchoring.report.stats.intervals import MIN_GROUP
+from anchoring.report.stats.intervals import ENDS, MIN_GROUP, PERCENT
 from anchoring.report.tables import saved_job
 from anchoring.report.tables.catalogue import Tables
 from anchoring.report.tables.saved_job import SavedJob
@@ -36,7 +37,9 @@ SOURCES = {
     "question": Part("Question alone", "#8ccbee"),
     "match": Part("Their match", "#0a62a3"),
 }
-_NO_SIGNAL = "the probe does not tell right answers from wrong"
+_SMALLEST_SHARE = 10
+"""The smallest percentage of the signal that would matter."""
+_NO_SIGNAL = "the probe is not shown to tell right answers from wrong"
 
 
 def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
@@ -48,23 +51,24 @@ def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
 
     layered = {name: frame.to_numpy() for name, frame in values.items()}
     best = _split({n: np.take_along_axis(v, best_layer, axis=1) for n, v in layered.items()}, correct, counts)
-    # Among many layers, one or two would pass for signal by chance. So the best layers must pass first.
-    has_signal = bool(best["share"].notna().any())
+    best = best.assign(parameters=job.facts["parameters"] or np.nan, left_out=saved_job.left_out(study))
+    return {"sources": _split(layered, correct, counts), "sources_best": best.drop(columns="layer")}
+
+
+def without_empty_shares(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    """A share means nothing unless the whole signal is above zero.
+
+    Among many layers, one or two would pass for signal by chance. So the best layers must pass first.
+    """
+    best = tables["sources_best"]
+    has_signal = bool((best["total_low"] > 0).all())
+    for table in tables.values():
+        table.loc[~(has_signal & (table["total_low"] > 0)), [f"share{end}" for end in ENDS]] = np.nan
     reason = _NO_SIGNAL if best["total"].notna().all() else f"fewer than {MIN_GROUP} right or wrong answers"
-    best = best.assign(
-        parameters=job.facts["parameters"] or np.nan,
-        left_out=saved_job.left_out(study),
-        reason="" if has_signal else reason,
-    )
-    return {
-        "sources": _split(layered, correct, counts, has_signal),
-        "sources_best": best.drop(columns="layer"),
-    }
+    return tables | {"sources_best": best.assign(reason="" if has_signal else reason)}
 
 
-def _split(
-    values: dict[str, np.ndarray], correct: np.ndarray, counts: np.ndarray, shares: bool = True
-) -> pd.DataFrame:
+def _split(values: dict[str, np.ndarray], correct: np.ndarray, counts: np.ndarray) -> pd.DataFrame:
     """A row for each layer and source, from the [example, layer] values of the logit and of each source."""
     gaps = {
         name: bootstrap.means(counts, own, correct) - bootstrap.means(counts, own, ~correct)
@@ -74,7 +78,7 @@ def _split(
     frames = [
         pd.DataFrame(
             {"source": source, "n": len(correct)}
-            | bootstrap.share("share", gaps[source], gaps["logit"], shares & (total["total_low"] > 0))
+            | bootstrap.share("share", gaps[source], gaps["logit"], True)
             | aucs.auc("auc", values[source], correct)
             | bootstrap.interval("gap", gaps[source])
             | total
@@ -102,10 +106,14 @@ def draw_sizes(view: View) -> Figure:
 def _carries_signal(source: str, find: Find) -> list[Check]:
     row = find("sources_best", source=source)
     label = f"Share {estimate(row, 'share', '%') or 'none'}, or in logits"
-    return [
-        beyond("Right − wrong logit", row, "total", _NO_SIGNAL),
-        beyond(label, row, "gap", "it is not shown to be higher for right answers"),
-    ]
+    signal = beyond("Right − wrong logit", row, "total", _NO_SIGNAL)
+    if not signal.passed:
+        return [signal]
+    otherwise = "it is not shown to be higher for right answers"
+    carries = beyond(label, row, "gap", otherwise)
+    if not carries.passed:
+        carries = replace(carries, contradicted=bool(row["share_high"] < _SMALLEST_SHARE))
+    return [signal, carries]
 
 
 _IN_A_SENTENCE = {
@@ -172,8 +180,9 @@ SECTION = Section(
     text=(
         "Questions are crossed with other examples' answers, which splits the probe's logit into four parts "
         "that add up: what this kind of question scores anyway, the answer after any question, the question "
-        "before any answer, and the match of the two. It needs no threshold. The crossed inputs are ones "
-        "that the model would not have written."
+        "before any answer, and the match of the two. The match is any interaction, such as an answer "
+        "of the wrong type, so it is not the paper's Q pathway. The model would not have written the crossed "
+        "inputs."
     ),
     tables=("sources", "sources_best"),
     tabulate=tabulate,
@@ -211,7 +220,7 @@ SECTION = Section(
     findings=findings,
     latex={"sources_best": latex_table},
     over_seeds={"sources_best": OverSeeds(("source",), ("share",))},
-    opening_charts=("sources",),
+    opening_charts=(("sources",),),
     browser=BrowserPanel(Path(__file__).with_name("panel.js"), browser_data),
     headers={
         "source": "Source",
@@ -220,4 +229,6 @@ SECTION = Section(
         "total": "All four sources (logit)",
     },
     labels={"source": {name: part.label for name, part in SOURCES.items()}},
+    ranges={"auc": PERCENT},
+    finish=without_empty_shares,
 )

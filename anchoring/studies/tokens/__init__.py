@@ -7,6 +7,7 @@ register(
         "tokens",
         f"{__name__}.measure:run",
         f"{__name__}.report:SECTION",
+        refits=True,
         settings=Limit(200),
         cost=Cost(passes=8),
     )
