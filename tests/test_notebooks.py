@@ -32,7 +32,12 @@ def test_results_are_redrawn_and_compared(tmp_path):
 
 def test_one_question_is_followed_to_its_pathway(tmp_path):
     questions = write_questions(tmp_path / "questions.jsonl", save_tiny(tmp_path / "model"))
-    overrides = [f"model.id={tmp_path / 'model'}", "dataset=file", f"dataset.path={questions}"]
+    overrides = [
+        f"model.id={tmp_path / 'model'}",
+        "dataset=file",
+        "probe.refits=0",
+        f"dataset.path={questions}",
+    ]
     outputs = run("2_one_question.ipynb", OUTPUTS=str(tmp_path), OVERRIDES=overrides)
     assert pictures(outputs) == 1
     assert "exact_answer" in str(outputs)

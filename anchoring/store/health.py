@@ -73,14 +73,27 @@ MEASURES = {
         0,
         "Those rows keep the rules' grade. If they are many, choose another llm.id.",
     ),
+    "unanswered": Measure(
+        "Server gave no reply",
+        "of requests to llm.url were refused, or got no whole reply",
+        0,
+        "Those rows keep the rules' grade or span. The job's log names each question, and the cause.",
+    ),
+    "gold_span": Measure(
+        "Span chosen by the label",
+        "of answers are right, and so are read where they give an accepted answer",
+        0,
+        "prompt.answer_span=gold leaks the label to the probe: use it only to compare with published work.",
+    ),
 }
+_ONLY_IF_COUNTED = ("unclear_verdict", "unanswered", "gold_span")
 
 
 def measure_health(examples: pd.DataFrame, facts: Mapping[str, Any]) -> pd.DataFrame:
     """A row for each of `MEASURES`, from a job's `examples.parquet` and `job.json`.
 
     `share` is `n` out of `of`, in percent. It is missing where the files do not tell, or nothing is counted.
-    Only a job whose judge is a server has the row `unclear_verdict`. Rows of `PROMPT` come last.
+    Only jobs that they apply to have the rows in `_ONLY_IF_COUNTED`. Rows of `PROMPT` come last.
     """
     responses, kept = examples["response"], examples[examples["dropped"].isna()]
     commonest, repeats = _commonest(responses)
@@ -95,9 +108,11 @@ def measure_health(examples: pd.DataFrame, facts: Mapping[str, Any]) -> pd.DataF
         )
         counts["question_cut"] = cut.sum(), whole.sum()
         counts["control_matched"] = (whole - cut >= cut).sum(), len(kept)
+    if facts.get("settings", {}).get("prompt.answer_span") == "gold":
+        counts["gold_span"] = kept["correct"].sum(), len(kept)
     counts |= {name: (own["n"], own["of"]) for name, own in facts.get(COUNTED_BY_JOB, {}).items()}
 
-    names = [name for name in MEASURES if name in counts or name != "unclear_verdict"]
+    names = [name for name in MEASURES if name in counts or name not in _ONLY_IF_COUNTED]
     table = pd.DataFrame.from_dict(counts, "index", float, ["n", "of"]).reindex(names)
     table.insert(0, "label", [commonest if name == "commonest_response" else "" for name in names])
     table["share"] = 100 * table["n"] / table["of"]

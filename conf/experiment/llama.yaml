@@ -2,6 +2,7 @@
 # The paper's two main figures, and the sources of the signal.
 defaults:
   - override /prompt: free
+grader: nli
 studies: [knockout, sources]
 plot:
   panels:

@@ -2,6 +2,7 @@
 # Every study on the paper's twelve models.
 defaults:
   - override /prompt: free
+grader: nli
 studies:
   [knockout, sources, tokens, heads, behaviour, patching, answer_only, saliency, boundary, awareness, audit, detectors,
    transfer]

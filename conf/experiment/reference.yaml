@@ -2,6 +2,7 @@
 # What the jobs of the reference study share. scripts/reference_study.sh runs the whole of it, larger models included.
 defaults:
   - override /prompt: free
+grader: nli
 name: reference-run  # outputs/reference holds the committed export
 dataset:
   limit: 500

@@ -68,7 +68,13 @@ def original(lab, rows, run_job, tmp_path_factory):
     assert run_across(SweepFolder(folder)) == []
     shutil.copytree(folder, root / "two")
     shutil.rmtree(root / ".cache")
-    command = ["~local", f"model.id={lab.root / 'model'}", "dataset=file", f"dataset.path={paths['gamma']}"]
+    command = [
+        "~local",
+        f"model.id={lab.root / 'model'}",
+        "dataset=file",
+        "probe.refits=0",
+        f"dataset.path={paths['gamma']}",
+    ]
     command += [*SETTINGS, "device=cpu", "wandb.mode=disabled", f"output_dir={root}", "name=sweep"]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("anchoring.report.registry.charts", list)

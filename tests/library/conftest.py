@@ -10,6 +10,7 @@ def overrides(lab):
     questions = lab.root / "questions.jsonl"
     return [
         "dataset=file",
+        "probe.refits=0",
         f"dataset.path={questions}",
         f"output_dir={lab.root}",
         "device=cpu",

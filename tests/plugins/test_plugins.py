@@ -39,7 +39,12 @@ def job_of(*overrides):
 
 
 def test_the_examples_run_from_any_module_and_reach_the_report(lab, own_plugins, capsys):
-    data = [f"model.id={lab.root / 'model'}", "dataset=file", f"dataset.path={lab.root / 'questions.jsonl'}"]
+    data = [
+        f"model.id={lab.root / 'model'}",
+        "dataset=file",
+        "probe.refits=0",
+        f"dataset.path={lab.root / 'questions.jsonl'}",
+    ]
     plugins = ["studies=[knockout,my_steering,detectors]", "detectors=[my_detector]", "anchor=my_anchor"]
     quick = ["device=cpu", "probe.folds=3", "plot.formats=[png]", "plot.dpi=30", "steering.scale=3"]
     assert main(["~local", *data, *plugins, *quick]) == 0

@@ -21,7 +21,13 @@ from tests.release.releases import SECOND
 _, *_PARTS = re.split(r"^## (.*)$", Path(__file__).with_name("programs.md").read_text(), flags=re.M)
 PAGES = dict(zip(_PARTS[::2], _PARTS[1::2], strict=True))
 TINY = [
-    *("~local", f"model.id={SECOND / 'model'}", "dataset=file", f"dataset.path={SECOND / 'questions.jsonl'}"),
+    *(
+        "~local",
+        f"model.id={SECOND / 'model'}",
+        "dataset=file",
+        "probe.refits=0",
+        f"dataset.path={SECOND / 'questions.jsonl'}",
+    ),
     *("device=cpu", "probe.folds=3", "wandb.mode=disabled", "plot.formats=[png]", "plot.dpi=30"),
 ]
 RUN_FOR_REAL = ("status", "export", "answers", "detect")

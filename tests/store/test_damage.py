@@ -60,6 +60,7 @@ def launch(lab, sweep, studies="[knockout,detectors]"):
     options = [
         f"model.id={lab.root / 'model'}",
         "dataset=file",
+        "probe.refits=0",
         f"dataset.path={lab.root / 'questions.jsonl'}",
     ]
     options += [f"output_dir={sweep.parent}", f"name={sweep.name}", f"cache_dir={lab.root / 'damage-cache'}"]

@@ -92,4 +92,11 @@ def unanswerable(questions):
 def base(tiny, questions):
     """The arguments of a quick, real job."""
     quick = ["device=cpu", "shard_size=32", "wandb.mode=disabled", "plot.formats=[png]", "plot.dpi=30"]
-    return ["~local", f"model.id={tiny}", "dataset=file", f"dataset.path={questions}", *quick]
+    return [
+        "~local",
+        f"model.id={tiny}",
+        "dataset=file",
+        "probe.refits=0",
+        f"dataset.path={questions}",
+        *quick,
+    ]

@@ -47,7 +47,7 @@ def test_a_setting_that_changes_nothing_is_named(command, warning, caplog):
         "layers=window layers.width=3 anchor=random knockout.mode=renormalize",
         "studies=[knockout],[patching] patching.limit=5",
         "studies=[audit] awareness.limit=50",
-        "grader=llm llm.revision=a,b",
+        "grader=llm llm.id=org/judge llm.revision=a,b",
         "dataset=popqa,nq data_dir=copies",
         "dataset=file dataset.path=a.csv,b.csv seed=0,1",
         "anchor=question studies=[patching]",

@@ -11,7 +11,7 @@ Settings = Mapping[str, Any]
 SEEDS = ("seed", "probe.seed")
 PAPER_DATASETS = ("popqa", "triviaqa", "hotpotqa", "nq")
 
-_LAST_RESORT = {"model.commit", "dataset.fingerprint", "llm.commit", "dtype"}
+_LAST_RESORT = {"model.commit", "dataset.fingerprint", "llm.commit", "nli.commit", "dtype"}
 _FIRST = (
     *PAPER_DATASETS,
     *("question", "random", "all", "early", "middle", "late", "window"),

@@ -87,7 +87,12 @@ def test_a_relative_base_is_fixed_at_launch_and_the_job_is_named_after_the_adapt
 
 
 def problems(lab, *overrides):
-    data = ["dataset=file", f"dataset.path={lab.root / 'questions.jsonl'}", f"output_dir={lab.root}"]
+    data = [
+        "dataset=file",
+        "probe.refits=0",
+        f"dataset.path={lab.root / 'questions.jsonl'}",
+        f"output_dir={lab.root}",
+    ]
     return " ".join(make_plan(expand([*data, *overrides])[0]).problems)
 
 
