@@ -15,6 +15,7 @@ from anchoring.errors import NotApplicable
 from anchoring.lm.engine.edits import Edit
 from anchoring.lm.engine.layout import Row
 from anchoring.naming import digest
+from anchoring.pipeline import responding
 from anchoring.pipeline.activations import Activations, read_contrast
 from anchoring.pipeline.examples import Example
 from anchoring.pipeline.workspace import Workspace
@@ -223,6 +224,28 @@ class ProbedJob:
     ) -> Tensor:
         """As `score`, but the probes' logits."""
         return (self.whole or self)._logits_by_fit(label, indices, rows, edit)[self._fit]
+
+    def answer(
+        self, label: str, indices: Sequence[int], edit: Edit | None = None, anchor: str = "question"
+    ) -> list[str]:
+        """The model's greedy response to these examples' questions while `edit` acts. It is cached.
+
+        The edit's `keys` are the anchor's tokens, and its `read` position is the prompt's last token.
+        """
+        examples = [self.examples[index] for index in indices]
+        return responding.answer_examples(self.workspace, label, examples, edit, anchor)
+
+    def logprobs(
+        self,
+        label: str,
+        indices: Sequence[int],
+        responses: Sequence[str],
+        edit: Edit | None = None,
+        anchor: str = "question",
+    ) -> Tensor:
+        """The log-probability of one response to each of these examples, under an edit as in `answer`."""
+        examples = [self.examples[index] for index in indices]
+        return responding.score_responses(self.workspace, label, examples, responses, edit, anchor)
 
     def _logits_by_fit(
         self, label: str, indices: Sequence[int], rows: Sequence[Row], edit: Edit | None
