@@ -3,10 +3,16 @@
 docs/python.md shows the library, and docs/plugins.md how to add a study, a detector or an anchor.
 """
 
+import os
 from importlib import import_module
 from typing import Any
 
 from anchoring import detection, studies  # noqa: F401 - importing them registers the built-in plug-ins
+
+# torch's threads spin while they wait, by default 300,000 times, and so keep the thread that they wait for
+# off a busy machine's cores. OpenMP reads this once, when torch is imported. See docs/performance.md.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 # Resolved on first use, so that `import anchoring` loads neither torch nor pandas.
 _EXPORTS = {

@@ -141,7 +141,9 @@ def response_of(prompter: Prompter, completion: Completion) -> tuple[str, Offset
 
 def to_answer(prompter: Prompter, prompt: Prompt, completion: Completion) -> Answer:
     text, offsets = response_of(prompter, completion)
-    ids, logprobs = tuple(completion.ids[: len(offsets)]), tuple(completion.logprobs[: len(offsets)])
+    stop = () if completion.stop is None else (completion.stop,)
+    ids = (*completion.ids, *stop)[: len(offsets)]
+    logprobs = (*completion.logprobs, completion.stop_logprob)[: len(offsets)]
     dropped = drops.UNFINISHED_REASONING if not text and prompter.is_reasoning(ids) else None
     return Answer(prompt, text, ids, offsets, logprobs, completion.stop is None, dropped)
 
@@ -184,13 +186,16 @@ def to_arrays(completions: list[Completion]) -> Arrays:
         "ids": np.array([id for one in completions for id in one.ids], dtype=np.int64),
         "logprobs": np.array([value for one in completions for value in one.logprobs], dtype=np.float32),
         "stop": np.array([-1 if one.stop is None else one.stop for one in completions]),
+        "stop_logprob": np.array([one.stop_logprob for one in completions], dtype=np.float32),
     }
 
 
 def from_arrays(arrays: Arrays) -> list[Completion]:
+    ids, logprobs = arrays["ids"].tolist(), arrays["logprobs"].tolist()
+    ends = zip(arrays["stop"].tolist(), arrays["stop_logprob"].tolist(), strict=True)
     return [
-        Completion(arrays["ids"][a:b].tolist(), arrays["logprobs"][a:b].tolist(), None if stop < 0 else stop)
-        for (a, b), stop in zip(pairwise(arrays["bounds"]), arrays["stop"].tolist(), strict=True)
+        Completion(ids[a:b], logprobs[a:b], None if stop < 0 else stop, stop_logprob)
+        for (a, b), (stop, stop_logprob) in zip(pairwise(arrays["bounds"]), ends, strict=True)
     ]
 
 

@@ -15,7 +15,7 @@ class EditedSoftmax(TorchFunctionMode):
         self.layer, self.before, self.after = -1, before, after
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
-        if func is not torch.nn.functional.softmax:
+        if func is not torch.nn.functional.softmax or args[0].ndim != 4:  # a router's is left alone
             return func(*args, **kwargs or {})
         self.layer += 1
         scores = args[0].clone()

@@ -10,7 +10,9 @@ from anchoring.config import PromptConfig
 from anchoring.config.prompt import WORKED_EXAMPLES
 from anchoring.data.load import CITIES
 from anchoring.errors import UserError
+from anchoring.lm.engine.generation import Completion
 from anchoring.lm.prompting.prompts import Prompter
+from anchoring.pipeline.answers import from_arrays, to_answer, to_arrays
 from anchoring.text.spans import overlapping
 from tests.tiny import tiny_tokenizer
 
@@ -115,14 +117,29 @@ def test_where_a_line_of_answer_ends(tokenizer, config, text, ends, response):
         tokenizer(text, add_special_tokens=False).input_ids,
     )
     assert prompter.ends_line(ids) == ends
-    assert prompter.decode(ids[:-1], ids[-1])[0] == response
+    assert prompter.decode(ids)[0] == response
 
 
-def test_text_in_the_stop_token_is_kept():
+@pytest.mark.parametrize(
+    ("before", "stop", "response", "kept"),
+    [
+        (" C", "++\n", "C++", True),
+        (" f(x", ").\n", "f(x).", True),
+        ("", "?\n", "?", True),
+        (" C", " \n", "C", False),
+    ],
+)
+def test_a_stop_token_that_holds_text_is_part_of_the_answer(before, stop, response, kept):
     tokenizer = tiny_tokenizer()
-    tokenizer.add_tokens(["++\n"])
-    *ids, stop = tokenizer(" C++\n", add_special_tokens=False).input_ids
-    assert Prompter(tokenizer, PromptConfig()).decode(ids, stop)[0] == "C++"
+    tokenizer.add_tokens([stop])
+    *ids, last = tokenizer(before + stop, add_special_tokens=False).input_ids
+    prompter = Prompter(tokenizer, PromptConfig())
+    (cached,) = from_arrays(to_arrays([Completion(ids, [-1.0] * len(ids), last, stop_logprob=-2.0)]))
+    answer = to_answer(prompter, prompter.encode(["Which?"])[0], cached)
+    assert answer.text == response
+    assert answer.ids == (*ids, *[last] * kept)
+    assert answer.logprobs == (-1.0,) * len(ids) + (-2.0,) * kept
+    assert overlapping(answer.offsets, [(0, len(response))])[-1] == len(answer.ids) - 1
 
 
 @pytest.mark.parametrize(

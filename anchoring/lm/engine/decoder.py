@@ -8,7 +8,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, takewhile
 from math import ceil
 from typing import Any
 
@@ -20,7 +20,13 @@ from anchoring import progress
 from anchoring.config import Site
 from anchoring.errors import UserError
 from anchoring.lm.engine import attention
-from anchoring.lm.engine.architecture import context_length, find_layers, find_site, input_device
+from anchoring.lm.engine.architecture import (
+    context_length,
+    find_layers,
+    find_site,
+    input_device,
+    scales_by_index,
+)
 from anchoring.lm.engine.batch_sizes import GRADIENT_COST, default_batch_tokens
 from anchoring.lm.engine.edits import Edit, ModelShape
 from anchoring.lm.engine.layout import Past, Row, common_length, new_tokens, pack, upload
@@ -30,6 +36,18 @@ logger = logging.getLogger(__name__)
 
 class _DeepEnough(Exception):
     """Ends a pass after the last layer that is read."""
+
+
+class _Poison(Edit):
+    """Fills a second lane with NaN in every layer but the last, which restarts from the first lane."""
+
+    lanes = 2
+
+    def __init__(self, last: int) -> None:
+        self.last = last
+
+    def enter(self, layer: int, hidden: Tensor) -> Tensor:
+        return torch.stack([hidden[0], hidden[0] if layer == self.last else hidden[0] * torch.nan])
 
 
 class Decoder:
@@ -47,6 +65,10 @@ class Decoder:
         # Host memory is plentiful, and small batches are slow on a CPU.
         self.gradient_cost = GRADIENT_COST if self.device.type != "cpu" else 2
         self._prefix: tuple[tuple[int, ...], Past] = ((), Past())
+        self._scales_by_index = scales_by_index(model)
+        self._shares_state: bool | None = None
+        self.calls = self._trial_pass(Edit()).calls
+        """What each layer gives to attention: sizes that configs name in many ways, and that may vary."""
 
     @cached_property
     def weight_bytes(self) -> int:
@@ -54,18 +76,22 @@ class Decoder:
 
     @cached_property
     def query_group(self) -> int:
-        """How many query heads read each key-value head."""
-        config = self.model.config.get_text_config()
-        heads = config.num_attention_heads
-        return heads // (getattr(config, "num_key_value_heads", None) or heads)
+        """The most query heads that read one key-value head."""
+        return max(call.heads // call.key_heads for call in self.calls)
 
     @cached_property
     def token_bytes(self) -> int:
         """The size of one token's keys and values in all layers."""
-        config = self.model.config.get_text_config()
-        heads = config.num_attention_heads
-        size = getattr(config, "head_dim", None) or config.hidden_size // heads
-        return 2 * len(self.layers) * (heads // self.query_group) * size * self.model.dtype.itemsize
+        return sum(call.token_bytes for call in self.calls)
+
+    def layers_share_state(self) -> bool:
+        """Whether the last layer takes more from earlier ones than its input, such as keys and values."""
+        if self._shares_state is None:
+            outputs: list[Any] = []
+            with self.layers[-1].register_forward_hook(lambda _, __, output: outputs.append(output)):
+                self._trial_pass(_Poison(len(self.layers) - 1))
+            self._shares_state = bool(_first(outputs[0])[1].isnan().any())
+        return self._shares_state
 
     def read(self, rows: Sequence[Row], site: Site, edit: Edit | None = None) -> Tensor:
         """The activations at `site` in every layer, at each row's one read position.
@@ -105,8 +131,7 @@ class Decoder:
         reads = upload(state.layout.reads, self.device)
 
         def record(module: nn.Module, inputs: Any, output: Any) -> None:
-            output = output[0] if isinstance(output, tuple) else output
-            output = output.reshape(edit.lanes, -1, output.shape[-1])
+            output = _first(output).reshape(edit.lanes, len(state.layout.tokens), -1)
             found.append(edit.output(state.layer, output[:, reads.to(output.device)]))
 
         with ExitStack() as hooks:
@@ -130,9 +155,10 @@ class Decoder:
         `run_as` gives a row to run in place of each, such as a prompt with its answer appended. The edit
         still sees `rows`.
         """
-        config = self.model.config.get_text_config()
-        layers = len(self.layers)
-        edit.check(rows, ModelShape(layers, config.num_attention_heads, config.hidden_size, depth or layers))
+        layers, width = len(self.layers), self.model.config.get_text_config().hidden_size
+        alike = len({call.heads for call in self.calls}) == 1
+        heads = self.calls[0].heads if alike else None
+        edit.check(rows, ModelShape(layers, heads, width, depth or layers, self.layers_share_state))
         batch = range(len(rows)) if batch is None else batch
         layout = pack(
             [(run_as or rows)[index] for index in batch],
@@ -162,7 +188,11 @@ class Decoder:
         ids = [row.ids[: min(row.read)] for row in rows]
         shared = min(ids)[: common_length(min(ids), max(ids))]
         if shared != self._prefix[0]:
-            self._prefix = shared, self.remember([shared], Past()) if shared else Past()
+            self._prefix = (), Past()  # frees the last one's memory
+            try:
+                self._prefix = shared, self.remember([shared], Past()) if shared else Past()
+            except RuntimeError as error:
+                require_smaller_batch(error, [max(rows, key=lambda row: len(row.needed))])
         return self._prefix[1]
 
     def map(self, rows: Sequence[Row], run: Callable[[list[int]], Any], cost: int = 1) -> list[Any]:
@@ -195,8 +225,14 @@ class Decoder:
         return self._run_model(state)[-1]
 
     def _first_batch(self, sizes: list[int], cost: int) -> int:
-        """How many rows the first batch takes, if rows with these numbers of new tokens are split evenly."""
-        even_share = sum(sizes) / ceil(sum(sizes) * cost / self.batch_tokens)
+        """How many rows the first batch takes, if rows with these numbers of new tokens are split evenly.
+
+        A row that is longer than a batch starts one. The short rows after it, which may share its passage,
+        come along.
+        """
+        most = self.batch_tokens / cost
+        sizes = [sizes[0] if sizes[0] <= most else 1, *takewhile(lambda size: size <= most, sizes[1:])]
+        even_share = sum(sizes) / ceil(sum(sizes) / most)
         return min(len(sizes), 1 + sum(total < even_share for total in accumulate(sizes)))
 
     def _map(
@@ -204,17 +240,30 @@ class Decoder:
     ) -> list[Any]:
         left, sizes = _sorted_with_sizes(rows, unshared)
         results: dict[int, Any] = {}
-        work = sum(sizes)
+        work, ran_out = sum(sizes), False
         while left:
-            count = self._first_batch(sizes, cost)
+            count = 1 if ran_out else self._first_batch(sizes, cost)
             try:
                 with progress.part(1 - sum(sizes) / work, 1 - sum(sizes[count:]) / work):
                     results.update(zip(left[:count], run(left[:count]), strict=True))
             except RuntimeError as error:
-                self._shrink(error, count, sum(sizes[:count]) * cost)
+                require_smaller_batch(error, [rows[index] for index in left[:count]])
+                self._halve_batches(sum(sizes[:count]) * cost)
+                # The longest row goes next, alone. If it does not fit, no size of batch will help.
+                longest = max(range(len(left)), key=lambda at: len(rows[left[at]].needed))
+                left.insert(0, left.pop(longest))
+                sizes.insert(0, sizes.pop(longest))
+                ran_out = True
             else:
-                left, sizes = left[count:], sizes[count:]
+                left, sizes, ran_out = left[count:], sizes[count:], False
         return [results[index] for index in range(len(rows))]
+
+    def _trial_pass(self, edit: Edit) -> attention.Pass:
+        """Run two tokens through the model, to learn about it."""
+        state = attention.Pass(pack([Row((0, 0), (1,))], {}, 0), edit, Past(), keep=False)
+        with progress.part(0, 0):
+            self._run_model(state)
+        return state
 
     def _run_model(self, state: attention.Pass) -> Tensor:
         layout = state.layout
@@ -253,6 +302,9 @@ class Decoder:
             return state.edit.enter(state.layer, inputs[0]), *inputs[1:]
 
         with ExitStack() as hooks:
+            for module in self._scales_by_index:
+                module.attn_temperature_tuning = False
+                hooks.callback(setattr, module, "attn_temperature_tuning", True)
             for layer in self.layers:
                 hooks.enter_context(layer.register_forward_pre_hook(enter))
                 for site in state.edit.sites:  # prepended, so that a read of the site sees the write
@@ -260,8 +312,7 @@ class Decoder:
                     hooks.enter_context(module.register_forward_hook(write, prepend=True))
             yield
 
-    def _shrink(self, error: RuntimeError, rows: int, tokens: int) -> None:
-        require_smaller_batch(error, rows)
+    def _halve_batches(self, tokens: int) -> None:
         self.batch_tokens = max(min(self.batch_tokens, tokens) // 2, 1)
         logger.warning("Out of memory; going on with batch_tokens=%d.", self.batch_tokens)
 
@@ -278,9 +329,14 @@ def _sorted_with_sizes(rows: Sequence[Row], unshared: Sequence[int]) -> tuple[li
     return order, [1, *(max(new_tokens(rows[b], rows[a]), unshared[b]) for a, b in pairwise(order))]
 
 
+def _first(output: Any) -> Tensor:
+    """A module's activations, which some return with other values."""
+    return output[0] if isinstance(output, tuple) else output
+
+
 def _write(state: attention.Pass, site: Site, module: nn.Module, inputs: Any, output: Any) -> Any:
     """A forward hook that passes a site's output through the edit."""
-    original = output[0] if isinstance(output, tuple) else output
+    original = _first(output)
     values = original.reshape(state.edit.lanes, -1, original.shape[-1])
     written = state.edit.write(state.layer, site, values, state.tokens(values.device))
     if not isinstance(written, Tensor) or written.shape != values.shape:
@@ -292,12 +348,15 @@ def _write(state: attention.Pass, site: Site, module: nn.Module, inputs: Any, ou
     return (written, *output[1:]) if isinstance(output, tuple) else written
 
 
-def require_smaller_batch(error: RuntimeError, rows: int) -> None:
+def require_smaller_batch(error: RuntimeError, rows: Sequence[Row]) -> None:
     """Return only if `error` is a lack of memory that a batch of fewer than these `rows` might avoid."""
     if not is_out_of_memory(error):
         raise error
-    if rows == 1:
-        raise UserError("One example does not fit in memory: raise model.gpus or model.mem_gb.") from error
+    if len(rows) == 1:
+        raise UserError(
+            f"An example of {len(rows[0].needed):,} tokens does not fit in memory even alone: shorten it, or "
+            "raise model.gpus or model.mem_gb."
+        ) from error
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -14,7 +14,7 @@ from anchoring.lm.engine.layout import Block, Row, Tokens, upload
 from anchoring.store.keys import value_key
 
 _HOOKS = ("enter", "scores", "weights", "write")
-_DECLARATIONS = ("first_position", "private", "sites")
+_DECLARATIONS = ("first_position", "first_edited_query", "private", "sites")
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,22 @@ class ModelShape:
     """The sizes that an edit is checked against."""
 
     layers: int
-    heads: int
-    """Query heads in each layer."""
+    heads: int | None
+    """Query heads in each layer; None if the layers differ."""
     width: int
     depth: int
     """How many of the layers this pass runs."""
+    layers_share_state: Callable[[], bool]
+    """Finds out whether a layer takes more from earlier ones than its input."""
+
+
+def _heads_of(model: ModelShape) -> int:
+    if model.heads is None:
+        raise UserError(
+            "This model's layers differ in their numbers of heads, so heads cannot be edited one by one: "
+            "cut whole layers, and leave out the heads study."
+        )
+    return model.heads
 
 
 class Edit:
@@ -94,6 +105,10 @@ class Edit:
         """
         return len(row.ids) if type(self) is Edit else 0
 
+    def first_edited_query(self, row: Row) -> int:
+        """The first position whose attention may change. In a long row, earlier ones need no weights."""
+        return self.first_position(row)
+
     def check(self, rows: Sequence[Row], model: ModelShape) -> None:
         """Raise a `UserError` if the edit does not fit these rows or this model."""
 
@@ -114,6 +129,8 @@ class Edit:
 
     def scores(self, layer: int, scores: Tensor, block: Block) -> Tensor:
         """Return the attention scores of one block of rows, before the softmax.
+
+        A long row comes in several blocks, each with some of its queries: see `block.positions`.
 
         Their shape is lanes × key-value heads (H) × rows × queries × query heads to each (G) × keys, and
         query head `h * G + g` is at `[:, h, :, :, g]`. `block.edges[:, :, None]` marks the rows' edges.
@@ -186,11 +203,16 @@ class Knockout(Edit):
 
     def check(self, rows: Sequence[Row], model: ModelShape) -> None:
         for layer, head in self.heads or ():
-            if not (0 <= layer < model.layers and 0 <= head < model.heads):
+            if not (0 <= layer < model.layers and 0 <= head < _heads_of(model)):
                 raise UserError(
                     f"The model has no head {head} in layer {layer}: choose among layers 0 to "
-                    f"{model.layers - 1} and heads 0 to {model.heads - 1}."
+                    f"{model.layers - 1} and heads 0 to {_heads_of(model) - 1}."
                 )
+        if self.window and model.layers_share_state():
+            raise UserError(
+                "This model's layers pass on more than the residual stream, such as shared keys and values, "
+                "so windows cannot be cut in one pass: cut fixed layers, with layers.start and layers.stop."
+            )
 
     def reaches(self, rows: Sequence[Row], depth: int) -> Tensor:
         """A mask, rows × the first `depth` layers: whether the cut can change what is read there.
@@ -253,6 +275,7 @@ class AlignedKnockout(Knockout):
     start: int = 0
 
     private = True
+    first_edited_query = first_query
 
     def first_position(self, row: Row) -> int:
         return self.start
@@ -299,7 +322,7 @@ class HeadGates(Edit):
     def check(self, rows: Sequence[Row], model: ModelShape) -> None:
         if self.mode not in get_args(Mode):
             raise UserError(f"The gates' mode is zero or renormalize, not {self.mode!r}.")
-        _check_factors("gates", self.gates, rows, model, model.heads)
+        _check_factors("gates", self.gates, rows, model, _heads_of(model))
 
     def scores(self, layer: int, scores: Tensor, block: Block) -> Tensor:
         return scores + self._factors(layer, scores, block).log() if self.mode == "renormalize" else scores
@@ -337,7 +360,7 @@ class Saliency(Edit):
     def by_query(self, loss: Tensor, rows: int, length: int) -> Tensor:
         """Rows × query positions: the mean over heads, summed over the edges' keys and the layers."""
         total = torch.zeros(rows, length, dtype=torch.float64)
-        gradients = torch.autograd.grad(loss, [gate for _, gate in self.gates])
+        gradients = torch.autograd.grad(loss, [gate for _, gate in self.gates]) if self.gates else ()
         for (block, _), gradient in zip(self.gates, gradients, strict=True):
             on_edges = (gradient[0].abs().mean(dim=(0, 3)) * block.edges).sum(-1)  # B Q
             at = (block.rows[:, None].cpu(), block.positions.cpu())

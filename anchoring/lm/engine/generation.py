@@ -39,6 +39,7 @@ class Completion:
     logprobs: list[float] = field(default_factory=list)
     stop: int | None = None
     """The token that ended it, which is not in `ids`; None if it ran out of tokens."""
+    stop_logprob: float = 0.0
 
 
 def _greedy(logits: Tensor, rows: list[int], steps: list[int]) -> Tensor:
@@ -101,16 +102,19 @@ class _Generation:
         """Of the `work`: tokens that have been run, and those that an ended row did not need."""
 
     def run(self) -> list[Completion]:
+        ran_out = False
         while self.waiting or self.buckets:
-            starting = self._next_to_start()
+            starting = self._next_to_start(alone=ran_out)
             try:
                 self._start(starting) if starting else self._step()
+                ran_out = False
             except RuntimeError as error:
                 self._retry_with_smaller_cache(error, starting)
+                ran_out = True
             progress.report(self.done / self.work)
         return self.completions
 
-    def _next_to_start(self) -> list[Bucket]:
+    def _next_to_start(self, *, alone: bool) -> list[Bucket]:
         """As many waiting rows as fit, once half of the room is free: a few at a time would be slow."""
         if not self.waiting:
             return []
@@ -126,6 +130,8 @@ class _Generation:
         def first(count: int) -> list[Bucket]:
             return form_buckets(self.waiting[:count], self.lengths, self.shared, new_tokens)
 
+        if alone:
+            return first(1)
         counts = range(1, min(len(self.waiting), self.decoder.batch_tokens - running) + 1)
         count = bisect_right(counts, free, key=lambda count: self._tokens(first(count)))
         return first(count if running else max(count, 1))
@@ -178,7 +184,7 @@ class _Generation:
         both = torch.stack([tokens.double(), logprobs.double()], dim=1).tolist()  # one wait for the device
         for completion, (token, logprob) in zip(completions, both, strict=True):
             if self.stops([*completion.ids, int(token)]):
-                completion.stop = int(token)
+                completion.stop, completion.stop_logprob = int(token), logprob
                 self.done += self.max_new_tokens - 1 - len(completion.ids)
             else:
                 completion.ids.append(int(token))
@@ -193,7 +199,7 @@ class _Generation:
     def _retry_with_smaller_cache(self, error: RuntimeError, starting: list[Bucket]) -> None:
         """After running out of memory, halve the KV cache from now on, and restart the unfinished rows."""
         decoder, running = self.decoder, self._running
-        require_smaller_batch(error, len(running))
+        require_smaller_batch(error, [self.whole[index] for index in running])
         decoder.generation_tokens = max(
             min(self._cache_capacity, self.shared + self._tokens(self.buckets)) // 2, 1
         )
@@ -210,6 +216,9 @@ class _Generation:
         for index in unfinished:
             self.completions[index] = Completion()
         self.buckets, self.waiting = [], self._sorted_by_tokens([*unfinished, *self.waiting])
+        if self.waiting:  # the longest goes next, alone: if it does not fit, no size of cache will help
+            longest = max(self.waiting, key=lambda index: self.lengths[index])
+            self.waiting = [longest, *(index for index in self.waiting if index != longest)]
         self.done = self.work - self._work_of(self.waiting)
 
     def _work_of(self, indices: Sequence[int]) -> int:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from anchoring.lm.engine.attention import Pass, Scoring, causal_bias
+from anchoring.lm.engine.attention import Pass, Scoring, causal_bias, fused_attention
 from anchoring.lm.engine.edits import Edit
 from anchoring.lm.engine.layout import Block, Layout, Past, Row, upload
 
@@ -148,7 +148,7 @@ class Step(Pass):
     """A pass over one new token for each row of the `buckets`, whose keys and values it adds to them.
 
     Attention is torch's fused kernel, on the stores without a copy. It is eager, in float32, only where
-    the weights must be seen: under an edit of attention, a soft cap, or a sliding window that hides keys.
+    the weights must be seen: under an edit of attention, a soft cap, sinks, or a window that hides keys.
     """
 
     buckets: Sequence[Bucket]
@@ -177,7 +177,7 @@ class Step(Pass):
         key, value = (new[0].transpose(0, 1) for new in (key, value))  # B H D
         query = query[0].transpose(0, 1).unflatten(1, (key.shape[1], -1))  # B H G D
         hides_keys = scoring.window is not None and self.layout.length > scoring.window
-        fused = not (self.edit.changes_attention or scoring.softcap or hides_keys)
+        fused = scoring.can_fuse and not (self.edit.changes_attention or hides_keys)
         parts = self._parts_for(query, scoring.window, fused)
         for part in parts:
             for name, new in (("key", key), ("value", value)):
@@ -207,11 +207,7 @@ class Step(Pass):
             if part.spare_of_head is not None:
                 values[:, :, : query.shape[2]] = from_prefix[part.tokens]
                 bias = torch.where(part.spare_of_head, rounded[part.tokens], bias + error[part.tokens])
-            outputs.append(
-                functional.scaled_dot_product_attention(
-                    query[part.tokens], keys, values, bias, scale=scoring.scale
-                )
-            )
+            outputs.append(fused_attention(query[part.tokens], keys, values, bias, scoring.scale))
         return outputs
 
     def _eager(self, query: Tensor, parts: list[_Part], scoring: Scoring) -> list[Tensor]:
@@ -223,7 +219,8 @@ class Step(Pass):
             if self.shared:
                 scores = torch.cat([self._on_prefix(query[part.tokens], "key", transposed=True), scores], -1)
             scores = scores.transpose(0, 1)[None, :, :, None].contiguous()  # L H B Q G T
-            weights = self.weigh(scores, part.bias, part.block, scoring)[0, :, :, 0].transpose(0, 1)
+            weights = self.weigh(scoring.scores(scores, part.bias), part.block, scoring)
+            weights = weights[0, :, :, 0].transpose(0, 1)
             outputs.append(weights[..., self.shared :] @ values)
             if self.shared:
                 outputs[-1] += self._on_prefix(weights[..., : self.shared], "value")

@@ -19,6 +19,7 @@ import torch
 from torch import Tensor
 
 from anchoring.errors import UserError
+from anchoring.lm.engine.batch_sizes import BLOCK_PAIRS, BLOCK_QUERIES, LONG_ROW_TOKENS
 
 _BLOCK_FILL = 0.7
 """A block's shortest row has at least this share of the queries of its longest."""
@@ -107,6 +108,31 @@ class Block:
 
 
 @dataclass(frozen=True)
+class LongRow:
+    """A row with too many new tokens to be in a block, whose attention would take Q × T numbers a head."""
+
+    row: int
+    """Its index among the caller's rows."""
+    tokens: slice
+    """Its new tokens among the N. They are the last of its T positions."""
+    slots: Tensor  # T: the key at each position
+    is_key: Tensor  # T
+    is_query: Tensor  # T
+
+    def on(self, device: torch.device) -> "LongRow":
+        tensors = (upload(one, device) for one in (self.slots, self.is_key, self.is_query))
+        return LongRow(self.row, self.tokens, *tensors)
+
+    def block(self, start: int, stop: int) -> Block:
+        """The block of this row's queries at the positions from `start` to before `stop`."""
+        keys = torch.arange(stop, device=self.slots.device)
+        positions = keys[None, start:]
+        edges = self.is_key[:stop] & self.is_query[start:stop, None] & (keys < positions[..., None])
+        queries = positions + (self.tokens.stop - len(self.slots))
+        return Block(keys.new_full((1,), self.row), queries, positions, self.slots[None, :stop], edges)
+
+
+@dataclass(frozen=True)
 class Layout:
     """The tokens that one pass computes, and the slots that each of them attends to."""
 
@@ -114,11 +140,12 @@ class Layout:
     positions: Tensor  # N
     rows: Tensor  # N: the row that each token is computed for
     blocks: list[Block]
-    order: Tensor  # N: each token's place among the blocks' queries, laid end to end
+    order: Tensor  # N: each token's place among the queries of the blocks and then the long rows
     reads: Tensor  # R: indices into the N tokens, row by row
     paths: Tensor  # rows T: every row's slots, padded with 0
     nodes: dict[Hashable, int] = field(default_factory=dict)
     """The slot of each new token, keyed by the slot before it, its id and how it is edited."""
+    long_rows: list[LongRow] = field(default_factory=list)
 
     @cached_property
     def length(self) -> int:
@@ -129,7 +156,8 @@ class Layout:
         """This layout with row `i` renumbered `batch[i]`, its index among all the caller's rows."""
         numbers = torch.tensor(batch)
         blocks = [replace(block, rows=numbers[block.rows]) for block in self.blocks]
-        return replace(self, rows=numbers[self.rows], blocks=blocks)
+        long_rows = [replace(one, row=batch[one.row]) for one in self.long_rows]
+        return replace(self, rows=numbers[self.rows], blocks=blocks, long_rows=long_rows)
 
 
 def pack(
@@ -150,15 +178,17 @@ def pack(
         private: share no edited token between rows either, so that each has its own edit or gradient.
     """
     nodes: dict[Hashable, int] = {}
+    key_sets: dict[tuple[int, int], int] = {}  # a number for each set of keys: (an earlier set, one key more)
     tokens: list[int] = []
     positions: list[int] = []
     paths = np.zeros((len(rows), max(len(row.needed) for row in rows)), dtype=np.int64)
     first = np.zeros(len(rows) + 1, dtype=np.int64)  # row i computes tokens first[i]:first[i + 1]
     for index, row in enumerate(rows):
         slot, path, first_read = -1, [], min(row.read)
-        cut: tuple[int, ...] = ()
+        keys, queries = set(row.keys), set(row.queries or ())
+        earlier_keys = 0  # the number of the empty set
         for position, token in enumerate(row.needed):
-            edges = cut if row.queries is None or position in row.queries else ()
+            edges = earlier_keys if row.queries is None or position in queries else 0
             edited = position >= edited_from[index] if edited_from else bool(edges)
             node = (slot, token, edges, (index if private else "edited") if edited else None)
             if position < first_read and node in known:
@@ -170,16 +200,18 @@ def pack(
                 tokens.append(token)
                 positions.append(position)
             path.append(slot)
-            if position in row.keys:
-                cut += (position,)
+            if position in keys:
+                earlier_keys = key_sets.setdefault((earlier_keys, position), len(key_sets) + 1)
         paths[index, : len(path)] = path
         first[index + 1] = len(tokens)
 
     reads = [paths[index, position] - start for index, row in enumerate(rows) for position in row.read]
     at, slots = torch.tensor(positions), torch.from_numpy(paths)
-    blocks, order = _blocks(rows, torch.from_numpy(first), at, slots)
+    blocks, long_rows, order = _blocks(rows, torch.from_numpy(first), at, slots)
     owners = torch.from_numpy(np.repeat(np.arange(len(rows)), np.diff(first)))
-    return Layout(torch.tensor(tokens), at, owners, blocks, order, torch.tensor(reads), slots, nodes)
+    return Layout(
+        torch.tensor(tokens), at, owners, blocks, order, torch.tensor(reads), slots, nodes, long_rows
+    )
 
 
 def new_tokens(row: Row, previous: Row) -> int:
@@ -198,19 +230,22 @@ def common_length(first: Sequence[object], second: Sequence[object]) -> int:
 
 def _blocks(
     rows: Sequence[Row], first: Tensor, positions: Tensor, paths: Tensor
-) -> tuple[list[Block], Tensor]:
+) -> tuple[list[Block], list[LongRow], Tensor]:
+    """Group the rows for attention, and give each token's place in the result, as in `Layout.order`."""
     is_key, is_query = np.zeros(paths.shape, dtype=bool), np.zeros(paths.shape, dtype=bool)
     for index, row in enumerate(rows):
         end = len(row.needed)
         is_key[index, [key for key in row.keys if key < end]] = True
         is_query[index, slice(None) if row.queries is None else [q for q in row.queries if q < end]] = True
 
-    counts = first.diff()
+    counts, lengths = first.diff(), torch.tensor([len(row.needed) for row in rows])
     left = counts.argsort(descending=True, stable=True)[: int((counts > 0).sum())]
+    long, left = left[counts[left] > LONG_ROW_TOKENS], left[counts[left] <= LONG_ROW_TOKENS]
     blocks, order, offset = [], torch.empty_like(positions), 0
     while len(left):
         width = int(counts[left[0]])
         size = int((counts[left] >= min(_BLOCK_FILL * width, max(width - 2, 1))).sum())
+        size = min(size, max(BLOCK_PAIRS // (max(width, BLOCK_QUERIES) * int(lengths[left[:size]].max())), 1))
         members, left = left[:size], left[size:]
         real = torch.arange(width) < counts[members, None]
         queries = (first[members, None] + torch.arange(width)) * real
@@ -224,7 +259,16 @@ def _blocks(
         blocks.append(Block(members, queries, at, paths[members, :length], edges))
         order[queries[real]] = offset + real.flatten().nonzero()[:, 0]
         offset += real.numel()
-    return blocks, order
+
+    long_rows = []
+    for index in long.tolist():
+        tokens, count = slice(int(first[index]), int(first[index + 1])), int(counts[index])
+        own = index, slice(len(rows[index].needed))
+        masks = torch.from_numpy(is_key[own]), torch.from_numpy(is_query[own])
+        long_rows.append(LongRow(index, tokens, paths[own], *masks))
+        order[tokens] = offset + torch.arange(count)
+        offset += count
+    return blocks, long_rows, order
 
 
 @dataclass

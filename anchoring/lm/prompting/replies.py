@@ -36,14 +36,8 @@ class Replies:
     @property
     def stop_rule(self) -> list[Any]:
         """All that `ends` depends on, for a cache key."""
-        return [
-            self.chat,
-            self.config.skip_blank_lines,
-            self._turns.end_tokens,
-            self._end_text,
-            self._reasoning,
-            *([self._cue] if self._cue else []),
-        ]
+        ends = self._turns.end_tokens, self._end_text
+        return [self.chat, self.config.skip_blank_lines, self._cue, self._reasoning, *ends]
 
     def has_special(self, ids: Sequence[int]) -> bool:
         """Whether a token is one that the model would not read as text."""
@@ -53,13 +47,12 @@ class Replies:
         """The text of `ids`, without special tokens other than the markers of reasoning."""
         return self.tokenizer.backend_tokenizer.decode(self._shown(ids), skip_special_tokens=False)
 
-    def decode(self, ids: Sequence[int], stop: int | None = None) -> tuple[str, Offsets]:
+    def decode(self, ids: Sequence[int]) -> tuple[str, Offsets]:
         """The response that `ids` spell, and each one's characters in it. Nothing is encoded again.
 
-        The response is what follows any reasoning. Text in the `stop` token before its newline, such as the
-        `++` of `C++`, is part of it.
+        The response is what follows any reasoning, up to the end of its line or turn.
         """
-        whole = self.text([*ids, *([] if stop is None else [stop])])
+        whole = self.text(ids)
         start = self._response_start(whole)
         rest = "" if start is None else whole[start:]
         lead = len(whole) - len(rest.lstrip())
@@ -81,7 +74,8 @@ class Replies:
     def read(self, ids: Sequence[int], stop: int | None) -> tuple[str, Offsets]:
         """`decode` for a finished generation, whose `stop` token is None if it ran out of tokens.
 
-        The last tokens get no offsets if they are the start of a character, or of the next turn.
+        The last tokens get no offsets if they are the start of a character, or of the next turn. The
+        `stop` token gets them if it holds part of the response, as Llama 3's `++\\n` does after `C`.
         """
         if stop is None and self.text(ids).endswith(_BROKEN):
             # With byte fallback, one cut character makes every character in its run of bytes undecodable.
@@ -89,10 +83,16 @@ class Replies:
             whole = max(shorter, key=lambda part: len(self.text(part).rstrip(_BROKEN)))
             response, offsets = self.decode(whole)
             return response.rstrip(_BROKEN).rstrip(), offsets
-        if stop is not None and self._ends_with_text([*ids, stop]):
-            response, offsets = self.decode(ids, stop)
+        if stop is None:
+            return self.decode(ids)
+        if self._ends_with_text([*ids, stop]):
+            response, offsets = self.decode([*ids, stop])
             return response, [span for span in offsets if span[0] < len(response)]
-        return self.decode(ids, stop if stop is not None and self.ends_line([*ids, stop]) else None)
+        if not self.ends_line([*ids, stop]):
+            return self.decode(ids)
+        response, offsets = self.decode([*ids, stop])
+        stop_has_text = bool(response) and offsets[-1][0] < len(response)
+        return response, offsets if stop_has_text else offsets[:-1]
 
     def is_reasoning(self, ids: Sequence[int]) -> bool:
         """Whether the generated `ids` end inside a reasoning block."""
