@@ -43,6 +43,8 @@ class Answer:
     """It ran out of tokens before it ended."""
     dropped: str | None = None
     """Why it cannot be used, whatever its text."""
+    lead: str = ""
+    """What was written before `text`, such as reasoning. Its tokens have negative `offsets`."""
 
 
 def answer(
@@ -145,7 +147,8 @@ def to_answer(prompter: Prompter, prompt: Prompt, completion: Completion) -> Ans
     ids = (*completion.ids, *stop)[: len(offsets)]
     logprobs = (*completion.logprobs, completion.stop_logprob)[: len(offsets)]
     dropped = drops.UNFINISHED_REASONING if not text and prompter.is_reasoning(ids) else None
-    return Answer(prompt, text, ids, offsets, logprobs, completion.stop is None, dropped)
+    lead = prompter.text(ids)[: -offsets[0][0]] if offsets else ""
+    return Answer(prompt, text, ids, offsets, logprobs, completion.stop is None, dropped, lead)
 
 
 def _supplied(prompter: Prompter, prompt: Prompt, response: str) -> Answer:
@@ -155,7 +158,8 @@ def _supplied(prompter: Prompter, prompt: Prompt, response: str) -> Answer:
         dropped = drops.SPECIAL_IN_RESPONSE
     elif text is None:
         dropped = drops.UNFINISHED_REASONING
-    return Answer(prompt, text or "", tuple(ids), offsets, logprobs=(), dropped=dropped)
+    lead = response.strip().removesuffix(text or "")
+    return Answer(prompt, text or "", tuple(ids), offsets, logprobs=(), dropped=dropped, lead=lead)
 
 
 def _teacher_forced(workspace: Workspace, pairs: Sequence[tuple[Ids, Ids]]) -> list[tuple[float, ...]]:
