@@ -130,7 +130,9 @@ def check_sites(decoder, rows, own):
 def check_windows(decoder, rows):
     """Returns the setting if it is refused."""
     last = len(decoder.layers) - 1
-    windows = unless_refused("layers.start", decoder.read, rows, "residual", Knockout(range(last + 1), window=1))
+    windows = unless_refused(
+        "layers.start", decoder.read, rows, "residual", Knockout(range(last + 1), window=1)
+    )
     if windows is None:
         return ["layers=window"]
     same(windows[-1, :, last], decoder.read(rows, "residual", Knockout(range(last, last + 1)))[0, :, last])

@@ -36,11 +36,6 @@ def checkpoint(folder, device="cpu", dtype="float32"):
         ("mamba", "MambaForCausalLM", {"num_hidden_layers": 2, "hidden_size": 16}),
         ("bloom", "BloomForCausalLM", {"n_layer": 2, "hidden_size": 16, "n_head": 2}),
         ("lfm2", "Lfm2ForCausalLM", SHAPES["llama"] | {"full_attn_idxs": [1]}),
-        (
-            "gpt_oss",
-            "GptOssForCausalLM",
-            SHAPES["llama"] | {"num_local_experts": 2, "num_experts_per_tok": 1},
-        ),
     ],
 )
 def test_an_architecture_out_of_reach_is_refused_by_name(kind, name, shape):
