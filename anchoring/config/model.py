@@ -9,7 +9,8 @@ from pydantic import NonNegativeInt, PositiveInt
 from anchoring.config.base import named_if_set, section
 
 DType = Literal["auto", "float32", "bfloat16", "float16"]
-Quantization = Literal["8bit", "4bit"]
+Quantization = Literal["8bit", "4bit", "8bit_rows"]
+"""`8bit` has a scale for each block of weights. `8bit_rows`, bitsandbytes' own, has one for each row."""
 
 
 @section

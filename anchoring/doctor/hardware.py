@@ -21,7 +21,7 @@ from anchoring.probes.crossfit import fit_probe
 
 TOLERANCE = {"float32": 1e-3, "float16": 0.02, "bfloat16": 0.1}
 """The relative error allowed for rounding. On a CPU it reaches 0.003 in float16 and 0.03 in bfloat16."""
-_WEIGHT_TOLERANCE = {"8bit": 0.02, "4bit": 0.15}
+_WEIGHT_TOLERANCE = {"8bit": 0.02, "8bit_rows": 0.02, "4bit": 0.15}
 _PROBE_TOLERANCE = 0.02
 """Probes are fitted in float32 whatever the model's dtype, and their solver stops this early."""
 _REMEDY = "Try model.dtype=float32, another node or another build of torch, and trust no result from here."

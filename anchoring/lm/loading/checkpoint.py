@@ -20,6 +20,7 @@ from anchoring.lm.engine.architecture import context_length
 from anchoring.lm.engine.decoder import Decoder
 from anchoring.lm.engine.verification import verified_decoder
 from anchoring.lm.loading import adapters, gpus, hub, in_memory, memory, model_files, quantization
+from anchoring.lm.loading.fingerprint import snapshot
 from anchoring.lm.loading.loaded import end_tokens
 from anchoring.lm.loading.memory import GIB, Footprint, Workload
 from anchoring.lm.loading.planner import DoesNotFit, Placement, choose_dtype, place
@@ -67,14 +68,8 @@ class _CachedModel:
     """The free bytes of each GPU before it loaded; empty on a CPU."""
     placement: Placement | None
     offloaded: TemporaryDirectory[str] | None
-    state: list[tuple[int, ...]] = field(default_factory=list)
-    """`_state` of the model when its last job began."""
-
-
-def _state(model: Any) -> list[tuple[int, ...]]:
-    """A value that changes if a plug-in edits a weight or leaves a hook, which no later job may inherit."""
-    weights = [(id(weight), weight._version) for weight in model.parameters() if not weight.is_meta]
-    return weights + [(id(part), *part._forward_pre_hooks, *part._forward_hooks) for part in model.modules()]
+    snapshot: str = ""
+    """Of the model when its last job began. No later job may inherit what a plug-in has done to it."""
 
 
 @dataclass
@@ -175,7 +170,7 @@ class Checkpoint:
             )
             if self.placement:
                 decoder.generation_tokens = self.placement.generation_tokens
-            loaded.state = _state(loaded.model)
+            loaded.snapshot = snapshot(loaded.model)
             in_memory.cache_model(key, loaded)
             return decoder
 
@@ -209,7 +204,7 @@ class Checkpoint:
 
     def _reused(self, earlier: _CachedModel | None) -> _CachedModel | None:
         """An earlier job's model, if it is unchanged and lies where a new load would put it."""
-        if earlier is None or _state(earlier.model) != earlier.state:
+        if earlier is None or snapshot(earlier.model) != earlier.snapshot:
             return None
         self.placement = earlier.placement
         if earlier.free and earlier.workload != self._workload:

@@ -15,6 +15,9 @@ GIB = 2**30
 QUESTION_TOKENS = 24
 """A typical question, with what follows it in the prompt. Plans are made before any is tokenised."""
 
+BLOCK = 128
+"""How many weights share a scale under `model.quantization=8bit`."""
+
 _LONG_QUESTION_TOKENS = 128
 _SLACK = 3 * GIB // 2
 """For the allocator's gaps, the libraries' workspaces and the probes' solver."""
@@ -42,11 +45,18 @@ class Format:
     def weight_bytes(self, width: int) -> float | None:
         """For one weight of a matrix with `width` inputs, with its share of the scales; None if unknown."""
         if self.bitsandbytes == "8bit":
-            return 1 + 4 / width
+            return 1 + 4 / self.settings.get("block", width)
         if self.bitsandbytes == "4bit":  # a scale for each 64 weights, which may be quantised in turn
             return 0.5 + (1 + 4 / 256 if self.settings.get("bnb_4bit_use_double_quant") else 4) / 64
         bits = self.settings.get("bits")  # GPTQ and AWQ, whose groups of 32 or more have a scale and a zero
         return bits / 8 + 3 / 32 if isinstance(bits, int) else None
+
+
+_FORMATS = {
+    "8bit": Format({"load_in_8bit": True, "block": BLOCK}),
+    "8bit_rows": Format({"load_in_8bit": True}),
+    "4bit": Format({"load_in_4bit": True, "bnb_4bit_use_double_quant": True}),
+}
 
 
 def saved_format(shape: dict[str, Any]) -> Format | None:
@@ -57,14 +67,13 @@ def saved_format(shape: dict[str, Any]) -> Format | None:
 
 def format_in_memory(shape: dict[str, Any], quantization: str | None) -> Format | None:
     """The format of the weights once they are loaded under `model.quantization`."""
-    asked = Format({f"load_in_{quantization}": True, "bnb_4bit_use_double_quant": True})
-    return saved_format(shape) or (asked if quantization else None)
+    return saved_format(shape) or (_FORMATS[quantization] if quantization else None)
 
 
 def require_loadable(model: ModelConfig, shape: dict[str, Any], *, adapter: bool) -> None:
     """Refuse a quantisation that conflicts with the checkpoint's, or a model whose library is missing."""
     saved = saved_format(shape)
-    if saved and model.quantization not in (None, saved.bitsandbytes):
+    if saved and model.quantization and _FORMATS[model.quantization].bitsandbytes != saved.bitsandbytes:
         raise UserError(
             f"{model.id} is already quantised ({saved.method}), so model.quantization={model.quantization} "
             "cannot apply: leave that out, or use the original checkpoint."

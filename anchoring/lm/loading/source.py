@@ -12,6 +12,7 @@ from anchoring.errors import UserError
 from anchoring.lm.engine import cpu
 from anchoring.lm.loading import hub, in_memory
 from anchoring.lm.loading.checkpoint import Checkpoint, resolve_device
+from anchoring.lm.loading.fingerprint import same_model
 from anchoring.lm.loading.loaded import LoadedModel, require_model
 
 
@@ -29,9 +30,10 @@ class ModelSource:
         self, saved: ModelConfig, commit: str, device: Device, model: Any = None, tokenizer: Any = None
     ) -> None:
         self._loaded: LoadedModel | None = None
+        self._snapshot: tuple[Any, ...] = ()
         self._checkpoint = Checkpoint(saved, commit, resolve_device(device), saved.dtype)
         self.is_same: bool | None = True
-        """Whether this is the saved model. None if just one of the two is a loaded model."""
+        """Whether this is the saved model. None if that cannot be told, as when just one was loaded."""
         self.name = saved.id
         if model is None or isinstance(model, str | Path):
             if tokenizer is not None:
@@ -49,9 +51,16 @@ class ModelSource:
                 return
             # No result outlives the call, so a random name serves, and the weights are not hashed again.
             name = uuid4().hex
-            with self._loaded.borrowed(name) as model:
-                model = replace(model, chat=self._checkpoint.model.chat)
-                yield replace(self._checkpoint, model=model, commit=name, dtype=model.dtype)
+            try:
+                with self._loaded.borrowed(name) as model:
+                    model = replace(model, chat=self._checkpoint.model.chat)
+                    yield replace(self._checkpoint, model=model, commit=name, dtype=model.dtype)
+            finally:  # a long input can change a model's rotary frequencies, which is no edit
+                self._snapshot = self._loaded.snapshot()
+
+    def was_edited(self) -> bool:
+        """Whether a loaded model has changed since it was given or last opened."""
+        return self._loaded is not None and self._loaded.snapshot() != self._snapshot
 
     def require_fit(self, *, layers: int, width: int, exact: bool = False) -> None:
         """Refuse a model that lacks the probes' width or layers; with `exact`, also one with more layers."""
@@ -80,5 +89,6 @@ class ModelSource:
         if tokenizer is None and not was_loaded:
             tokenizer = self._checkpoint.tokenizer
         self._loaded = LoadedModel(model, tokenizer)
-        self.is_same = self._loaded.fingerprint() == self._checkpoint.commit if was_loaded else None
+        self.is_same = same_model(self._checkpoint.commit, self._loaded.fingerprint()) if was_loaded else None
+        self._snapshot = self._loaded.snapshot()
         self.name = f"the loaded {self._loaded.label}"

@@ -13,6 +13,7 @@ from anchoring.lm.loading.checkpoint import adopt
 from anchoring.lm.loading.loaded import LoadedModel
 from anchoring.lm.loading.memory import Footprint, Workload
 from anchoring.lm.loading.planner import DoesNotFit, card, place
+from anchoring.lm.loading.quantization import unpacked
 from anchoring.lm.loading.sharding import Skeleton
 from tests.lab import EVERY_STUDY
 from tests.library.test_borrowing import state
@@ -26,11 +27,15 @@ CLOSE = {"atol": 1e-4, "rtol": 1e-4}
 
 
 def rounded_model(bits):
-    """The plain tiny model, with each matrix of its layers rounded by bitsandbytes and unpacked again."""
+    """The plain tiny model, with each matrix of its layers rounded and unpacked again."""
     model = tiny_model()
     for layer in model.model.layers.modules():
         if isinstance(layer, torch.nn.Linear):
             if bits == "8bit":
+                for block in layer.weight.data.view(-1).split(128):
+                    step = block.abs().max() / 127
+                    block.copy_((block / step).round() * step)
+            elif bits == "8bit_rows":
                 packed = functional.int8_vectorwise_quant(layer.weight.data.half())[:2]
                 layer.weight.data = functional.int8_vectorwise_dequant(*packed)
             else:
@@ -50,7 +55,7 @@ def gradient(decoder):
         return torch.autograd.grad(decoder.activations(ROWS, "mlp").square().mean(), embedded)[0]
 
 
-@pytest.mark.parametrize("bits", ["8bit", "4bit"])
+@pytest.mark.parametrize("bits", ["8bit", "8bit_rows", "4bit"])
 def test_a_quantised_model_equals_a_plain_one_with_the_rounded_weights(lab, checkpoint, bits, monkeypatch):
     monkeypatch.setattr(cpu, "prefers_onednn", lambda: hasattr(torch.ops.mkldnn, "_linear_pointwise"))
     own, plain = checkpoint(lab.root / "model", quantization=bits), checkpoint(lab.root / "model")
@@ -60,6 +65,28 @@ def test_a_quantised_model_equals_a_plain_one_with_the_rounded_weights(lab, chec
     torch.testing.assert_close(actual[:, 2:3], clean_and_cut(own.decoder, ROWS[2:3]), **CLOSE)
     assert (actual - clean_and_cut(plain.decoder)).abs().max() > 0.01
     assert own.identity != plain.identity
+
+
+def test_an_outlier_coarsens_only_its_own_block(checkpoint, tmp_path):
+    model = tiny_model(intermediate_size=2048, num_hidden_layers=1)
+    weight = model.model.layers[0].mlp.down_proj.weight.data
+    weight[:, 5] = 1000 * weight.std()
+    weight[0, 128:256] = 0
+    model.save_pretrained(tmp_path)
+    tiny_tokenizer().save_pretrained(tmp_path)
+    errors = {}
+    for bits in ("8bit", "8bit_rows"):
+        layer = checkpoint(tmp_path, quantization=bits)._load_weights({}).model.layers[0].mlp.down_proj
+        errors[bits] = (unpacked(layer, torch.float32) - weight)[:, 128:].norm() / weight[:, 128:].norm()
+    assert errors["8bit"] < 0.01
+    assert errors["8bit_rows"] > 0.9
+
+
+def test_blocks_follow_the_transposed_matrices_of_gpt2(checkpoint, tmp_path):
+    save_tiny(tmp_path, "gpt2")
+    plain, own = (checkpoint(tmp_path, quantization=bits).decoder.layers[0] for bits in (None, "8bit"))
+    expected = plain.mlp.c_fc.weight.T
+    assert (unpacked(own.mlp.c_fc, torch.float32) - expected).norm() < 0.01 * expected.norm()
 
 
 def in_8_bits(lab):
@@ -77,11 +104,11 @@ def test_a_loaded_8_bit_model_stops_depending_on_its_batch_and_is_given_back(lab
     before, loaded = (state(model, tokenizer), logits(model).tolist()), LoadedModel(model, tokenizer)
     with loaded.borrowed(loaded.fingerprint()):
         actual = clean_and_cut(adopt(model))
-    torch.testing.assert_close(actual, clean_and_cut(adopt(rounded_model("8bit"))), **CLOSE)
+    torch.testing.assert_close(actual, clean_and_cut(adopt(rounded_model("8bit_rows"))), **CLOSE)
     assert (state(model, tokenizer), logits(model).tolist()) == before
 
 
-@pytest.mark.parametrize(("bits", "other"), [("8bit", "4bit"), ("4bit", "8bit")])
+@pytest.mark.parametrize(("bits", "other"), [("8bit_rows", "4bit"), ("4bit", "8bit")])
 def test_a_checkpoint_that_is_already_quantised(lab, checkpoint, tmp_path, bits, other):
     own = checkpoint(lab.root / "model", quantization=bits)
     own.decoder.model.save_pretrained(tmp_path)
@@ -105,7 +132,7 @@ def test_a_format_that_transformers_would_skip_is_refused(lab, checkpoint, tmp_p
 def test_the_plan_counts_what_bitsandbytes_stores(checkpoint, tmp_path, bits):
     shape = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64, "num_hidden_layers": 1}
     own = checkpoint(save_tiny(tmp_path, **shape), quantization=bits)
-    stored = sum(tensor.nbytes for tensor in own._load_weights([]).state_dict().values())
+    stored = sum(tensor.nbytes for tensor in own._load_weights({}).state_dict().values())
     for planned in (own._skeleton().footprint, Footprint.of(own.config.to_dict(), "float32", bits)):
         assert planned.total_bytes == pytest.approx(stored, rel=0.01)
 
