@@ -30,7 +30,7 @@ class LauncherConfig:
     qos: str | None = None
     constraint: str | None = None
     gpu_type: str | None = None
-    """The type in `--gres=gpu:TYPE:N`."""
+    """The type in `--gres=gpu:TYPE:N`. With `constraint`, it tells the plan whether the card has bfloat16."""
     gpu_memory_gb: PositiveFloat = 80
     """One GPU's memory, against which each model is checked before queueing."""
     cpus: PositiveInt = 4

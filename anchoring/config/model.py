@@ -27,8 +27,8 @@ class ModelConfig:
     """Whether this is an instruct model; when null, whether its tokenizer has a chat template."""
     offload: bool = False
     """Let weights that do not fit the GPUs go to CPU memory and disk."""
-    gpus: NonNegativeInt = 1
-    """GPUs that a SLURM job asks for."""
+    gpus: NonNegativeInt | None = None
+    """GPUs to ask for and spread the layers over; when null, the fewest that keep a useful batch."""
     mem_gb: PositiveInt = 32
     """Host memory that a SLURM job asks for."""
     timeout_min: PositiveInt | None = None

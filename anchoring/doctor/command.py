@@ -14,10 +14,12 @@ from typing import NoReturn
 
 from anchoring.config import Config, parse
 from anchoring.doctor.checks import Finding, attempt, check_folders, check_hub, check_versions, check_wandb
+from anchoring.job import Job
 from anchoring.store.io import read_json, write_json
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.control import patient_snapshot
-from anchoring.sweep.cost import on_gpu
+from anchoring.sweep.hardware import on_gpu
+from anchoring.sweep.plan import Task, choose_gpus
 from anchoring.sweep.slurm.commands import active_ids, call, sbatch, setup_failure, try_out
 from anchoring.sweep.slurm.options import as_flags, job_options, reducer_options
 from anchoring.sweep.status import slurm_log
@@ -25,13 +27,20 @@ from anchoring.sweep.status import slurm_log
 
 def doctor(points: Sequence[Config]) -> int:
     """Check for the grid point with the most GPUs, in each dtype of the grid. Returns the exit code."""
-    config = max(points, key=lambda point: (point.model.gpus, bool(point.model.quantization)))
+    planned = map(_with_gpus, points)
+    config = max(planned, key=lambda point: (point.model.gpus or 0, bool(point.model.quantization)))
     levels: Counter[str] = Counter()
     for finding in _findings(config, [point.model.dtype for point in points]):
         print(finding, flush=True)
         levels[finding.level] += 1
     print(f"\n{levels['ok']} ok, {levels['warn']} warned, {levels['fail']} failed.")
     return 1 if levels["fail"] else 0
+
+
+def _with_gpus(point: Config) -> Config:
+    """With the GPUs that its job would ask for, going by its preset's shape."""
+    task = Task(Job((point,), "", "", dict.fromkeys(point.helpers, "")), shapes=[point.model.shape])
+    return choose_gpus(task).config
 
 
 def _findings(config: Config, dtypes: list[str]) -> Iterator[Finding]:

@@ -16,8 +16,14 @@ from anchoring.errors import UserError
 from anchoring.lm.loading import hub
 from anchoring.lm.loading.memory import GIB, weight_bytes
 from anchoring.lm.loading.planner import DoesNotFit
-from anchoring.sweep.cost import Hardware, cache_size, decoders, downloads, on_gpu, placement
-from anchoring.sweep.plan import Plan, Task, models
+from anchoring.sweep.cost import cache_size, downloads, placement
+from anchoring.sweep.hardware import Hardware, on_gpu
+from anchoring.sweep.plan import Plan, Task, decoders, models
+
+_IF_NEWER = (
+    "These cards were taken to lack bfloat16, as a V100 or a T4 does. If they have it, name them in "
+    "launcher.gpu_type or set model.dtype=bfloat16; if not, model.dtype=float16 halves the weights too."
+)
 
 
 def shared_problems(plan: Plan) -> list[str]:
@@ -38,7 +44,7 @@ def shared_problems(plan: Plan) -> list[str]:
 def fit_problems(task: Task) -> list[str]:
     """Why a job would not fit what it asks of SLURM."""
     config = task.job.config
-    if config.device == "cuda" and not config.model.gpus:
+    if config.device == "cuda" and config.model.gpus == 0:
         return ["device=cuda needs a GPU, but model.gpus=0: raise that, or set device=cpu."]
     found = [] if config.model.offload else [_misfit(task, *one) for one in decoders(task)]
     problems = [problem for problem in found if problem]
@@ -57,7 +63,10 @@ def _misfit(task: Task, model: ModelConfig, shape: dict[str, Any]) -> str | None
         try:
             placement(task, model, shape)
         except DoesNotFit as misfit:
-            return f"With launcher.gpu_memory_gb={config.launcher.gpu_memory_gb:g}, {misfit}"
+            problem = f"With launcher.gpu_memory_gb={config.launcher.gpu_memory_gb:g}, {misfit}"
+            if model.dtype == "auto" and Hardware.of(config).dtype(model) == "float32":
+                return f"{problem} {_IF_NEWER}"
+            return problem
         return None
     dtype = Hardware.of(config).dtype(model)
     weights = weight_bytes(shape, dtype, model.quantization) / GIB

@@ -4,62 +4,20 @@ The work is counted in passes, generated answers and fits of the probes, from ea
 rates were measured (docs/performance.md); the GPUs' are shares of their makers' figures, and were not.
 """
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
-from pathlib import Path
 from typing import Any
 
 from anchoring import plugins
 from anchoring.config import Config, ModelConfig
-from anchoring.job import Job
 from anchoring.lm.engine.batch_sizes import default_batch_tokens
 from anchoring.lm.loading import hub
-from anchoring.lm.loading.memory import Footprint, Workload, cache_bytes, weight_bytes
-from anchoring.lm.loading.planner import Card, Placement, card, choose_dtype, place
+from anchoring.lm.loading.memory import Footprint, Lengths, cache_bytes, weight_bytes
+from anchoring.lm.loading.planner import Placement, place
 from anchoring.plugins import Cost
-from anchoring.sweep.plan import Task, models, weights_of
-
-_NVIDIA_DRIVER = Path("/dev/nvidiactl")
-
-
-def on_gpu(config: Config) -> bool:
-    """Whether a SLURM job has GPUs and may use them."""
-    return config.model.gpus > 0 and config.device != "cpu"
-
-
-@dataclass(frozen=True)
-class Hardware:
-    card: Card | None
-    """None for a job on CPUs."""
-    gpus: int
-    cpus: int
-
-    @classmethod
-    def of(cls, config: Config) -> "Hardware":
-        """A local job is taken to have the GPUs of the config, if this machine has an NVIDIA driver."""
-        if config.launcher.name == "slurm":
-            gpu, cpus = on_gpu(config), config.launcher.cpus
-        else:
-            gpu = config.device == "cuda" or (config.device == "auto" and _NVIDIA_DRIVER.exists())
-            cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        if not gpu:
-            return cls(None, 0, cpus)
-        return cls(card(config.launcher.gpu_memory_gb), max(config.model.gpus, 1), cpus)
-
-    def dtype(self, model: ModelConfig) -> str:
-        return choose_dtype(model.dtype, has_bfloat16=self.card is not None and self.card.has_bfloat16)
-
-
-def decoders(task: Task) -> list[tuple[ModelConfig, dict[str, Any]]]:
-    """The job's model and its helpers, each with its shape, where that is known.
-
-    One is in memory at a time. The reader is left out: it is small, and uses the CPU if a GPU lacks room.
-    """
-    keys = ["model", *task.job.config.helpers]
-    found = zip(keys, models(task.job), task.shapes, strict=False)
-    return [(model, shape) for key, (model, _), shape in found if shape and key != "reader"]
+from anchoring.sweep.hardware import Hardware
+from anchoring.sweep.plan import Task, decoders, memory_needs, models, weights_of
 
 
 def placement(task: Task, model: ModelConfig, shape: dict[str, Any]) -> Placement | None:
@@ -68,13 +26,11 @@ def placement(task: Task, model: ModelConfig, shape: dict[str, Any]) -> Placemen
     hardware = Hardware.of(config)
     if hardware.card is None:
         return None
-    dtype, gradients = hardware.dtype(model), model is config.model and task.job.needs.gradients
     return place(
-        Footprint.of(shape, dtype, model.quantization),
-        Workload.of(config.prompt, config.batch_tokens, gradients=gradients),
+        *memory_needs(task, model, shape),
         [hardware.card.free_bytes] * hardware.gpus,
-        gpus=max(model.gpus, 1),
-        name=f"{model.name} in {dtype}",
+        gpus=model.gpus,
+        name=f"{model.name} in {hardware.dtype(model)}",
     )
 
 
@@ -86,8 +42,6 @@ _LIMITS = (30, 60, 120, 240, 480, 720, 1440)
 _UNKNOWN_MINUTES = 120
 _DOWNLOADED_BYTES_PER_SECOND = 50e6
 
-_QUESTION_TOKENS = 16
-"""Those that a typical question shares with no other."""
 _ANSWER_SHARE = 0.3
 """A typical answer's length, as a share of `prompt.max_new_tokens`."""
 _HELPER = Cost(passes=3)
@@ -152,11 +106,12 @@ def seconds(task: Task, *, loaded: bool = False) -> float | None:
         footprint, speed = Footprint.of(shape, dtype, model.quantization), _Speed.of(config, hardware, dtype)
         if model is config.model:
             loads = (not loaded) + config.uses_llm  # it makes way for the helper
-            work = list(_work(task.job, task.examples, paired=dtype != "float32"))
+            work = list(_work(task, task.examples, paired=dtype != "float32"))
         else:
             loads, work = 1, [(_HELPER_FOR_SPANS if config.spans == "llm" else _HELPER, task.examples)]
         total += loads * Footprint.of(shape, dtype).total_bytes / _LOADED_BYTES_PER_SECOND
-        total += sum(_seconds(cost, examples, config, footprint, speed) for cost, examples in work)
+        lengths = task.lengths.within(shape)
+        total += sum(_seconds(cost, examples, lengths, config, footprint, speed) for cost, examples in work)
     return total
 
 
@@ -206,9 +161,12 @@ def downloads(task: Task) -> dict[tuple[str, str], int]:
     }
 
 
-def _work(job: Job, examples: int, *, paired: bool) -> Iterator[tuple[Cost, int]]:
+def _work(task: Task, examples: int, *, paired: bool) -> Iterator[tuple[Cost, int]]:
     """Each part of a job, with the number of examples that it takes."""
-    yield Cost(passes=1, answers=1, probes=1), examples
+    job = task.job
+    yield Cost(passes=1, answers=task.lengths.response is None, probes=1), examples
+    halves = 2 * job.config.probe.refits
+    yield Cost(passes=0, probes=halves), examples // 2
     for cut in job.cuts:
         yield Cost(passes=(cut.layers.window or 1) + paired), examples
     for request in job.studies:
@@ -220,6 +178,8 @@ def _work(job: Job, examples: int, *, paired: bool) -> Iterator[tuple[Cost, int]
             # Plug-ins that share their settings share their generated answers too.
             yield replace(cost, answers=0) if plugin.key in counted else cost, _within_limit(within, settings)
             counted.add(plugin.key)
+            if study.refits:  # the halves share its passes, and fit their own probes
+                yield Cost(passes=0, probes=halves * cost.probes), _within_limit(within, settings) // 2
 
 
 def _within_limit(examples: int, settings: object) -> int:
@@ -227,14 +187,18 @@ def _within_limit(examples: int, settings: object) -> int:
     return min(examples, limit) if isinstance(limit, int) else examples
 
 
-def _seconds(cost: Cost, examples: int, config: Config, model: Footprint, speed: _Speed) -> float:
-    per_token = 2 * model.depth * model.layer_weights / speed.flops
+def _seconds(
+    cost: Cost, examples: int, lengths: Lengths, config: Config, model: Footprint, speed: _Speed
+) -> float:
+    answer = lengths.response or _ANSWER_SHARE * config.prompt.max_new_tokens
+    row = lengths.mean + answer
+    # A token is multiplied by every weight, and attends to half of its row on average.
+    per_token = 2 * model.depth * (model.layer_weights + row * model.query_width) / speed.flops
     # However few its tokens, a pass starts every layer and reads every weight.
     # Quantised ones are also written unpacked, and read again.
     unpacked = 2 * model.depth * model.layer_weights * model.number_bytes if model.quantized_bytes else 0
     per_pass = model.depth * _LAYER_SECONDS + (model.total_bytes + unpacked) / speed.bytes_per_second
-    answer = _ANSWER_SHARE * config.prompt.max_new_tokens
-    tokens = examples * (_QUESTION_TOKENS + answer)
+    tokens = examples * row
     batches = max(ceil(examples / config.shard_size), ceil(tokens / speed.batch_tokens))
 
     reading = tokens * per_token + batches * per_pass

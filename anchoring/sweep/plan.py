@@ -13,10 +13,19 @@ from anchoring.data.load import fingerprint, sample_of
 from anchoring.errors import UserError
 from anchoring.job import Job
 from anchoring.lm.loading import hub
-from anchoring.lm.loading.memory import depth_and_width, require_loadable, weight_bytes
+from anchoring.lm.loading.memory import (
+    Footprint,
+    Lengths,
+    Workload,
+    depth_and_width,
+    require_loadable,
+    weight_bytes,
+)
+from anchoring.lm.loading.planner import gpus_to_ask_for
 from anchoring.naming import digest
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.compose.grid import Grid
+from anchoring.sweep.hardware import Hardware
 from anchoring.sweep.ineffective import warn_of_ineffective
 
 log = logging.getLogger(__name__)
@@ -41,6 +50,7 @@ class Task:
     """The architecture of each of `models(job)`, where it is known."""
     examples: int | None = None
     """The sample's size, or its limit if the rows were not read."""
+    lengths: Lengths = field(default_factory=Lengths)
 
 
 @dataclass
@@ -73,6 +83,39 @@ def models(job: Job) -> list[tuple[ModelConfig, str]]:
     return [(job.config.model, job.model_commit), *helpers]
 
 
+def decoders(task: Task) -> list[tuple[ModelConfig, dict[str, Any]]]:
+    """The job's model and its helpers, each with its shape, where that is known.
+
+    One is in memory at a time. The encoders are left out: they are small, and use the CPU if a GPU is full.
+    """
+    keys = ["model", *task.job.config.helpers]
+    found = zip(keys, models(task.job), task.shapes, strict=False)
+    return [(model, shape) for key, (model, _), shape in found if shape and key not in ("reader", "nli")]
+
+
+def memory_needs(task: Task, model: ModelConfig, shape: dict[str, Any]) -> tuple[Footprint, Workload]:
+    """The sizes of one of `decoders(task)`, and the work that it must have room for."""
+    config = task.job.config
+    gradients, lengths = model is config.model and task.job.needs.gradients, task.lengths.within(shape)
+    return (
+        Footprint.of(shape, Hardware.of(config).dtype(model), model.quantization),
+        Workload.of(config.prompt, config.batch_tokens, gradients=gradients, lengths=lengths),
+    )
+
+
+def choose_gpus(task: Task) -> Job:
+    """The job with a number in `model.gpus`. One that may offload, or whose shape is unknown, takes one."""
+    job, config = task.job, task.job.config
+    if config.model.gpus is not None:
+        return job
+    card, count = Hardware.of(config).card, 1
+    if card and not config.model.offload:
+        count = max((gpus_to_ask_for(*memory_needs(task, *one), card) for one in decoders(task)), default=1)
+    return replace(
+        job, points=tuple(replace(one, model=replace(one.model, gpus=count)) for one in job.points)
+    )
+
+
 def weights_of(job: Job) -> Hashable:
     """Equal for jobs that can share one load of their model."""
     model = job.config.model
@@ -102,6 +145,8 @@ def make_plan(grid: Grid, *, fetch: bool = True) -> Plan:
     _check_plot_options(plan)
     _check_models(plan.pending, commits)
     _check_rows(plan.pending, commits, fetch)
+    for task in plan.pending:
+        task.job = choose_gpus(task)
     return plan
 
 
@@ -215,22 +260,23 @@ def _check_rows(tasks: list[Task], commits: dict[str, Any], fetch: bool) -> None
     def key(config: Config) -> Hashable:
         return config.dataset, config.data_dir, config.probe.group_by
 
-    def count(job: Job) -> int:
+    def measure(job: Job) -> tuple[int, Lengths]:
         sample = sample_of(job.config, job.data_fingerprint)
         if sample.description and sample.description not in shown:
             shown.add(sample.description)
             log.info("%s", sample.description)
-        return len(sample.questions)
+        return len(sample.questions), Lengths.of(sample.questions)
 
     def readable(config: Config) -> bool:
         data = _data_input(config, {})
         return isinstance(commits[data.key], str) and (fetch or not data.remote)
 
-    calls = {key(task.job.config): partial(count, task.job) for task in tasks if readable(task.job.config)}
-    counts = _attempt(calls, threads=1)
+    calls = {key(task.job.config): partial(measure, task.job) for task in tasks if readable(task.job.config)}
+    sizes = _attempt(calls, threads=1)
     for task in tasks:
-        found = counts.get(key(task.job.config))
-        task.examples = found if isinstance(found, int) else task.job.config.dataset.limit
+        found = sizes.get(key(task.job.config))
+        unread = task.job.config.dataset.limit, Lengths()
+        task.examples, task.lengths = found if isinstance(found, tuple) else unread
         task.problems += _errors([found])
 
 

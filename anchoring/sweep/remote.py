@@ -24,7 +24,7 @@ from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.across import run_across
 from anchoring.sweep.console import complain, logging_to_console
 from anchoring.sweep.control import record_endings, reducer_note
-from anchoring.sweep.cost import on_gpu
+from anchoring.sweep.hardware import on_gpu
 from anchoring.sweep.local import execute
 from anchoring.sweep.reduce import complain_of, reduce
 from anchoring.sweep.status import OUT_OF_TIME, ask_slurm, write_status

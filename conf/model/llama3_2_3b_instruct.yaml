@@ -1,5 +1,4 @@
 id: meta-llama/Llama-3.2-3B-Instruct
-gpus: 1
 mem_gb: 32
 shapes:
   Llama-3.2-3B-Instruct:

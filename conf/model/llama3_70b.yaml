@@ -1,5 +1,4 @@
 id: meta-llama/Meta-Llama-3-70B
-gpus: 4
 mem_gb: 192
 shapes:
   Llama-3-70B:

@@ -1,5 +1,4 @@
 id: meta-llama/Meta-Llama-3-8B-Instruct
-gpus: 1
 mem_gb: 48
 shapes:
   Llama-3-8B-Instruct:

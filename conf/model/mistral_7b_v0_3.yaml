@@ -1,5 +1,4 @@
 id: mistralai/Mistral-7B-v0.3
-gpus: 1
 mem_gb: 48
 shapes:
   Mistral-7B-v0.3:

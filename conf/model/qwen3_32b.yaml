@@ -1,5 +1,4 @@
 id: Qwen/Qwen3-32B
-gpus: 2
 mem_gb: 96
 shapes:
   Qwen3-32B:

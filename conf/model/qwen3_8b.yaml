@@ -1,5 +1,4 @@
 id: Qwen/Qwen3-8B
-gpus: 1
 mem_gb: 48
 shapes:
   Qwen3-8B:

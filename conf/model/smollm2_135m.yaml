@@ -1,5 +1,4 @@
 id: HuggingFaceTB/SmolLM2-135M-Instruct
-gpus: 1
 mem_gb: 16
 shapes:
   SmolLM2-135M-Instruct:

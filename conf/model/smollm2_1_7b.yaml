@@ -1,5 +1,4 @@
 id: HuggingFaceTB/SmolLM2-1.7B-Instruct
-gpus: 1
 mem_gb: 32
 shapes:
   SmolLM2-1.7B-Instruct:

@@ -1,5 +1,4 @@
 id: HuggingFaceTB/SmolLM3-3B
-gpus: 1
 mem_gb: 32
 shapes:
   SmolLM3-3B:

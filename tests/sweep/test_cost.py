@@ -1,7 +1,9 @@
 """What the dry run says that a sweep costs, and the time limits and refusals that follow from it."""
 
+import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,8 +12,9 @@ import pytest
 from anchoring import plugins
 from anchoring.job import Job
 from anchoring.sweep import cost
+from anchoring.sweep.compose.grid import expand
 from anchoring.sweep.cost import MARGIN, time_limit
-from anchoring.sweep.plan import Task
+from anchoring.sweep.plan import Task, make_plan
 from tests.sweep.test_resources import config
 
 LLAMA = ("~local", "-m", "experiment=llama", "launcher=slurm", "--dry-run")
@@ -35,8 +38,8 @@ def test_a_dry_run_tells_the_cost_of_models_that_cannot_be_reached(cli, tmp_path
     result = cli(*LLAMA)
     assert result.code == 1
     assert result.err.count("error: meta-llama/") == 4
-    assert "Array of 4 jobs: Llama-3-70B (--requeue --gres=gpu:4" in result.out
-    assert re.search(r"Llama-3-70B +NQ +free +0/2 +0/1 +≤4000 +4 +4\d\.\d GiB +8192 +4\.9 GiB", result.out)
+    assert "Array of 4 jobs: Llama-3-70B (--requeue --gres=gpu:2" in result.out
+    assert re.search(r"Llama-3-70B +NQ +free +0/2 +0/1 +≤4000 +2 +7\d\.\d GiB +\d{4} +4\.9 GiB", result.out)
     arrays = re.findall(r"Array of (\d+) jobs.*gpu:(\d).*--time=(\d+)", result.out)
     hours = sum(int(jobs) * int(gpus) * int(minutes) for jobs, gpus, minutes in arrays) / 60
     assert len(arrays) == 3
@@ -103,6 +106,26 @@ def test_more_work_takes_longer_and_the_limit_leaves_a_margin(more):
     seconds = cost.seconds(task(more))
     assert seconds > cost.seconds(task()) > cost.seconds(task(examples=400))
     assert 60 * time_limit(task(more)) >= min(MARGIN * seconds, 24 * 3600)
+
+
+def test_refits_take_time():
+    none, five, ten = (cost.seconds(task(f"probe.refits={pairs}")) for pairs in (0, 5, 10))
+    assert ten - five == pytest.approx(five - none)
+    assert five - none > 10 * 80  # ten fits of each layer
+
+
+def test_the_estimate_follows_the_lengths_of_the_rows(cli, base, tmp_path):
+    def planned(**more):
+        file = tmp_path / "rows.jsonl"
+        rows = ({"question": f"Who wrote book {n}?", "answer": "Ann"} | more for n in range(40))
+        file.write_text("\n".join(map(json.dumps, rows)))
+        columns = [f"dataset.columns.{name}={name}" for name in more]
+        (own,) = make_plan(expand([*base, f"dataset.path={file}", *columns])[0]).tasks
+        return replace(task("probe.refits=0"), lengths=own.lengths)
+
+    short, long, supplied = planned(), planned(context="word " * 1600), planned(response="It was Ann.")
+    assert (short.lengths.mean, long.lengths.mean, supplied.lengths.response) == (5, 2005, 3)
+    assert cost.seconds(long) > 20 * cost.seconds(short) > 20 * cost.seconds(supplied)
 
 
 def test_a_given_time_limit_wins_and_an_unknown_size_gets_two_hours():

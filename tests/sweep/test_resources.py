@@ -3,20 +3,62 @@ import json
 import pytest
 
 from anchoring.job import Job
+from anchoring.lm.loading.memory import Lengths
 from anchoring.sweep.checks import fit_problems
 from anchoring.sweep.compose.grid import expand
 from anchoring.sweep.compose.presets import list_groups
-from anchoring.sweep.plan import Task
+from anchoring.sweep.cost import placement
+from anchoring.sweep.plan import Task, choose_gpus, decoders
 from anchoring.sweep.remote import RemoteJob
+from anchoring.sweep.slurm.options import job_options
 
 
 def config(*arguments):
     return expand(["~local", "launcher=slurm", *arguments])[0].points[0]
 
 
+def planned(point, **known):
+    task = Task(Job((point,), "", ""), shapes=[point.model.shape], **known)
+    task.job = choose_gpus(task)
+    return task
+
+
 def problems(*arguments):
-    point = config(*arguments)
-    return fit_problems(Task(Job((point,), "", ""), shapes=[point.model.shape]))
+    return fit_problems(planned(config(*arguments)))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "gpus"),
+    [
+        (["model=llama3_70b"], 2),
+        (["model=llama3_70b", "model.gpus=4"], 4),
+        (["model=llama3_70b", "launcher.gpu_memory_gb=48"], 4),
+        (["model=llama3_70b", "model.quantization=8bit"], 1),
+        (["model=llama3_70b", "model.offload=true"], 1),
+        (["model=qwen3_32b"], 1),
+        (["model=llama3_8b", "launcher.gpu_memory_gb=32"], 2),
+        (["model=llama3_8b", "launcher.gpu_memory_gb=32", "launcher.gpu_type=rtx_5090"], 1),
+        (["model=llama3_2_3b", "launcher.gpu_memory_gb=16", "launcher.constraint=a4000"], 1),
+    ],
+)
+def test_a_job_asks_for_the_fewest_gpus_that_keep_a_useful_batch(arguments, gpus):
+    task = planned(config(*arguments))
+    assert job_options(task.job.config, 10)["gres"].endswith(f":{gpus}")
+    assert fit_problems(task) == []
+    assert task.job.name == Job((config(*arguments),), "", "").name
+
+
+def test_a_card_that_only_holds_tiny_batches_is_not_enough():
+    settings = ("model=llama3_8b", "launcher.gpu_memory_gb=19", "prompt=free")
+    one, chosen = planned(config(*settings, "model.gpus=1")), planned(config(*settings))
+    batches = [placement(task, *decoders(task)[0]).batch_tokens for task in (one, chosen)]
+    assert (chosen.job.config.model.gpus, batches[0] < 2048 <= batches[1]) == (2, True)
+
+
+def test_long_passages_need_more_gpus():
+    point = config("model=llama3_8b", "launcher.gpu_memory_gb=24", "studies=[saliency]")
+    assert planned(point).job.config.model.gpus == 1
+    assert planned(point, lengths=Lengths(2000, 7000)).job.config.model.gpus > 1
 
 
 @pytest.mark.parametrize("model", list_groups()["model"])
@@ -31,7 +73,8 @@ def test_each_preset_fits_its_gpus_with_gradients(model):
             ["model=llama3_70b", "model.gpus=1"],
             "gpu_memory_gb=80, Llama-3-70B in bfloat16 does not fit 1 GPU",
         ),
-        (["model=llama3_8b", "launcher.gpu_memory_gb=16"], "has 13.8 GiB free"),
+        (["model=llama3_8b", "launcher.gpu_memory_gb=16", "model.gpus=1"], "has 13.8 GiB free"),
+        (["model=llama3_8b", "launcher.gpu_memory_gb=32", "model.gpus=1"], "model.dtype=bfloat16"),
         (["model=llama3_70b", "model.gpus=0"], "model.mem_gb=192"),
         (["device=cuda", "model.gpus=0"], "needs a GPU"),
     ],

@@ -22,7 +22,7 @@ from anchoring.lm.engine.verification import verified_decoder
 from anchoring.lm.loading import adapters, gpus, hub, in_memory, memory, model_files, quantization
 from anchoring.lm.loading.fingerprint import snapshot
 from anchoring.lm.loading.loaded import end_tokens
-from anchoring.lm.loading.memory import GIB, Footprint, Workload
+from anchoring.lm.loading.memory import GIB, Footprint, Lengths, Workload
 from anchoring.lm.loading.planner import DoesNotFit, Placement, choose_dtype, place
 from anchoring.lm.loading.quiet import without_bars
 from anchoring.lm.loading.sharding import Skeleton
@@ -43,8 +43,7 @@ def resolve_device(device: Device) -> torch.device:
 
 
 def resolve_dtype(dtype: str, device: torch.device) -> str:
-    has_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return choose_dtype(dtype, has_bfloat16=has_bfloat16)
+    return choose_dtype(dtype, has_bfloat16=gpus.has_bfloat16(device))
 
 
 def adopt(model: Any, batch_tokens: int | None = None) -> Decoder:
@@ -64,8 +63,8 @@ class _CachedModel:
 
     model: Any
     workload: Workload
-    free: list[int]
-    """The free bytes of each GPU before it loaded; empty on a CPU."""
+    free: dict[int, int]
+    """`Checkpoint._free_gpus` before it loaded; empty on a CPU."""
     placement: Placement | None
     offloaded: TemporaryDirectory[str] | None
     snapshot: str = ""
@@ -89,6 +88,8 @@ class Checkpoint:
     """Entered while the weights load."""
     prompt: PromptConfig = field(default_factory=PromptConfig)
     """Its lengths decide how much room the GPUs keep for generating."""
+    lengths: Lengths = field(default_factory=Lengths)
+    """Of the questions, for the same purpose. Set it before the weights load."""
     placement: Placement | None = field(default=None, init=False)
     """Set when the weights load onto GPUs, unless they are offloaded."""
     _offloaded: TemporaryDirectory[str] | None = field(default=None, init=False, repr=False)
@@ -178,7 +179,7 @@ class Checkpoint:
         """Raise `DoesNotFit` unless this model could load without offloading, in place of those in memory."""
         model = self._skeleton().footprint
         if self.device.type != "cpu":
-            self._place(model, gpus.free_bytes(once_unloaded=True))
+            self._place(model, self._free_gpus(once_unloaded=True))
             return
         # Converting a checkpoint holds its 16-bit weights too, and passes need room.
         needed, free = model.total_bytes * 3 // 2 + GIB // 2, gpus.free_host_bytes()
@@ -200,7 +201,13 @@ class Checkpoint:
 
     @property
     def _workload(self) -> Workload:
-        return Workload.of(self.prompt, self.batch_tokens, gradients=self.gradients)
+        lengths = self.lengths.within(self.config.to_dict())
+        return Workload.of(self.prompt, self.batch_tokens, gradients=self.gradients, lengths=lengths)
+
+    def _free_gpus(self, *, once_unloaded: bool = False) -> dict[int, int]:
+        """The free bytes of each GPU by its number, in the order in which they are taken."""
+        free = gpus.free_bytes(once_unloaded=once_unloaded)
+        return {gpu: free[gpu] for gpu in gpus.freest_first(free, [self.device.index])}
 
     def _reused(self, earlier: _CachedModel | None) -> _CachedModel | None:
         """An earlier job's model, if it is unchanged and lies where a new load would put it."""
@@ -218,11 +225,11 @@ class Checkpoint:
         return earlier
 
     def _load_anew(self) -> _CachedModel:
-        free = [] if self.device.type == "cpu" else gpus.free_bytes()
+        free = {} if self.device.type == "cpu" else self._free_gpus()
         model = self._load_weights(free)
         return _CachedModel(model, self._workload, free, self.placement, self._offloaded)
 
-    def _load_weights(self, free: list[int]) -> Any:
+    def _load_weights(self, free: dict[int, int]) -> Any:
         memory.require_loadable(self.model, self.config.to_dict(), adapter=bool(self.adapter_folder))
         with self._explained():
             rounding = quantization.loading_options(self.model, self.config, self.dtype)
@@ -255,11 +262,11 @@ class Checkpoint:
         with self._explained():
             return Skeleton(self.config, getattr(torch, self.dtype), self.model.quantization)
 
-    def _place(self, model: Footprint, free: list[int]) -> Placement:
+    def _place(self, model: Footprint, free: dict[int, int]) -> Placement:
         name = f"{self.model.name} in {self.dtype}"
-        return place(model, self._workload, free, gpus=max(self.model.gpus, 1), name=name)
+        return place(model, self._workload, list(free.values()), gpus=self.model.gpus, name=name)
 
-    def _plan_loading(self, free: list[int]) -> dict[str, Any]:
+    def _plan_loading(self, free: dict[int, int]) -> dict[str, Any]:
         """Set `placement`, and return the options that make `from_pretrained` follow it."""
         self.placement, self._offloaded = None, None
         if self.device.type == "cpu":  # left to itself, transformers puts quantised weights on any GPU
@@ -272,15 +279,13 @@ class Checkpoint:
                 raise
             logger.warning("%s, so some weights are offloaded, which is slow.", misfit.reason)
             reserve = skeleton.footprint.working_bytes(len(skeleton.layers) // len(free), self._workload)
-            device_map = skeleton.offloading_map([size - min(reserve, size // 2) for size in free])
+            device_map = skeleton.offloading_map([size - min(reserve, size // 2) for size in free.values()])
         else:
             logger.info("%s: %s.", self.model.name, self.placement)
             device_map = skeleton.device_map(self.placement.layers)
-        if self.device.type != "cuda":  # a bare number means a CUDA device
-            device_map = {
-                name: f"{self.device.type}:{at}" if isinstance(at, int) else at
-                for name, at in device_map.items()
-            }
+        # The plan counts GPUs in the order of `free`. To accelerate, a bare number means a CUDA device.
+        devices = [gpu if self.device.type == "cuda" else f"{self.device.type}:{gpu}" for gpu in free]
+        device_map = {name: devices[at] if isinstance(at, int) else at for name, at in device_map.items()}
         if "disk" not in device_map.values():
             return {"device_map": device_map}
         self._offloaded = TemporaryDirectory(prefix="offload-", dir=self.scratch)

@@ -4,11 +4,15 @@ import logging
 import os
 import subprocess
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 import torch
+
+from anchoring.lm.loading.memory import GIB
+from anchoring.lm.loading.planner import CONTEXT_GIB
 
 logger = logging.getLogger(__name__)
 
@@ -18,6 +22,8 @@ _OLDEST_GPU_FOR_CUDA_13 = 7.5
 _OLDEST_GPU_PAST_CUDA_12_6 = 10.0
 _LAST_WITH_CUDA_12 = "2.14.0"
 _TIMEOUT_S = 30
+_AS_FREE = 0.9
+"""A GPU with this share of the freest one's memory is as good."""
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -35,7 +41,16 @@ class DriverError(Exception):
 
 def find_gpus() -> list[Gpu]:
     """What `nvidia-smi` lists, whatever torch can use. Empty on a machine without GPUs."""
-    command = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
+    rows = _ask_driver("name", "driver_version", "compute_cap")
+    try:
+        return [Gpu(name, driver, float(capability)) for name, driver, capability in rows]
+    except ValueError:
+        raise DriverError(" ".join(map(", ".join, rows))) from None
+
+
+def _ask_driver(*fields: str) -> list[list[str]]:
+    """These fields of each GPU, from `nvidia-smi`."""
+    command = ["nvidia-smi", f"--query-gpu={','.join(fields)}", "--format=csv,noheader"]
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=_TIMEOUT_S, check=False)
     except FileNotFoundError:
@@ -47,11 +62,7 @@ def find_gpus() -> list[Gpu]:
         return []
     if done.returncode:
         raise DriverError(said)
-    try:
-        rows = [line.rsplit(", ", 2) for line in done.stdout.splitlines()]
-        return [Gpu(name, driver, float(capability)) for name, driver, capability in rows]
-    except ValueError:
-        raise DriverError(said) from None
+    return [line.rsplit(", ", len(fields) - 1) for line in done.stdout.splitlines()]
 
 
 def mismatch(gpus: list[Gpu]) -> str | None:
@@ -120,18 +131,59 @@ def describe_device(device: torch.device) -> str:
 
 
 def first() -> torch.device | None:
-    """The device of a job that uses GPUs; None if torch finds none."""
-    return torch.device("cuda") if torch.cuda.is_available() else None
+    """The device of a job that uses GPUs: the freest one. None if torch finds none."""
+    if not torch.cuda.is_available():
+        return None
+    if (count := torch.cuda.device_count()) == 1:
+        return torch.device("cuda", 0)
+    used = [gpu for gpu in range(count) if _is_open(gpu)]
+    return torch.device("cuda", freest_first(free_bytes(once_unloaded=True), used)[0])
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether a device computes in bfloat16 itself. torch would emulate it on older GPUs, slowly."""
+    return device.type == "cuda" and bool(
+        torch.version.hip or torch.cuda.get_device_properties(device).major >= 8
+    )
+
+
+def freest_first(free: list[int], preferred: Collection[int | None]) -> list[int]:
+    """The GPUs' numbers. Those that are about as free as the freest keep their order, after `preferred`."""
+    enough = _AS_FREE * max(free)
+    return sorted(range(len(free)), key=lambda gpu: (-min(free[gpu], enough), gpu not in preferred))
 
 
 def free_bytes(*, once_unloaded: bool = False) -> list[int]:
-    """What this process can still use on each visible GPU, or could if it let go of all its tensors."""
-    return [
-        torch.cuda.mem_get_info(gpu)[0]
-        + torch.cuda.memory_reserved(gpu)
-        - (0 if once_unloaded else torch.cuda.memory_allocated(gpu))
-        for gpu in range(torch.cuda.device_count())
-    ]
+    """What this process can still use on each visible GPU, or could if it let go of all its tensors.
+
+    Asking torch would open a CUDA context on a GPU, which holds memory there until the process ends. So the
+    driver is asked about those that the process has not used.
+    """
+    count = torch.cuda.device_count()
+    listed = _listed_free_bytes() if count > 1 else {}
+    free = []
+    for gpu in range(count):
+        uuid = f"GPU-{torch.cuda.get_device_properties(gpu).uuid}"
+        if uuid in listed and not _is_open(gpu):
+            free.append(max(listed[uuid] - int(CONTEXT_GIB * GIB), 0))
+        else:
+            held = 0 if once_unloaded else torch.cuda.memory_allocated(gpu)
+            free.append(torch.cuda.mem_get_info(gpu)[0] + torch.cuda.memory_reserved(gpu) - held)
+    return free
+
+
+def _is_open(gpu: int) -> bool:
+    return torch.cuda.max_memory_reserved(gpu) > 0
+
+
+def _listed_free_bytes() -> dict[str, int]:
+    """By UUID, since the driver numbers GPUs in another way. It gives no figure for slices of a GPU (MIG)."""
+    try:
+        rows = _ask_driver("uuid", "memory.free")
+    except DriverError as error:
+        logger.warning("nvidia-smi fails (%s), so every GPU is opened to find a free one.", error)
+        return {}
+    return {row[0]: int(row[-1].split()[0]) * 2**20 for row in rows if row[-1].endswith(" MiB")}
 
 
 def free_host_bytes() -> int:

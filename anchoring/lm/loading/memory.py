@@ -3,8 +3,10 @@
 A shape is a model's `config.json`, or a preset's `shape`. `auto` counts as two bytes a number, as on a GPU.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
+from math import ceil
 from typing import Any
 
 from anchoring.config import ModelConfig, PromptConfig
@@ -12,17 +14,20 @@ from anchoring.errors import UserError
 from anchoring.lm.engine.batch_sizes import GRADIENT_COST, default_batch_tokens
 
 GIB = 2**30
-QUESTION_TOKENS = 24
-"""A typical question, with what follows it in the prompt. Plans are made before any is tokenised."""
-
 BLOCK = 128
 """How many weights share a scale under `model.quantization=8bit`."""
 
-_LONG_QUESTION_TOKENS = 128
+_BYTES_PER_TOKEN = 4
+"""Of English text. Plans are made before anything is tokenised."""
+_FEWEST_BYTES_PER_TOKEN = 3
+_AFTER_QUESTION = 8
+"""The tokens of a template that follow the question, and so are shared with no other."""
 _SLACK = 3 * GIB // 2
 """For the allocator's gaps, the libraries' workspaces and the probes' solver."""
 _ROWS = 256
 """The answers that are generated at once where there is room: a default shard."""
+_GENERATED_TOKENS = 128 * _ROWS
+"""Longer rows are generated fewer at a time, unless there is memory to spare."""
 _EXTRAS = {"peft": "adapters", "bitsandbytes": "quantization"}
 
 
@@ -93,6 +98,38 @@ def _require(library: str, why: str) -> None:
 
 
 @dataclass(frozen=True)
+class Lengths:
+    """The tokens of a job's questions, with their passages. The defaults stand for rows not yet read."""
+
+    mean: int = 16
+    longest: int = 128
+    response: int | None = None
+    """The mean of the responses, if the user has supplied all of them."""
+
+    @classmethod
+    def of(cls, questions: Sequence[Any]) -> "Lengths":
+        """Estimated from the bytes of each question's `text`, `context` and `response`."""
+        if not questions:
+            return cls()
+        asked = [len(f"{one.context or ''}{one.text}".encode()) for one in questions]
+        given = [len((one.response or "").encode()) for one in questions]
+        per_token = _BYTES_PER_TOKEN * len(questions)
+        supplied = all(one.response is not None for one in questions)
+        longest = max(map(sum, zip(asked, given, strict=True))) // _FEWEST_BYTES_PER_TOKEN
+        return cls(
+            mean=ceil(sum(asked) / per_token),
+            longest=max(longest, cls.longest),
+            response=ceil(sum(given) / per_token) if supplied else None,
+        )
+
+    def within(self, shape: dict[str, Any]) -> "Lengths":
+        """Cut off at a model's context, since longer rows are dropped."""
+        shape = shape.get("text_config") or shape
+        context = shape.get("max_position_embeddings") or shape.get("n_positions") or self.longest
+        return replace(self, mean=min(self.mean, context), longest=min(self.longest, context))
+
+
+@dataclass(frozen=True)
 class Workload:
     """What a GPU must have room for, besides weights."""
 
@@ -103,17 +140,26 @@ class Workload:
     row_tokens: int
     """A typical question and the longest answer. The template is stored once for all rows."""
     longest: int
-    """The template, a long question and the longest answer: what no batch can be smaller than."""
+    """The template, the longest question and the longest answer: what no batch can be smaller than."""
 
     @classmethod
-    def of(cls, prompt: PromptConfig, batch_tokens: int | None, *, gradients: bool) -> "Workload":
-        template = len(prompt.template.encode()) // 3
+    def of(
+        cls,
+        prompt: PromptConfig,
+        batch_tokens: int | None,
+        *,
+        gradients: bool,
+        lengths: Lengths | None = None,
+    ) -> "Workload":
+        lengths = lengths or Lengths()
+        template = len(prompt.template.encode()) // _FEWEST_BYTES_PER_TOKEN
+        row_tokens = lengths.mean + _AFTER_QUESTION + prompt.max_new_tokens
         return cls(
             batch_tokens or default_batch_tokens(gpu=True),
             gradients,
-            _ROWS,
-            QUESTION_TOKENS + prompt.max_new_tokens,
-            template + _LONG_QUESTION_TOKENS + prompt.max_new_tokens,
+            max(min(_ROWS, _GENERATED_TOKENS // row_tokens), 1),
+            row_tokens,
+            template + lengths.longest + prompt.max_new_tokens,
         )
 
     @property

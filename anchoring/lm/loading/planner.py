@@ -4,6 +4,7 @@ The same plan is made before a job is queued, from the card's advertised size, a
 memory that is free there. More free memory never turns a plan into a refusal.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import ceil, floor
@@ -12,10 +13,13 @@ from anchoring.errors import UserError
 from anchoring.lm.loading.memory import GIB, Footprint, Workload
 
 _SMALLEST_BATCH = 256
+_USEFUL_HALVINGS = 2
+"""A batch is useful if it was halved at most this often: by default 2,048 tokens, and 64 short answers."""
+_GPUS_IN_A_NODE = 8
 _MOST_GPUS = 16
 """The most that a refusal suggests, since a job has one node."""
-_CONTEXT = 0.6
-"""GiB that CUDA takes from each GPU before any tensor is made."""
+CONTEXT_GIB = 0.6
+"""What CUDA takes from each GPU before any tensor is made."""
 _SMALLEST_SHARE = 0.91
 """GiB for each advertised GB on cards that keep their error correction in the same memory (T4, L4, A40)."""
 
@@ -56,21 +60,49 @@ def place(
     """Spread whole layers evenly over GPUs, with the largest batches that fit, up to those of `work`.
 
     Args:
-        free: the free bytes of each GPU that may be used.
-        gpus: how many to use; all by default. More are taken only if the smallest batches do not fit these.
+        free: The free bytes of each GPU that may be used, the best first. The plan uses the first few.
+        gpus: How many to use; by default `fewest_gpus`. Another number is taken only if the smallest batches
+            do not fit these.
 
     Raises:
         DoesNotFit: with the needs of the fullest GPU, and the number of GPUs that would do.
     """
-    for count in range(min(gpus or len(free), len(free)), len(free) + 1):
-        for smaller in _ever_smaller(work):
-            layers, needed = _split(model, smaller, free[:count])
-            if all(need <= has for need, has in zip(needed, free, strict=False)):
+    steps = _ever_smaller(work)
+    one_layer = model.weight_bytes(1, first=False, last=False) + model.working_bytes(1, steps[-1])
+    while len(free) > 1 and free[-1] < one_layer:  # another process has filled it
+        free = free[:-1]
+    wanted = min(gpus or fewest_gpus(model, work, free) or 1, len(free))
+    for count in (*range(wanted, len(free) + 1), *range(wanted - 1, 0, -1)):
+        for smaller in steps:
+            if _fits(model, smaller, free[:count]):
+                layers, needed = _split(model, smaller, free[:count])
                 tokens = min(
                     _generation_tokens(model, smaller, *gpu) for gpu in zip(layers, free, strict=False)
                 )
                 return Placement(layers, needed, smaller.batch_tokens, tokens)
-    raise _refusal(model, _ever_smaller(work)[-1], free, name)
+    raise _refusal(model, steps[-1], free, name)
+
+
+def fewest_gpus(model: Footprint, work: Workload, free: Sequence[int]) -> int | None:
+    """How many of these GPUs leave room for a useful batch, or else for any; None if all are too few.
+
+    A model's GPUs work one at a time, so a further one costs GPU-hours and saves no time.
+    """
+    steps = _ever_smaller(work)
+    for smaller in (steps[: _USEFUL_HALVINGS + 1][-1], steps[-1]):
+        for count in range(1, len(free) + 1):
+            if _fits(model, smaller, free[:count]):
+                return count
+    return None
+
+
+def gpus_to_ask_for(model: Footprint, work: Workload, card: "Card") -> int:
+    """`fewest_gpus` of one node; all of them if that is too few, so that the refusal is of a whole node."""
+    return fewest_gpus(model, work, [card.free_bytes] * _GPUS_IN_A_NODE) or _GPUS_IN_A_NODE
+
+
+def _fits(model: Footprint, work: Workload, free: Sequence[int]) -> bool:
+    return all(need <= has for need, has in zip(_split(model, work, free)[1], free, strict=True))
 
 
 def share_layers(
@@ -159,7 +191,7 @@ class Card:
     @property
     def free_bytes(self) -> int:
         """What a job finds free when it has the card to itself."""
-        return int((self.gib - _CONTEXT) * GIB)
+        return int((self.gib - CONTEXT_GIB) * GIB)
 
 
 _CARDS = {
@@ -173,7 +205,28 @@ _CARDS = {
 }
 
 
-def card(advertised_gb: float) -> Card:
+_WITHOUT_BFLOAT16 = re.compile(
+    r"(?<![a-z\d])([kmp]\d\d?0?|g?v100s?|t4g?|(gtx|rtx)?_?[12]0[678]0(ti)?|rtx_?8000)(?![a-z\d])"
+    r"|titan|quadro|pascal|volta|turing"
+)
+_WITH_BFLOAT16 = re.compile(
+    r"(?<![a-z\d])((rtx)?a\d+g?|l(4|20|40)s?|g?[hb][1238]00|(rtx)?[345]0[5-9]0(ti)?)(?![a-z\d])"
+    r"|ampere|ada|hopper|blackwell"
+)
+
+
+def card(advertised_gb: float, names: str = "") -> Card:
+    """The card to plan for. `names` are the cluster's words for it, such as "v100" or "rtx_5090|a100".
+
+    Whether it has bfloat16 follows from those, or else from the oldest common card of its size.
+    """
+    sized = _card_of_size(advertised_gb)
+    if _WITHOUT_BFLOAT16.search(names.lower()):
+        return replace(sized, has_bfloat16=False)
+    return replace(sized, has_bfloat16=True) if _WITH_BFLOAT16.search(names.lower()) else sized
+
+
+def _card_of_size(advertised_gb: float) -> Card:
     """A size that is not listed gets the speed of the next smaller card, and a cautious share of its GB."""
     size = max((size for size in _CARDS if size <= advertised_gb), default=min(_CARDS))
     known = _CARDS[size]

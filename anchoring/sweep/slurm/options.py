@@ -36,17 +36,17 @@ _EXCLUSIVE = (  # from sbatch's manual: at most one of each group
 def job_options(config: Config, minutes: int) -> SbatchOptions:
     """A job's options, with a time limit of `minutes`. False marks one that is off."""
     launcher, model = config.launcher, config.model
-    gres = ":".join(filter(None, ("gpu", launcher.gpu_type, str(model.gpus))))
+    gres = ":".join(filter(None, ("gpu", launcher.gpu_type, str(model.gpus or 1))))
     ours: SbatchOptions = {
         "partition": launcher.partition,
         "constraint": launcher.constraint,
-        "gres": gres if model.gpus else None,
+        "gres": None if model.gpus == 0 else gres,
         "cpus-per-task": launcher.cpus,
         "mem": f"{model.mem_gb}G",
         "time": minutes,
     }
     extra = _checked(launcher.sbatch)
-    if not model.gpus and not any(_asks_for_gpus(key, extra) for key in extra):
+    if model.gpus == 0 and not any(_asks_for_gpus(key, extra) for key in extra):
         extra = _without(extra, PER_GPU) | dict.fromkeys((*GPU_COUNTS, *PER_GPU), False)
     return _layered(launcher, ours, extra)
 

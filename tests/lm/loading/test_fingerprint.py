@@ -124,7 +124,7 @@ def test_use_and_undone_patches_change_nothing(plain, fingerprint, caplog):
     remove_hook_from_module(add_hook_to_module(mlp(model, 1), AlignDevicesHook("cpu")))
     add_hook_to_module(mlp(model, 2), AlignDevicesHook("cpu"))
     model.generate(torch.tensor([[5, 6]]), max_new_tokens=2)
-    model.gradient_checkpointing_enable()
+    model.enable_input_require_grads()
     model.train()(torch.tensor([[5, 6]]), labels=torch.tensor([[5, 6]])).loss.backward()
     assert (fingerprint(model), snapshot(model)) == before
     assert "no cached result" not in caplog.text

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import product
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,23 +10,39 @@ from accelerate.utils import compute_module_sizes
 from transformers import AutoConfig
 
 from anchoring.config import ModelConfig, PromptConfig
-from anchoring.lm.loading.checkpoint import Checkpoint, adopt, resolve_device
+from anchoring.lm.loading import gpus as machine
+from anchoring.lm.loading.checkpoint import Checkpoint, adopt, resolve_device, resolve_dtype
 from anchoring.lm.loading.hub import resolve_commit
 from anchoring.lm.loading.memory import GIB, Footprint, Workload
 from anchoring.lm.loading.planner import DoesNotFit, card, choose_dtype, place
 from anchoring.lm.loading.sharding import Skeleton
+from anchoring.sweep.checks import fit_problems
+from anchoring.sweep.hardware import Hardware
 from tests.devices import simulated_gpus
 from tests.lm.loading.test_checkpoint import PRESETS, assert_same_results, preset
+from tests.sweep.test_resources import config, planned
 from tests.tiny import save_tiny, tiny_model
 
-FREE_GIB = {24: 21.5, 40: 38.9, 48: 43.9, 80: 78.6, 141: 139.2}
-"""What torch reports for an L4, an A100, an A40, an H100 and an H200, less half a GiB for CUDA's context."""
+CARDS = [
+    ("", 16, 14.1, False),  # a T4
+    ("", 32, 31.2, False),  # a V100
+    ("", 32, 31.2, True),  # an RTX 5000 Ada that nobody has named
+    ("v100", 32, 31.2, False),
+    ("a4000", 16, 15.1, True),
+    ("quadro_rtx_6000", 24, 23.0, False),
+    ("", 24, 21.5, True),  # an L4
+    ("", 40, 38.9, True),  # an A100
+    ("", 48, 43.9, True),  # an A40
+    ("", 80, 78.6, True),  # an H100
+    ("", 141, 139.2, True),  # an H200
+]
+"""`launcher.gpu_type` and `gpu_memory_gb`, the GiB that are free beside CUDA's context, and bfloat16."""
 SHORT, FREE = PromptConfig(), PromptConfig(template="Q: {question}\nA:", max_new_tokens=100)
 
 
 def before_queueing(name, gb, gpus, prompt=FREE, gradients=True, batch_tokens=None):
     work = Workload.of(prompt, batch_tokens, gradients=gradients)
-    return place(Footprint.of(preset(name).shape, "bfloat16"), work, [card(gb).free_bytes] * gpus)
+    return place(Footprint.of(preset(name).shape, "bfloat16"), work, [card(gb).free_bytes] * gpus, gpus=gpus)
 
 
 def a_preset_of_each_shape():
@@ -34,28 +51,40 @@ def a_preset_of_each_shape():
 
 
 @pytest.mark.parametrize("name", a_preset_of_each_shape())
-def test_accepted_before_queueing_means_placed_on_the_node(name):
-    skeleton = Skeleton(AutoConfig.for_model(**preset(name).shape), torch.bfloat16)
-    sizes, accepted, checked = compute_module_sizes(skeleton.model), set(), set()
-    for gb, gpus, prompt, gradients in product(FREE_GIB, (1, 2, 4, 8), (SHORT, FREE), (False, True)):
-        try:
-            before_queueing(name, gb, gpus, prompt, gradients)
-        except DoesNotFit:
+def test_accepted_before_queueing_means_placed_on_the_node(name, monkeypatch):
+    """Each side finds its own dtype: one from the config, and the other from the card."""
+    point = config(f"model={name}")
+    skeletons = {
+        dtype: Skeleton(AutoConfig.for_model(**point.model.shape), getattr(torch, dtype))
+        for dtype in ("bfloat16", "float32")
+    }
+    sizes = {dtype: compute_module_sizes(skeleton.model) for dtype, skeleton in skeletons.items()}
+    accepted, checked = set(), set()
+    jobs = ((SHORT, "knockout"), (FREE, "saliency"))
+    for (kind, gb, gib, modern), gpus, (prompt, study) in product(CARDS, (None, 1, 4), jobs):
+        launcher = replace(point.launcher, gpu_memory_gb=gb, gpu_type=kind or None)
+        model = replace(point.model, gpus=gpus)
+        task = planned(replace(point, model=model, launcher=launcher, prompt=prompt, studies=(study,)))
+        if fit_problems(task):
             continue
         accepted.add(gb)
-        free, work = int(FREE_GIB[gb] * GIB), Workload.of(prompt, None, gradients=gradients)
-        plan = place(skeleton.footprint, work, [free] * gpus)
-        assert len(plan.layers) == gpus
-        assert min(plan.layers) > 0 or gpus == 8  # the embeddings can be a small model's whole share
-        assert max(plan.needed) <= free
-        if plan.layers in checked:
+        properties = SimpleNamespace(major=8 if modern else 7)
+        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _, found=properties: found)
+        dtype = resolve_dtype(model.dtype, torch.device("cuda", 0))
+        if kind or not modern or gb != 32:  # an unnamed newer card runs in half of what was planned
+            assert dtype == Hardware.of(task.job.config).dtype(model)
+        count, work = task.job.config.model.gpus, Workload.of(prompt, None, gradients=study == "saliency")
+        plan = place(skeletons[dtype].footprint, work, [int(gib * GIB)] * count, gpus=count)
+        assert len(plan.layers) == count == (gpus or count)
+        assert max(plan.needed) <= gib * GIB
+        if (dtype, plan.layers) in checked:
             continue
-        checked.add(plan.layers)
-        device_map = skeleton.device_map(plan.layers)
-        held = [sum(sizes[part] for part, at in device_map.items() if at == gpu) for gpu in range(gpus)]
-        assert sum(held) == sizes[""]
+        checked.add((dtype, plan.layers))
+        placed = skeletons[dtype].device_map(plan.layers).items()
+        held = [sum(sizes[dtype][part] for part, at in placed if at == gpu) for gpu in range(count)]
+        assert sum(held) == sizes[dtype][""]
         assert all(weights + GIB < needed for weights, needed in zip(held, plan.needed, strict=True))
-    assert accepted == set(FREE_GIB)
+    assert accepted >= {24, 40, 48, 80, 141}
 
 
 @pytest.mark.parametrize("name", ["llama3_8b", "qwen3_8b"])
@@ -83,7 +112,7 @@ def test_the_number_of_gpus_is_honoured_unless_the_model_needs_more():
     assert place(model, work, [78 * GIB] * 4, gpus=1).layers == (64,)
     assert place(model, work, [78 * GIB], gpus=2).layers == (64,)
     assert place(model, work, [38 * GIB] * 4, gpus=1).layers == (32, 32)
-    first, second = place(model, work, [20 * GIB, 78 * GIB]).layers
+    first, second = place(model, work, [20 * GIB, 78 * GIB], gpus=2).layers
     assert first < 15 < 49 < second
 
 
@@ -98,6 +127,67 @@ def test_fewer_bytes_for_each_weight_fit_fewer_gpus():
 def test_auto_is_float32_on_a_t4_or_v100(gb, dtype):
     assert choose_dtype("auto", has_bfloat16=card(gb).has_bfloat16) == dtype
     assert choose_dtype("float16", has_bfloat16=card(gb).has_bfloat16) == "float16"
+
+
+@pytest.mark.parametrize(
+    ("names", "has_bfloat16"),
+    [
+        *(
+            (name, False)
+            for name in ("V100S", "tesla_v100-sxm2-32gb", "t4", "p100", "rtx2080ti", "a100|v100")
+        ),
+        *((name, True) for name in ("rtx_5090", "rtx4080", "rtxa4000", "rtx5000ada", "l40s", "a100_3g.40gb")),
+    ],
+)
+def test_a_named_card_decides_the_dtype_whatever_its_size(names, has_bfloat16):
+    assert {card(gb, names).has_bfloat16 for gb in (16, 32, 80)} == {has_bfloat16}
+
+
+def test_a_full_gpu_is_left_out_of_the_plan_and_of_the_refusal():
+    model, work = (
+        Footprint.of(preset("qwen3_32b").shape, "bfloat16"),
+        Workload.of(SHORT, None, gradients=False),
+    )
+    assert place(model, work, [38 * GIB, 38 * GIB, GIB], gpus=3).layers == (32, 32)
+    assert place(model, work, [38 * GIB, 38 * GIB, 3 * GIB], gpus=3).layers == (32, 32)
+    with pytest.raises(DoesNotFit, match=r"does not fit 1 GPU.*has 38\.0 GiB"):
+        place(model, work, [38 * GIB, GIB], gpus=2)
+
+
+def test_finding_a_free_gpu_opens_none(tmp_path, monkeypatch):
+    """The driver lists the GPUs in another order than torch, and one more that is hidden from it."""
+    listing = "GPU-hidden, 81000 MiB\nGPU-2, 80900 MiB\nGPU-1, 80800 MiB\nGPU-0, 300 MiB"
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{listing}'")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    opened, held = set(), [0, 0, 0]
+    for name, function in {
+        "is_available": lambda: True,
+        "device_count": lambda: 3,
+        "get_device_properties": lambda gpu: SimpleNamespace(uuid=gpu),
+        "mem_get_info": lambda gpu: opened.add(gpu) or (78 * GIB - held[gpu], 80 * GIB),
+        **dict.fromkeys(("max_memory_reserved", "memory_reserved", "memory_allocated"), held.__getitem__),
+    }.items():
+        monkeypatch.setattr(torch.cuda, name, function)
+    assert resolve_device("auto") == torch.device("cuda", 1)
+    assert [round(free / GIB) for free in machine.free_bytes()] == [0, 78, 78]
+    assert not opened
+    held[2] = 60 * GIB  # the user's own model, which the probes then join
+    assert resolve_device("auto") == torch.device("cuda", 2)
+    assert opened == {2}
+
+
+@pytest.mark.parametrize(("gpus", "used"), [(None, {1}), (1, {1}), (2, {1, 2}), (3, {1, 2})])
+def test_a_busy_first_gpu_is_passed_over(tmp_path, monkeypatch, gpus, used):
+    expected = adopt(tiny_model())
+    save_tiny(tmp_path)
+    with simulated_gpus(3), monkeypatch.context() as patch:
+        patch.setattr(machine, "free_bytes", lambda **_: [GIB // 4, 78 * GIB, 78 * GIB])
+        decoder = on_gpus(tmp_path, gpus=gpus).decoder
+        assert {
+            tensor.device.index for tensor in (*decoder.model.parameters(), *decoder.model.buffers())
+        } == used
+        assert_same_results(decoder, expected)
 
 
 def on_gpus(folder, **settings):

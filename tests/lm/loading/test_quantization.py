@@ -19,7 +19,7 @@ from tests.lab import EVERY_STUDY
 from tests.library.test_borrowing import state
 from tests.lm.loading.test_adapters import problems
 from tests.lm.loading.test_checkpoint import preset
-from tests.lm.loading.test_planner import FREE
+from tests.lm.loading.test_planner import FREE, SHORT
 from tests.lm.loading.variants import ROWS, clean_and_cut, logits
 from tests.tiny import save_tiny, tiny_model, tiny_tokenizer, write_questions
 
@@ -139,8 +139,12 @@ def test_the_plan_counts_what_bitsandbytes_stores(checkpoint, tmp_path, bits):
 
 def test_the_70b_fits_one_card():
     shape = preset("llama3_70b").shape
-    for bits, gb, gradients in (("8bit", 80, True), ("4bit", 48, False)):
-        work = Workload.of(FREE, None, gradients=gradients)
+    for bits, gb, prompt, gradients in (
+        ("8bit", 80, SHORT, True),
+        ("8bit", 80, FREE, False),
+        ("4bit", 48, FREE, False),
+    ):
+        work = Workload.of(prompt, None, gradients=gradients)
         on_node = Skeleton(AutoConfig.for_model(**shape), torch.bfloat16, bits).footprint
         before = Footprint.of(shape, "bfloat16", bits)
         assert on_node.total_bytes <= before.total_bytes
