@@ -1,6 +1,6 @@
-"""How far 8-bit and 4-bit weights move a job's results. It gives the table in docs/models.md.
+"""How far 8-bit and 4-bit weights move a job's results.
 
-    python scripts/measure_quantization.py dataset.limit=300 report.limit=150
+    python scripts/measure_quantization.py dataset.limit=300 sources.limit=150
 
 The arguments are a job's overrides. Each quantised job takes the unquantised job's answers, labels and folds,
 and fits its own probes, so that only the weights differ. Its own answers are generated only to count how many

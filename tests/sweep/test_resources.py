@@ -18,7 +18,7 @@ def config(*arguments):
 
 
 def planned(point, **known):
-    task = Task(Job((point,), "", ""), shapes=[point.model.shape], **known)
+    task = Task(Job((point,), "", "", dict.fromkeys(point.helpers, "")), shapes=[point.model.shape], **known)
     task.job = choose_gpus(task)
     return task
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from anchoring.config import ModelConfig, PromptConfig
 from anchoring.errors import UserError
-from anchoring.lm.engine.batch_sizes import GRADIENT_COST, default_batch_tokens
+from anchoring.lm.engine.batch_sizes import BLOCK_PAIRS, GRADIENT_COST, LONG_ROW_TOKENS, default_batch_tokens
 
 GIB = 2**30
 BLOCK = 128
@@ -184,6 +184,7 @@ class Footprint:
     layer_weight_bytes: float
     """Of a weight in a layer. Less than `number_bytes` for quantised weights."""
     width: int
+    heads: int
     query_width: int
     key_width: int
     inner_width: int
@@ -214,6 +215,7 @@ class Footprint:
             number_bytes=_size(dtype),
             layer_weight_bytes=_size(dtype),
             width=width,
+            heads=heads,
             query_width=queries,
             key_width=keys,
             inner_width=inner,
@@ -250,8 +252,18 @@ class Footprint:
         stored = layers * self.number_bytes
         gathered = self.number_bytes + 4  # one layer's, copied and then in float32
         logits = tokens // work.row_tokens * self.vocabulary * (self.number_bytes + 8)
-        one_pass = max(work.batch_tokens, work.longest) * self._token_bytes
-        return self._fixed_bytes + one_pass + tokens * 2 * self.key_width * (stored + gathered) + logits
+        cached = tokens * 2 * self.key_width * (stored + gathered)
+        return self._fixed_bytes + self._pass_bytes(work) + cached + logits
+
+    def _pass_bytes(self, work: Workload) -> int:
+        """One pass without gradients. It grows in step with the longest row, and never with its square."""
+        # A row longer than a batch starts one, and other rows on the same passage join it.
+        tokens = work.longest + work.batch_tokens + min(work.batch_tokens, work.longest)
+        fused = 3 * self.query_width * self.number_bytes
+        # Where an edit acts, attention is written out in blocks: three float32 tensors for each head.
+        pairs = max(min(BLOCK_PAIRS, work.longest**2), LONG_ROW_TOKENS * work.longest)
+        masks = 5 * work.batch_tokens * work.longest
+        return tokens * (self._token_bytes + fused) + pairs * self.heads * 12 + masks
 
     @property
     def _fixed_bytes(self) -> int:
