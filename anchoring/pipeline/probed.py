@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,7 @@ from anchoring.store.jobs import JobFolder
 from anchoring.store.keys import value_key
 
 Refit = tuple[Half, Probes]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -160,6 +161,17 @@ class ProbedJob:
             at, _, part = name.partition("/")
             sets[int(at)][part] = torch.from_numpy(array)
         return sets
+
+    def once(self, name: str, make: "Callable[[ProbedJob], T]") -> T:
+        """What `make` gives for the whole job. It is kept, so that its half-samples do not make it again."""
+        whole = self.whole or self
+        if name not in whole._made:
+            whole._made[name] = make(whole)
+        return whole._made[name]
+
+    @cached_property
+    def _made(self) -> dict[str, Any]:
+        return {}
 
     def contrast(self, mode: Mode) -> Contrast:
         """The activations without and with the exact question tokens cut in all layers."""
