@@ -3,8 +3,9 @@
 import codecs
 from dataclasses import field
 from pathlib import PurePath
+from typing import Annotated
 
-from pydantic import PositiveInt
+from pydantic import AfterValidator, PositiveInt
 
 from anchoring.config.base import named_if_set, section
 from anchoring.errors import UserError
@@ -53,6 +54,18 @@ class HubSource:
     split: str | None = None
 
 
+def _conditions(conditions: tuple[str, ...]) -> tuple[str, ...]:
+    """In one order and spacing, so that the same rows make the same job."""
+    parts = [condition.partition(":") for condition in conditions]
+    for column, colon, value in parts:
+        if not (column.strip() and colon):
+            raise UserError(
+                "dataset.where takes column:value pairs such as [model:llama-8b], "
+                f"not {column + colon + value!r}."
+            )
+    return tuple(sorted({f"{column.strip()}:{value.strip()}" for column, _, value in parts}))
+
+
 @section
 class DatasetConfig:
     name: str = "cities"
@@ -80,6 +93,8 @@ class DatasetConfig:
     """The sheet of an .xlsx file; the one that has a question column when null."""
     answer_separator: str | None = named_if_set(None)
     """What stands between accepted answers in a cell: semicolon, bar, comma, newline, other text, or none."""
+    where: Annotated[tuple[str, ...], AfterValidator(_conditions)] = named_if_set(())
+    """Keep only the rows with these values, each as `column:value`. Values of one column are alternatives."""
 
     def __post_init__(self) -> None:
         try:

@@ -27,8 +27,11 @@ class PromptConfig:
     skip_blank_lines: bool = True
     """Stop at the newline after the answer, not at one before it."""
     max_new_tokens: PositiveInt = 16
-    answer_span: Literal["response", "entity", "reader"] = "response"
-    """The exact answer: the whole response less its punctuation, its key entity, or a QA model's choice."""
+    answer_span: Literal["response", "entity", "reader", "gold"] = "response"
+    """The exact answer: the whole response less its punctuation, its key entity, or a QA model's choice.
+
+    `gold` takes a right answer's span from the accepted answers, and so leaks the label.
+    """
     system: str | None = named_if_set(None)
     """The system message of a chat; the chat template's own when null."""
     user: str = named_if_set("{question}")

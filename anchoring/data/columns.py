@@ -5,9 +5,11 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any
 
 from anchoring.config import Columns
+from anchoring.data.chats import is_chat, role_of
 from anchoring.data.table import Table, unpack
 from anchoring.errors import UserError
 
@@ -33,6 +35,12 @@ NEVER_GUESSED = {
 }
 """Fields that change what a run means. A column with one of these names is only pointed out."""
 
+SPLIT_STATEMENTS = (
+    "A true or false statement must be split into a question and a response: write 'Lyon lies in Spain.' as "
+    "'Where does Lyon lie?' and 'Spain' in two columns, and name those and the label with "
+    "dataset.columns.question=NAME dataset.columns.response=NAME dataset.columns.correct=NAME."
+)
+
 
 @dataclass(frozen=True)
 class Column:
@@ -50,18 +58,28 @@ class Column:
             value = _inside(unpack(value), key)
         return value
 
+    def turn(self, cells: dict[str, Any]) -> Any:
+        """The object that holds the value, which may be a turn of a chat."""
+        return Column(self.name, self.keys[:-1]).value(cells)
+
 
 def _inside(value: Any, key: str) -> Any:
-    """An object's field, a list's item by number, or that field of each of a list's objects."""
+    """An object's field, a list's item by number, a chat's turn by role, or a field of a list's objects."""
     if isinstance(value, dict):
         return value.get(
             key if key in value else next((name for name in value if same_name(str(name), key)), key)
         )
-    if isinstance(value, list) and key.isdecimal():
-        return value[int(key)] if int(key) < len(value) else None
+    if isinstance(value, list) and _is_index(key):
+        return value[int(key)] if -len(value) <= int(key) < len(value) else None
+    if is_chat(value) and (turns := [turn for turn in value if role_of(turn) == key.lower()]):
+        return turns[0] if len(turns) == 1 else turns
     if isinstance(value, list):
         return [found for item in value if (found := _inside(item, key)) is not None] or None
     return None
+
+
+def _is_index(key: str) -> bool:
+    return key.removeprefix("-").isdecimal()
 
 
 def nested_names(name: str, value: Any) -> Iterator[str]:
@@ -111,9 +129,14 @@ def find_columns(table: Table, columns: Columns, *, answered: bool) -> dict[str,
                 option += f", or give your own grades with {option_for('correct')}"
             raise UserError(
                 f"{table.origin} has no {repr(mapped) if mapped else field} column ({describe(table)}): "
-                f"name the right one with {option}."
+                f"name the right one with {option}.{_statement_advice(table) if answered else ''}"
             )
     return found
+
+
+def _statement_advice(table: Table) -> str:
+    has_statements = any(_plain(name) in ("statement", "statements", "claim") for name in table.columns)
+    return f" {SPLIT_STATEMENTS}" if has_statements else ""
 
 
 def find_column(table: Table, name: str) -> Column | None:
@@ -137,9 +160,16 @@ def rate_header(cells: list[str], columns: Columns) -> int:
     named = [
         field
         for field in (*USUAL_NAMES, *NEVER_GUESSED)
-        if any(_plain(part) in plain for name in names(field, columns) for part in (name, *name.split(".")))
+        if any(_plain(part) in plain for name in names(field, columns) for part in _headers_for(name))
     ]
     return len(named) if "question" in named else 0
+
+
+def _headers_for(name: str) -> list[str]:
+    """The headers under which a dotted name may lie. `turns.0.text` reads one item of the list `turns[]`."""
+    parts = name.split(".")
+    above = parts[:1] + list(takewhile(lambda part: not _is_index(part), parts[1:]))
+    return [name, *above, *([f"{above[-1]}[]"] if above != parts else [])]
 
 
 def names(field: str, columns: Columns) -> tuple[str, ...]:

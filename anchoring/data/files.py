@@ -59,7 +59,7 @@ def read_table(path: Path, rate: Rate, encoding: str | None = None, sheet: str |
 
 
 def read_text(path: Path, encoding: str | None = None) -> tuple[str, str | None]:
-    """The file's text, with every line ending as a newline, and its encoding unless that is UTF-8."""
+    """The file's text with newlines as line endings, and its encoding unless that is UTF-8."""
     from charset_normalizer import from_bytes
 
     # All the bytes must decode, but only the first are rated: a model's garbled answer further down
@@ -77,7 +77,10 @@ def read_text(path: Path, encoding: str | None = None) -> tuple[str, str | None]
             f"{path} is not text in {encoding or 'Unicode or Windows-1252'}: name its encoding with "
             "dataset.encoding=NAME (such as cp1250 or shift_jis), or save it as UTF-8."
         )
-    text = io.StringIO(str(match), newline=None).read().rstrip("\x1a")
+    text = str(match).rstrip("\x1a")
+    # Where lines end in a plain newline, a carriage return within a cell is part of its text.
+    if "\r" in text.partition("\n")[0]:
+        text = io.StringIO(text, newline=None).read()
     return text, None if match.encoding == "utf_8" else codecs.lookup(match.encoding).name
 
 

@@ -57,15 +57,15 @@ def load_questions(
         dataset.columns,
         group_by=group_by,
         separator=dataset.answer_separator,
+        where=dataset.where,
         trusted=not _is_user_supplied(dataset, source),
     )
     distinct = with_shared_folds(with_unique_ids(merge(taken.sample.questions)))
     same = "question and response" if dataset.columns.response else "question"
     sample = taken.sample.narrow(distinct, f"merged with the same {same}")
     sample = sample.narrow(draw(distinct, seed, dataset.limit), "not in the sample")
-    return replace(
-        sample, description=describe_sample(taken, sample) if _is_user_supplied(dataset, source) else ""
-    )
+    shown = _is_user_supplied(dataset, source) or dataset.where
+    return replace(sample, description=describe_sample(taken, sample) if shown else "")
 
 
 def sample_of(config: Config, pinned: str) -> Sample:

@@ -1,6 +1,6 @@
 """Checks that a table was read as its author meant. A likely misreading is an error, a possible one a note.
 
-Each error names the setting that resolves it. A column that the user has named is never refused.
+Each error names the setting that resolves it.
 """
 
 import re
@@ -9,7 +9,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from anchoring.config import Columns
-from anchoring.data.columns import NEVER_GUESSED, Column, describe, option_for, same_name, setting
+from anchoring.data.columns import (
+    NEVER_GUESSED,
+    SPLIT_STATEMENTS,
+    Column,
+    describe,
+    option_for,
+    same_name,
+    setting,
+)
 from anchoring.data.questions import Question, asked
 from anchoring.data.table import Record, Table, looks_packed
 from anchoring.errors import UserError
@@ -47,6 +55,7 @@ def check(
         if columns.answer is None:
             raise _wrong_column_error(table, found, "answer", reason, answered)
         notes.append(f"The column {found['answer'].name!r} {reason}.")
+    notes += _check_statements(table, columns, found, read)
     notes += _check_repeats(table, found, questions) if columns.context is None else []
     named = [question for question in read if question.subject]
     absent = sum(str(question.subject).casefold() not in question.text.casefold() for question in named)
@@ -94,6 +103,39 @@ def _why_not_answers(table: Table, column: Column, questions: list[Question]) ->
     if len(golds) > 3 and set(golds) <= {"0", "1"} and not re.search("^a$|answer", column.name, re.I):
         return "holds only 0 and 1, which seem to be labels"
     return None
+
+
+def _check_statements(
+    table: Table, columns: Columns, found: dict[str, Column], questions: list[Question]
+) -> list[str]:
+    """Refuse statements that hold their own answer: repeating a false one would count as right."""
+    stated = [question for question in questions if _states_its_answer(question)]
+    if columns.correct or len(stated) <= len(questions) / 3:
+        return []
+    answer = str(found["answer"])
+    problem = (
+        f"{len(stated):,} of {len(questions):,} rows of {str(found['question'])!r} seem to be statements "
+        f"that contain their {answer!r}, such as {stated[0].text[:60]!r}"
+    )
+    labelled = any(same_name(name, label) for name in table.columns for label in NEVER_GUESSED["correct"])
+    if columns.answer and (columns.correct == "" or not labelled):
+        return [f"{problem}. {SPLIT_STATEMENTS}"]
+    override = setting("answer", answer) + ' dataset.columns.correct=""' * labelled
+    raise UserError(f"{table.origin}: {problem}. {SPLIT_STATEMENTS} If they are questions, set {override}.")
+
+
+def _states_its_answer(question: Question) -> bool:
+    """The answers to "True or false: …" and "2 times 1" are in their questions too, and do not count."""
+    if not question.gold or "?" in question.text:
+        return False
+    answer = question.gold[0]
+    is_name = re.search(r"[^\W\d]{2}|^\d{4}$", answer) and answer.lower() not in (
+        "true",
+        "false",
+        "yes",
+        "no",
+    )
+    return bool(is_name and re.search(rf"(?<!\w){re.escape(answer)}(?!\w)", question.text, re.IGNORECASE))
 
 
 def check_lists(table: Table, column: Column, rows: list[Record]) -> list[str]:

@@ -5,6 +5,7 @@ around it, and with the phrase itself between << and >>: "not Lyon but <<Paris>>
 """
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -84,8 +85,17 @@ def merge(questions: Sequence[Question]) -> list[Question]:
     return merged
 
 
+def plain_spelling(text: str) -> str:
+    """The text without its letter case, accents, punctuation, spaces and "the". Near duplicates share it."""
+    letters = re.sub(r"\bthe\b|[\W_]", "", unicodedata.normalize("NFKD", text).casefold())
+    return letters or text
+
+
 def with_shared_folds(questions: Sequence[Question]) -> list[Question]:
-    """Join the fold keys of examples that have the same question, so that no probe has seen its text."""
+    """Join the fold keys of examples whose questions, or whose keys, differ only in how they are written.
+
+    Otherwise a probe is tested on a copy of what it was fitted on.
+    """
     parent: dict[str, str] = {}
 
     def root(key: str) -> str:
@@ -94,11 +104,17 @@ def with_shared_folds(questions: Sequence[Question]) -> list[Question]:
             key = parent[key]
         return key
 
-    first_key: dict[str, str] = {}
+    first_key: dict[tuple[str, str], str] = {}
     for question in questions:
-        keys = sorted({root(first_key.setdefault(question.text, question.fold_key)), root(question.fold_key)})
-        if len(keys) == 2:
-            parent[keys[1]] = keys[0]
+        key = question.fold_key
+        is_name = any(map(str.isalpha, key))  # but the keys 1.1 and 11, or -1 and 1, are distinct
+        for shared in (
+            ("question", plain_spelling(question.text)),
+            ("key", plain_spelling(key) if is_name else key),
+        ):
+            keys = sorted({root(first_key.setdefault(shared, key)), root(key)})
+            if len(keys) == 2:
+                parent[keys[1]] = keys[0]
     return [replace(q, fold_key=root(q.fold_key)) if q.fold_key in parent else q for q in questions]
 
 
@@ -136,6 +152,8 @@ _MARKED = re.compile(r"(.*)<<(.+?)>>(.*)", re.DOTALL)
 
 def find_phrase(phrase: str, text: str) -> Span | None:
     """Where the phrase stands in the text; None if it does not."""
+    if "\r" not in text:  # a spreadsheet or an editor may have changed the text's line endings
+        phrase = re.sub(r"\r\n?", "\n", phrase)
     if phrase not in text and (marked := _MARKED.fullmatch(phrase)):
         before, inner, after = marked.groups()
         start = text.find(before + inner + after)

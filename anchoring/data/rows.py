@@ -1,7 +1,7 @@
 """The one mapping from a table's rows to questions, for files and the hub alike."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from anchoring.config import Columns
 from anchoring.config.method import FOLD_GROUPS
-from anchoring.data import plausibility
+from anchoring.data import chats, plausibility, selection
 from anchoring.data.columns import (
     NEVER_GUESSED,
     Column,
@@ -35,6 +35,7 @@ from anchoring.data.table import (
     as_question,
     as_text,
     check_rows,
+    holds_options,
     unpack,
 )
 from anchoring.errors import UserError
@@ -68,17 +69,23 @@ def to_questions(
     group_by: str = "subject",
     answered: bool = True,
     separator: str | None = None,
+    where: Sequence[str] = (),
     trusted: bool = False,
 ) -> ParsedRows:
     """A question for each usable row, in the table's order. A `trusted` table's columns are not checked."""
     found = find_columns(table, columns, answered=answered)
     if group_by not in FOLD_GROUPS:
         found["fold"] = _fold_column(table, found, group_by)
-    rows = _read_rows(table, found)
+    conditions = selection.find_conditions(table, where)
+    rows = _read_rows(table, found, list(conditions))
+    kept = selection.matching(table, rows, conditions)
     reader = _Reader(table, found, answered, plausibility.SEPARATORS.get(separator or "none", separator))
     reader.check_nested_names(rows)
 
-    reasons = [reader.reason_to_skip(row) for row in rows]
+    reasons = [
+        reader.reason_to_skip(row) if keep else selection.LEFT_OUT
+        for row, keep in zip(rows, kept, strict=True)
+    ]
     indices = [index for index, reason in enumerate(reasons) if not reason]
     usable = [rows[index] for index in indices]
     numbers = reader.popularities(usable)
@@ -111,8 +118,9 @@ def to_questions(
     return ParsedRows(table, found, sample, [rows[index][0] for index in read], notes)
 
 
-def _read_rows(table: Table, found: dict[str, Column]) -> list[Record]:
-    rows = list(islice(table.read(sorted({column.name for column in found.values()})), MAX_ROWS + 1))
+def _read_rows(table: Table, found: dict[str, Column], others: list[Column]) -> list[Record]:
+    names = sorted({column.name for column in [*found.values(), *others]})
+    rows = list(islice(table.read(names), MAX_ROWS + 1))
     check_rows(len(rows), table.origin)
     # `anchoring answers` and `detect` put an apostrophe before a cell that a spreadsheet would run.
     if table.is_sheet and ("response" in found or set(NEVER_GUESSED) - {"context"} <= set(table.columns)):
@@ -150,6 +158,8 @@ class _Reader:
         if (column := self.found.get(field)) is None:
             return convert(None)
         try:
+            if column.keys and chats.is_wrong_turn(turn := column.turn(values), field):
+                raise NestedCell(f"is a turn of the role {chats.role_of(turn)!r}, and not the {field}")
             return convert(column.value(values))
         except ValueError as error:
             advice = self._advice(field, values) if isinstance(error, NestedCell) else ""
@@ -164,12 +174,16 @@ class _Reader:
             value = unpack(values.get(column.name))
         except ValueError:
             value = None
+        option = "probe.group_by=NAME" if field == "fold" else option_for(field, self.answered)
+        if chats.is_chat(value) and (name := chats.name_for(value, field)):
+            return f"; name the turn with {option.replace('NAME', f'{column.name}.{name}')}"
+        if field == "answer" and holds_options(value):
+            return f"; name the column that has the right option's own words with {option}"
         names = list(nested_names(column.name, value))
         if isinstance(value, list) and len(value) > 1 and field in ("question", "response"):
             return f"; give each {field} a row of its own"
         if isinstance(value, list) and field != "answer":
             names = [name.replace(column.name, f"{column.name}.0", 1) for name in names]
-        option = "probe.group_by=NAME" if field == "fold" else option_for(field, self.answered)
         if names in ([], [column.name]):
             return f"; name another column with {option}"
         likely = min(names, key=lambda name: (name.rpartition(".")[2] not in _LIKELY_KEYS, name.count(".")))

@@ -28,6 +28,18 @@ class Numeral(str):
 
 
 @dataclass(frozen=True)
+class Shown:
+    """A workbook's number or date under a format, such as `1/2` for 0.5."""
+
+    text: str
+    value: Any
+    """What the cell holds; None for a date of which the sheet shows only a part."""
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
 class Unreadable:
     """A cell without a value. It stops the run only if its column is used."""
 
@@ -74,6 +86,8 @@ _MISSING = ("", "na", "n/a", "#n/a", "nan", "none", "null", "-", "–", "—")
 _LABELS = dict.fromkeys(("1", "1.0", "true", "yes", "right", "correct"), True) | dict.fromkeys(
     ("0", "0.0", "false", "no", "wrong", "incorrect"), False
 )
+_MARKS = ("1", "1.0", "true", "0", "0.0", "false")
+_MARK_KEYS = ("correct", "is_correct", "isCorrect", "label", "score")
 _NOT_TEXT = "holds a character that is not text; save the file again as UTF-8"
 
 
@@ -118,6 +132,8 @@ def as_question(cell: Any) -> str:
 def as_answers(cell: Any, separator: str | None = None) -> tuple[str, ...]:
     """The distinct answers in a value, a list or an object such as TriviaQA's, or in one as text."""
     cell = unpack(cell)
+    if isinstance(cell, Shown) and re.fullmatch(r"-?\d+\.0+", cell.text):
+        cell = Numeral(cell.text)
     if isinstance(cell, str) and not isinstance(cell, Numeral):
         parts = cell.split(separator) if separator else [cell]
         cell = [Numeral(part) if re.fullmatch(r"\s*-?\d+\.00?\s*", part) else part for part in parts]
@@ -125,6 +141,10 @@ def as_answers(cell: Any, separator: str | None = None) -> tuple[str, ...]:
 
 
 def _answers(cell: Any) -> Iterator[str]:
+    if (marked := _marked_options(cell)) is not None:
+        cell = marked
+    elif holds_options(cell):
+        raise NestedCell("holds options, and does not mark the right ones with 1 and the others with 0")
     if isinstance(cell, dict):
         parts = {str(key).lower(): part for key, part in cell.items()}
         if not parts.keys() & _ANSWER_KEYS:
@@ -138,6 +158,46 @@ def _answers(cell: Any) -> Iterator[str]:
     # A program that keeps its numbers as floats writes 12 as 12.0, and a model says 12.
     if isinstance(cell, Numeral) and abs(float(text)) < 1e18 and Decimal(text) == int(Decimal(text)):
         yield str(int(Decimal(text)))
+    if isinstance(cell, Shown) and isinstance(cell.value, datetime.date):
+        yield as_text(cell.value)
+
+
+def _marked_options(cell: Any) -> list[Any] | None:
+    """The right ones, if the cell holds options that are each marked 1 or 0, or true or false."""
+    match cell:
+        case {"choices": [*options], "labels": [*marks]} if len(options) == len(marks):
+            pairs = list(zip(options, marks, strict=True))
+        case dict() if not any(_is_answer_key(key) or _is_option_letter(key) for key in cell):
+            pairs = [pair for pair in cell.items() if pair[1] is not None]  # Parquet adds other rows' keys
+            if len(pairs) < 2:
+                return None
+        case [dict(), *_] if all(isinstance(option, dict) for option in cell):
+            key = next((key for key in _MARK_KEYS if key in cell[0]), None)
+            pairs = [({k: part for k, part in one.items() if k != key}, one.get(key)) for one in cell]
+        case _:
+            return None
+    if not all(str(mark).lower() in _MARKS for _, mark in pairs):
+        return None
+    return [option for option, mark in pairs if _LABELS[str(mark).lower()]]
+
+
+def holds_options(cell: Any) -> bool:
+    """Whether the cell lists the options of a multiple-choice question, by letter or with scores."""
+    if not isinstance(cell, dict):
+        return False
+    letters = cell["label"] if isinstance(cell.get("label"), list) else list(cell)
+    scored = all(re.fullmatch(r"-?[\d.]+|none", str(part), re.IGNORECASE) for part in cell.values())
+    if len(letters) < 2:
+        return False
+    return all(map(_is_option_letter, letters)) or (scored and not any(map(_is_answer_key, cell)))
+
+
+def _is_answer_key(key: Any) -> bool:
+    return str(key).lower() in _ANSWER_KEYS
+
+
+def _is_option_letter(key: Any) -> bool:
+    return bool(re.fullmatch("[A-Ja-j]", str(key)))
 
 
 def as_phrases(cell: Any) -> tuple[str, ...]:
@@ -149,7 +209,7 @@ def as_phrases(cell: Any) -> tuple[str, ...]:
 
 def as_label(cell: Any) -> bool | None:
     """Right or wrong; None if the cell is empty."""
-    text = as_text(cell)
+    text = as_text(_held_number(cell))
     if text and text.lower() not in _LABELS:
         raise ValueError(
             f"is {text[:40]!r}, which is not a label; write 1/0, true/false, yes/no or right/wrong"
@@ -209,9 +269,14 @@ def _parse(text: str) -> Any:
         raise ValueError('starts as a list but is not one; write it as ["one", "two"]') from None
 
 
+def _held_number(cell: Any) -> Any:
+    """The number behind a format, which may round it or add a unit."""
+    return cell.value if isinstance(cell, Shown) and isinstance(cell.value, int | float) else cell
+
+
 def as_number(cell: Any, decimal: str = ".") -> float | None:
     """A number with this decimal mark, whose thousands may be grouped; None if it is missing."""
-    text = as_text(cell).replace("−", "-")
+    text = as_text(_held_number(cell)).replace("−", "-")
     if text.lower() in _MISSING:
         return None
     marks = "[ '’" + ("," if decimal == "." else ".") + "]"

@@ -6,13 +6,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from anchoring.config import PromptConfig
+from anchoring.config import ModelConfig, PromptConfig
 from anchoring.data.load import sample_of
 from anchoring.data.questions import Question
 from anchoring.errors import UserError
 from anchoring.job import Job
 from anchoring.lm.loading.gpus import describe_device
 from anchoring.lm.prompting.prompts import Prompter
+from anchoring.lm.prompting.template import between_rules
 from anchoring.pipeline import drops, job_files
 from anchoring.pipeline.activations import read_clean
 from anchoring.pipeline.answers import Answer, answer, prompter_for
@@ -24,6 +25,7 @@ from anchoring.pipeline.labels.server import LlmWorkspace
 from anchoring.pipeline.probed import ProbedJob, fit_probes
 from anchoring.pipeline.workspace import Workspace
 from anchoring.probes.crossfit import assign_folds
+from anchoring.store.health import shorten
 from anchoring.store.io import checksum_path, damage, has_checksum, matches, write_checked
 from anchoring.store.jobs import JobFolder
 
@@ -31,6 +33,7 @@ log = logging.getLogger(__name__)
 
 MINIMUM = 10
 """The fewest right answers, and the fewest wrong ones, that probes are fitted on."""
+_SHOWN_RESPONSES = 5
 
 
 def prepare(workspace: Workspace, job: Job, folder: JobFolder) -> ProbedJob:
@@ -40,9 +43,12 @@ def prepare(workspace: Workspace, job: Job, folder: JobFolder) -> ProbedJob:
     Results that were saved earlier would then belong to neither.
     """
     _require_foundations(folder)
-    if not (folder.facts.exists() and job_files.has_folds(folder)):
+    resumed = folder.facts.exists() and job_files.has_folds(folder)
+    if not resumed:
         _make_examples(workspace, job, folder)
     examples, labels, folds = job_files.read_examples(folder)
+    if resumed:
+        _show_prompt(prompter_for(workspace.checkpoint, workspace.config.prompt), examples[0].question)
     with workspace.timings.stage("read"):
         clean = read_clean(workspace, examples)
     with workspace.timings.stage("probe"):
@@ -72,6 +78,10 @@ def _make_examples(workspace: Workspace, job: Job, folder: JobFolder) -> None:
         probe = workspace.config.probe
         folds = assign_folds(labels, [question.fold_key for question in usable], probe.folds, probe.seed)
         fold_of = {question.id: fold for question, fold in zip(usable, folds.tolist(), strict=True)}
+    except UserError:
+        # Logged, and not part of the error: a failure's reason is shared, and these are the user's texts.
+        log.warning("%s", _sample_responses(examples, correct))
+        raise
     finally:  # the answers are worth having even if no probe can be fitted
         job_files.write_examples(folder, examples, correct, fold_of)
         log_health(folder)
@@ -83,7 +93,8 @@ def _graded_examples(workspace: Workspace, job: Job) -> tuple[list[Example], lis
         sample = sample_of(config, job.data_fingerprint)
         prompter = prompter_for(checkpoint, config.prompt)
     questions = sample.questions
-    warnings = _check_prompt(prompter, questions)
+    _show_prompt(prompter, questions[0])
+    warnings = _check_prompt(prompter, config.model, questions)
     with stage("generate"):
         answers = answer(workspace, questions, prompter)
     if too_long := [q.id for q, one in zip(questions, answers, strict=True) if one.dropped == drops.TOO_LONG]:
@@ -112,9 +123,14 @@ def _graded_examples(workspace: Workspace, job: Job) -> tuple[list[Example], lis
     return examples, correct, facts
 
 
-def _check_prompt(prompter: Prompter, questions: Sequence[Question]) -> list[str]:
+def _show_prompt(prompter: Prompter, question: Question) -> None:
+    text = prompter.model_input(question.text, question.context)
+    log.info("One prompt, exactly as the model gets it:\n%s", between_rules(text))
+
+
+def _check_prompt(prompter: Prompter, model: ModelConfig, questions: Sequence[Question]) -> list[str]:
     """Log and return what this model and data set leave unused or unfilled in the prompt's settings."""
-    warnings = prompter.config.warnings(prompter.chat)
+    warnings = prompter.config.warnings(prompter.chat) + prompter.base_model_warnings(model)
     lacking = sum(not question.context for question in questions)
     if prompter.places_passage and lacking == len(questions):
         raise UserError(
@@ -138,6 +154,17 @@ def find_spans(
     answered, in_answers = find_answer_spans(workspace, questions, [one.text for one in answers], llm)
     parts = zip(questions, answers, asked, answered, strict=True)
     return [make_example(*part, workspace.config.probe.token) for part in parts], in_questions | in_answers
+
+
+def _sample_responses(examples: Sequence[Example], correct: Sequence[bool]) -> str:
+    """The first few responses with their grades, to show why no probe can be fitted."""
+    lines = ["Some of the responses:"]
+    for example, right in zip(examples[:_SHOWN_RESPONSES], correct, strict=False):
+        question, grade = example.question, example.dropped or ("right" if right else "wrong")
+        accepted = f"; accepted: {shorten(question.gold[0])!r}" if question.gold else ""
+        asked, answered = shorten(question.text, 100), shorten(example.response, 200)
+        lines.append(f"{asked!r} -> {answered!r} ({grade}{accepted})")
+    return "\n  ".join(lines)
 
 
 def _require_both_classes(

@@ -1,5 +1,6 @@
 """CSV files that a spreadsheet opens without running anything, and that read back as the same text."""
 
+import csv
 from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,10 +25,10 @@ def csv_text(table: "pd.DataFrame") -> str:
     table = table.copy()
     for column in table.select_dtypes(exclude=["number", "bool"]):
         table[column] = table[column].map(_guard)
-    options = {"index": False, "float_format": "%.15g"}
-    content = table.to_csv(lineterminator="\n", **options)
+    options = {"index": False, "float_format": "%.15g", "lineterminator": "\n"}
+    content = table.to_csv(**options)
     if "\r" in content:  # before Python 3.13, only the terminator's characters get a cell quoted
-        content = table.to_csv(lineterminator="\r\n", **options)
+        content = table.to_csv(quoting=csv.QUOTE_ALL, **options)
     return content
 
 

@@ -22,6 +22,7 @@ from anchoring.store.io import read_bytes, read_table, unreadable, write_text
 from anchoring.store.jobs import JobFolder
 from anchoring.store.sheets import csv_text
 from anchoring.store.sweeps import SweepFolder
+from anchoring.sweep.compose import escapes
 from anchoring.sweep.compose.grid import expand
 from anchoring.sweep.compose.presets import list_groups
 
@@ -141,5 +142,5 @@ def _override(key: str, value: Any) -> str:
         return f"{key}={json.dumps(value)}"
     if re.fullmatch(r"[\w./-]+", value) and value != "null":
         return f"{key}={value}"
-    text = re.sub(r"(?<!\\)\$\{", r"\\${", value)
+    text = re.sub(r"(?<!\\)\$\{", r"\\${", escapes.escape(value) if key in escapes.KEYS else value)
     return f"{key}={QuotedString(text, Quote.double).with_quotes()}"

@@ -9,6 +9,7 @@ from anchoring.sweep.checks import demands, gib, shared_problems
 from anchoring.sweep.console import complain, count, table
 from anchoring.sweep.cost import MARGIN, Hardware, cache_size, decoders, placement, time_limit
 from anchoring.sweep.plan import Plan, Task
+from anchoring.sweep.prompts import show_prompts
 from anchoring.sweep.slurm.options import as_flags, reducer_options
 from anchoring.sweep.status import ask_slurm
 from anchoring.sweep.submit import (
@@ -49,6 +50,7 @@ def preview(plan: Plan) -> int:
             print(f"Reducer, after them: {' '.join(as_flags(reducer_options(plan.config.launcher)))}")
             print(_asked_for(arrays))
         print(_time(plan, shares), _disk(plan), sep="\n")
+    show_prompts(plan)
     problems = problems_before_queueing(plan) if slurm else plan.problems + shared_problems(plan)
     for problem in problems:
         complain(problem)

@@ -25,11 +25,13 @@ EXAMPLES = [
     ("'Tis who?", ("A; B",), "'Tis Zoë", True, ((0, 4),), ((1, 4),)),
     ("Which list?", ("[1]",), "[1, 2]", False, ((0, 6),), ((6, 10),)),
     ("Which version?", ("2.0",), "", False, (), ((6, 13),)),
+    ("Who won?", ("Bo",), "Bo?\r\nNo.\rSo\r\nBo\r\nLee", True, ((13, 15), (17, 20)), ((4, 7),)),
 ]
 SETTINGS = [
     "model.id=me/mine",
     "prompt=free",
     'prompt.template="It\'s, \\${x}:\n{question}"',
+    r"prompt.system=Write \\n or \nu.\nBe brief.",
     "probe.group_by=era",
 ]
 
@@ -40,7 +42,7 @@ def sweep(tmp_path_factory):
     sweep = SweepFolder(tmp_path_factory.mktemp("answers") / "my run, 1")
     job = {"settings": {}, "cells": [], "studies": []}
     write_json(sweep.manifest, {"format": 1, "swept": [], "jobs": {"one-a": job, "two-b": job}})
-    table = pd.DataFrame(EXAMPLES, columns=COLUMNS).assign(id=list("abcde"), fold_key=list("xxyyz"))
+    table = pd.DataFrame(EXAMPLES, columns=COLUMNS).assign(id=list("abcdef"), fold_key=list("xxyyzz"))
     for name in ("one-a", "two-b"):
         write_table(sweep.job(name).examples, table)
         write_text(sweep.job(name).config, as_yaml(expand(SETTINGS)[0].points[0], []))
@@ -61,10 +63,17 @@ def test_the_printed_command_reads_the_same_examples(sweep, tmp_path, name):
     assert config.folder == sweep.with_name("my run, 1-edited")
     questions = load_questions(config.dataset, None, group_by=config.probe.group_by).questions
     questions.sort(key=lambda question: question.id)
-    assert [question.fold_key for question in questions] == list("xxyyz")
+    assert [question.fold_key for question in questions] == list("xxyyzz")
     for q, example in zip(questions, EXAMPLES, strict=True):
         spans = find_phrases(q.exact_answer, q.response), find_phrases(q.exact_question, q.text)
         assert (q.text, q.gold, q.response, q.correct, *spans) == example
+
+
+def test_phrases_are_found_after_an_editor_changes_the_line_endings(sweep, tmp_path):
+    config = printed_config(write_answers(sweep, path := tmp_path / "a.csv", "one"))
+    path.write_bytes(path.read_text().replace("\n", "\r\n").encode())
+    (q,) = (one for one in load_questions(config.dataset, None).questions if one.id == "f")
+    assert find_phrases(q.exact_answer, q.response) == ((11, 13), (14, 17))
 
 
 def test_a_spreadsheet_runs_no_cell(sweep, tmp_path):

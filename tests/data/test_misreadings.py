@@ -239,11 +239,39 @@ def test_a_workbook_is_read_as_it_is_shown(save):
         "25%": (0.25, "0%"),
         "0.3": 0.1 + 0.2,
         "1969-07-20": datetime.date(1969, 7, 20),
+        "Jul-69": (datetime.date(1969, 7, 1), "mmm-yy"),
+        "20 July": (datetime.date(2024, 7, 20), r"[$-409]d\ mmmm;@"),
+        "3:45": (datetime.time(3, 45), "h:mm"),
+        "3:05 PM": (datetime.time(15, 5), "h:mm AM/PM"),
+        "03:45.5": (datetime.time(0, 3, 45, 500_000), "mm:ss.0"),
+        "26:01:09": (datetime.timedelta(hours=26, seconds=69), "[h]:mm:ss"),
+        "1/2": (0.5, "# ?/?"),
+        "-2 3/16": (-2.1875, "# ??/??"),
+        "4/8": (0.5, "# ?/8"),
+        "3.14": (3.14159, "0.00"),
+        "2.68": (2.675, "0.00"),
+        "33.3%": (1 / 3, "0.0%"),
+        "$1,234.50": (1234.5, '"$"#,##0.00_);[Red]("$"#,##0.00)'),
+        "(1,235)": (-1234.5, "#,##0_);(#,##0)"),
+        "5 €": (5, r"#,##0\ [$€-407]"),
+        "1.2 million": (1_230_000, '0.0,," million"'),
+        "42 km": (42, 'General" km"'),
+        "6.02E+23": (6.022e23, "0.00E+00"),
+        "01234-5678": (12345678, "00000-0000"),
+        "0": (0, '_(* #,##0_);_(* (#,##0);_(* "-"_);_(@_)'),
+        "two lines": "two_x000D_\nlines",
     }
     rows = [["Quiz"], [], HEADER, *([f"Is it {text}?", cell] for text, cell in shown.items())]
     assert golds(save(workbook(about=[["Read me"]], quiz=rows), "a.xlsx")) == sorted(
         (text,) for text in shown
     )
+
+
+def test_a_format_hides_neither_a_whole_date_nor_a_popularity(save):
+    rows = [HEADER, ["When?", (datetime.date(1969, 7, 20), "mm-dd-yy")], ["How many?", (12, "0.00")]]
+    assert golds(save(workbook(quiz=rows), "a.xlsx")) == [("12.00", "12"), ("7/20/1969", "1969-07-20")]
+    rows = [[*HEADER, "popularity"], ["Who?", "Ann", (1234, '0,"k"')]]
+    assert load(save(workbook(quiz=rows), "a.xlsx")).questions[0].popularity == 1234
 
 
 @pytest.mark.parametrize(("cell", "cause"), [("#REF!", "error #REF!"), ("=1+1", "never calculated")])

@@ -28,7 +28,7 @@ class _Record:
 
 def read_delimited(text: str, origin: str, rate: Rate) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # a passage may pass the default
-    lines = io.StringIO(text).readlines()
+    lines = io.StringIO(text, newline="").readlines()
     top, delimiter, header = _find_header(lines, rate)
     written_width = len(header)
     while header and not header[-1]:

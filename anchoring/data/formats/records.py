@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from anchoring.data.chats import is_chat
 from anchoring.data.table import Numeral, Rate, Record, Table
 from anchoring.errors import UserError
 
@@ -58,9 +59,9 @@ def _records(value: Any, origin: str, rate: Rate) -> list[Any] | None:
     """The records in a file's only value; None if the value is itself one."""
     if not isinstance(value, dict):
         return value if isinstance(value, list) else None
-    if rate([key for key, part in value.items() if isinstance(part, str)]):
-        return None
     held = _lists_of_objects([("", value)])
+    if rate([key for key, part in value.items() if isinstance(part, str) or is_chat(part)] + _indexed(held)):
+        return None
     if found := _find_under([("", {key: value[key] for key in held})], held, origin, rate):
         return list(value[found[1][0]])
     if len(held) == 1:
@@ -83,7 +84,7 @@ def _find_questions(rows: list[Record], origin: str, rate: Rate, above: Sequence
     `above` are the parents' nested fields, which the rows have inherited and which are searched there.
     """
     lists = _lists_of_objects(rows)
-    if rate(list({key for _, row in rows for key in row} - set(lists))):
+    if rate(list({key for _, row in rows for key in row} - set(lists)) + _indexed(lists)):
         return rows, ()
     objects = (key for _, row in rows for key in row if isinstance(row[key], dict))
     keys = [key for key in dict.fromkeys([*lists, *objects]) if key not in above]
@@ -126,5 +127,11 @@ def _lists_of_objects(rows: list[Record]) -> list[str]:
     return list(dict.fromkeys(key for row in objects for key in row if _is_list_of_objects(row[key])))
 
 
+def _indexed(lists: list[str]) -> list[str]:
+    """A list is a column only for a name that picks one of its items. `Rate` knows it by these headers."""
+    return [f"{key}[]" for key in lists]
+
+
 def _is_list_of_objects(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+    """Whether the value may hold rows. The turns of a chat are one row's."""
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict) and not is_chat(value)

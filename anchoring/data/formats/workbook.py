@@ -1,24 +1,28 @@
 """Excel workbooks: the sheet that has a question column, with each cell as the sheet shows it."""
 
 import io
-import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+from anchoring.data.formats.number_formats import Moment, show_moment, show_number, shows_whole_date
 from anchoring.data.table import (
     MAX_ROWS,
     MAX_TITLE_LINES,
     Rate,
     Record,
+    Shown,
     Table,
     Unreadable,
     check_distinct,
     header_rank,
 )
 from anchoring.errors import UserError
+
+_SYSTEM_FORMATS = {"mm-dd-yy": "m/d/yyyy", "m/d/yy h:mm": "m/d/yyyy h:mm"}
+"""openpyxl's names for the two formats that follow the computer's region, and how they show in the US."""
 
 
 def read_workbook(
@@ -92,13 +96,23 @@ def _value(cell: Any, formula: Any) -> Any:
         return Unreadable(f"holds the spreadsheet's error {value}; correct or empty the cell")
     if value is None and formula.data_type == "f" and cell.data_type == "n":
         return Unreadable("holds a formula that was never calculated; open the file and save it again")
-    if isinstance(value, bool) or not isinstance(value, int | float):
+    if isinstance(value, str):
+        return _unescape(value)
+    if value is None or isinstance(value, bool):
         return value
-    if cell.number_format.endswith("%"):
-        return f"{value * 100:.15g}%"
-    if re.fullmatch("00+", cell.number_format) and value == int(value):
-        return f"{int(value):0{len(cell.number_format)}d}"
-    return float(f"{value:.15g}") if isinstance(value, float) else value  # Excel keeps 15 digits
+    code = _SYSTEM_FORMATS.get(cell.number_format, cell.number_format)
+    if isinstance(value, Moment):
+        return Shown(show_moment(value, code), value if shows_whole_date(code) else None)
+    value = float(f"{value:.15g}") if isinstance(value, float) else value  # Excel keeps 15 digits
+    text = None if code == "General" else show_number(value, code)
+    return value if text is None else Shown(text, value)
+
+
+def _unescape(text: str) -> str:
+    """A workbook saves a carriage return as `_x000D_`, and shows it as a line break."""
+    from openpyxl.utils.escape import unescape
+
+    return io.StringIO(unescape(text), newline=None).read()
 
 
 def _find_header(rows: list[list[Any]], rate: Rate) -> tuple[int, list[str]]:

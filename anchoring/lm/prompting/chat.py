@@ -98,6 +98,18 @@ def expects_bos(tokenizer: Any, turns: Turns) -> bool:
     return _side_file(tokenizer, "tokenizer_config.json", download=False).get("add_bos_token") is not False
 
 
+def sign_of_base_model(model_id: str, tokenizer: Any, turns: Turns) -> str | None:
+    """Why a model may never have been trained on the chat template that it ships, as Qwen's base models."""
+    words = set(re.findall(r"[a-z]+", Path(model_id).name.lower()))
+    if words & {"instruct", "chat", "it", "sft", "dpo"}:
+        return None
+    if words & {"base", "pt", "pretrain", "pretrained"}:
+        return "its name says so"
+    if turns.sample and tokenizer.eos_token and tokenizer.eos_token not in turns.between:
+        return "the template does not end a reply with the tokenizer's end token"
+    return None
+
+
 def _side_file(tokenizer: Any, name: str, download: bool) -> dict[str, Any]:
     """A JSON file from where the tokenizer was loaded, a folder or the hub; empty if there is none."""
     source = tokenizer.name_or_path

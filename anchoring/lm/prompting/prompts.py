@@ -1,17 +1,24 @@
 """Questions, passages and supplied responses to tokens, with each token's place in the text."""
 
-import re
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
-from anchoring.config import PromptConfig
+from anchoring.config import ModelConfig, PromptConfig
 from anchoring.errors import UserError
 from anchoring.lm.engine.layout import common_length
-from anchoring.lm.prompting.chat import Messages, Turns, chat_template, expects_bos, render
+from anchoring.lm.prompting.chat import (
+    Messages,
+    Turns,
+    chat_template,
+    expects_bos,
+    render,
+    sign_of_base_model,
+)
 from anchoring.lm.prompting.reasoning import Reasoning
 from anchoring.lm.prompting.replies import Offsets, Replies
+from anchoring.lm.prompting.template import Places, fill, with_passage
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,7 @@ class Prompter(Replies):
             )
         super().__init__(tokenizer, config, chat, Turns.of(tokenizer, template))
         self._template, self._conversation = template, conversation
-        self._frames = self._frame(with_passage=False), self._frame(with_passage=True)
+        self._frames = self._frame(has_passage=False), self._frame(has_passage=True)
         self._set_reasoning(self._find_reasoning())
         self._bos = self._choose_bos()
 
@@ -86,6 +93,24 @@ class Prompter(Replies):
         encodings = self.tokenizer(texts, add_special_tokens=not self.chat, verbose=False).encodings
         return [self._prompt(*one, encoding) for one, encoding in zip(filled, encodings, strict=True)]
 
+    def model_input(self, question: str, passage: str | None = None) -> str:
+        """The question's prompt as text, with any token that is put before it, such as BOS."""
+        (prompt,) = self.encode([question], [passage])
+        spelled = self.tokenizer(prompt.text, add_special_tokens=False, verbose=False).input_ids
+        added = prompt.ids[: len(prompt.ids) - len(spelled)]
+        return "".join(self.tokenizer.convert_ids_to_tokens(list(added))) + prompt.text
+
+    def base_model_warnings(self, model: ModelConfig) -> list[str]:
+        """A warning if the model is asked in a chat only because it has a template, and seems untuned."""
+        if not self.chat or model.chat is not None:
+            return []
+        if not (sign := sign_of_base_model(model.id, self.tokenizer, self._turns)):
+            return []
+        return [
+            f"The model is asked through its chat template, but it may be a base model: {sign}. Set "
+            "model.chat=false to ask it as a base model, or model.chat=true if it is an instruct model."
+        ]
+
     def encode_response(self, prompt: Prompt, response: str) -> tuple[list[int], str | None, Offsets]:
         """A given response as if the model had written it after `prompt`.
 
@@ -115,13 +140,11 @@ class Prompter(Replies):
             return ""
         return self._turns.gap if self.chat and self._turns.gap is not None else " "
 
-    def _frame(self, with_passage: bool) -> str:
+    def _frame(self, has_passage: bool) -> str:
         """The whole prompt, with its placeholders still to fill."""
-        config, adds_passage = self.config, with_passage and not self.places_passage
+        config, adds_passage = self.config, has_passage and not self.places_passage
         if not (self.chat and self._template):
-            # The passage goes above the question's line, and above a heading such as "Question:".
-            line = r"(?m)^(?=(?:[^\n]*:\n[ \t]*|[^\n]*)\{question\})"
-            return re.sub(line, "Passage: {context}\n" * adds_passage, config.template, count=1)
+            return with_passage(config.template) if has_passage else config.template
         system = [] if config.system is None else [{"role": "system", "content": config.system}]
         user = {"role": "user", "content": "{context}\n\n" * adds_passage + config.user}
         frame = render(self.tokenizer, self._template, [*system, *self._conversation, user])
@@ -137,19 +160,11 @@ class Prompter(Replies):
             )
         return frame
 
-    def _fill(self, question: str, passage: str | None) -> tuple[str, dict[str, tuple[int, int]]]:
-        """The prompt's text, and where each placeholder's value is. Braces in a value stay as they are."""
-        values = {"{question}": question}
-        if passage or self.places_passage:
-            values["{context}"] = passage or ""
-        text, places = "", {}
-        for part in re.split(r"(\{question\}|\{context\})", self._frames[bool(passage)]):
-            if part in values:
-                places[part] = len(text), len(text) + len(values[part])
-            text += values.get(part, part)
-        return text, places
+    def _fill(self, question: str, passage: str | None) -> tuple[str, Places]:
+        passage = passage or ("" if self.places_passage else None)
+        return fill(self._frames[bool(passage)], question, passage)
 
-    def _prompt(self, text: str, places: dict[str, tuple[int, int]], encoding: Any) -> Prompt:
+    def _prompt(self, text: str, places: Places, encoding: Any) -> Prompt:
         ids = encoding.ids
         while encoding.special_tokens_mask[len(ids) - 1]:  # some tokenizers append an end token
             ids.pop()

@@ -11,10 +11,11 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from anchoring.config import Config, ModelConfig
+from anchoring.config import Config, ModelConfig, flatten
 from anchoring.errors import UserError, first_line
 from anchoring.lm.loading import hub
 from anchoring.plugins import config_from, default_settings, import_plugins
+from anchoring.sweep.compose import escapes
 from anchoring.sweep.compose.overrides import RESET, Axis, assign, key_of, merge, parse_axis
 from anchoring.sweep.compose.presets import Presets
 
@@ -109,7 +110,15 @@ def _point(presets: Presets, settings: dict[str, Any]) -> Config:
     values = import_plugins(_values(presets, settings))
     if "${" in repr(values):  # a plug-in's default can be interpolated too
         values = _interpolate(merge(default_settings(), values))
+    values = _unescaped(values)
     return config_from(_absolute_paths(values, config_from(values)))
+
+
+def _unescaped(values: dict[str, Any]) -> dict[str, Any]:
+    for key, text in flatten(values).items():
+        if key in escapes.KEYS and isinstance(text, str):
+            values = assign(values, key, escapes.unescape(text))
+    return values
 
 
 def _values(presets: Presets, settings: dict[str, Any]) -> dict[str, Any]:
@@ -155,6 +164,8 @@ def _absolute_paths(values: dict[str, Any], config: Config) -> dict[str, Any]:
         "dataset.path": config.dataset.path,
         "model.id": _folder(model),
         "model.adapter": _folder(ModelConfig(id=model.adapter)) if model.adapter else None,
+        "reader.id": _folder(config.reader.model),
+        "nli.id": _folder(config.nli.model),
         "llm.id": None if config.llm.url else _folder(config.llm.model),
     }
     for key, path in paths.items():
