@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from anchoring.config import PromptConfig, parse
+from anchoring.store.jobs import JobFolder
 from anchoring.sweep.compose.escapes import escape, unescape
 from anchoring.sweep.compose.grid import expand
 from tests.tiny import CHAT_TEMPLATE
@@ -31,11 +32,11 @@ def test_a_typed_line_break_is_one(key, quote):
     assert getattr(prompt_of(rf"prompt.{key}={quote}Q: {start}\nA:{quote}"), key) == f"Q: {start}\nA:"
 
 
-@pytest.mark.parametrize("line", [r"{question}\nA:", r"'{question}\nA:'", r'"{question}\nA:"'])
+@pytest.mark.parametrize("line", [r"Q {question}\nA", r"'Q {question}\nA'", r'"Q {question}\nA"'])
 def test_a_line_break_in_yaml_is_one_under_any_quotes(tmp_path, line):
     (tmp_path / "prompt").mkdir()
-    (tmp_path / "prompt" / "mine.yaml").write_text(f"template: {line if line[0] != '{' else 'Q ' + line}")
-    assert prompt_of("prompt=mine", config_dir=tmp_path).template.endswith("{question}\nA:")
+    (tmp_path / "prompt" / "mine.yaml").write_text(f"template: {line}")
+    assert prompt_of("prompt=mine", config_dir=tmp_path).template == "Q {question}\nA"
 
 
 @pytest.mark.parametrize(
@@ -72,10 +73,10 @@ def test_a_failed_run_shows_the_prompt_and_responses_but_not_in_its_reason(base,
     question = planned.removeprefix("Q: ").removesuffix("\nA:")
     assert question in [json.loads(line)["question"] for line in unanswerable.read_text().splitlines()]
     (job,) = Path("outputs/default/jobs").iterdir()
-    for text in (result.err, next(job.glob("*.log")).read_text()):
+    for text in (result.err, JobFolder(job).log.read_text()):
         assert shown(text) == "<s>" + planned
         assert f"{question!r} -> " in text
-    reason = json.loads((job / "status.json").read_text())["reason"]
+    reason = json.loads(JobFolder(job).status.read_text())["reason"]
     assert "0 right" in reason
     assert "What is" not in reason
 
