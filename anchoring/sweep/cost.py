@@ -13,7 +13,7 @@ from anchoring import plugins
 from anchoring.config import Config, ModelConfig
 from anchoring.lm.engine.batch_sizes import default_batch_tokens
 from anchoring.lm.loading import hub
-from anchoring.lm.loading.memory import Footprint, Lengths, cache_bytes, weight_bytes
+from anchoring.lm.loading.memory import GIB, Footprint, Lengths, cache_bytes, weight_bytes
 from anchoring.lm.loading.planner import Placement, place
 from anchoring.plugins import Cost
 from anchoring.sweep.hardware import Hardware
@@ -107,6 +107,14 @@ def seconds(task: Task, *, loaded: bool = False) -> float | None:
         if model is config.model:
             loads = (not loaded) + config.uses_llm  # it makes way for the helper
             work = list(_work(task, task.examples, paired=dtype != "float32"))
+            if dtype != "float32" and (limit := _examples_in_float32(task, shape)):
+                loads += 1 + loaded  # in float32; and an earlier job's check has unloaded the model
+                work.append((Cost(passes=3), limit))
+                exact = (
+                    Footprint.of(shape, "float32", model.quantization),
+                    _Speed.of(config, hardware, "float32"),
+                )
+                total += _seconds(Cost(passes=3), limit, task.lengths.within(shape), config, *exact)
         else:
             loads, work = 1, [(_HELPER_FOR_SPANS if config.spans == "llm" else _HELPER, task.examples)]
         total += loads * Footprint.of(shape, dtype).total_bytes / _LOADED_BYTES_PER_SECOND
@@ -180,6 +188,17 @@ def _work(task: Task, examples: int, *, paired: bool) -> Iterator[tuple[Cost, in
             counted.add(plugin.key)
             if study.refits:  # the halves share its passes, and fit their own probes
                 yield Cost(passes=0, probes=halves * cost.probes), _within_limit(within, settings) // 2
+
+
+def _examples_in_float32(task: Task, shape: dict[str, Any]) -> int:
+    """How many examples the `rounding` study runs again; none if the weights would not fit."""
+    config = task.job.config
+    hardware = Hardware.of(config)
+    room = hardware.card.free_bytes * hardware.gpus if hardware.card else config.model.mem_gb * GIB
+    if weight_bytes(shape, "float32", config.model.quantization) > room:
+        return 0
+    (limit,) = plugins.find_study("rounding").identity(config).values()
+    return min(limit, task.examples or 0)
 
 
 def _within_limit(examples: int, settings: object) -> int:

@@ -176,10 +176,11 @@ class Checkpoint:
             return decoder
 
     def require_room(self) -> None:
-        """Raise `DoesNotFit` unless this model could load without offloading, in place of those in memory."""
+        """Raise `DoesNotFit` unless this model could replace those in memory, on at most `model.gpus`."""
         model = self._skeleton().footprint
         if self.device.type != "cpu":
-            self._place(model, self._free_gpus(once_unloaded=True))
+            free = list(self._free_gpus(once_unloaded=True).items())
+            self._place(model, dict(free[: self.model.gpus or None]))
             return
         # Converting a checkpoint holds its 16-bit weights too, and passes need room.
         needed, free = model.total_bytes * 3 // 2 + GIB // 2, gpus.free_host_bytes()

@@ -4,14 +4,15 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from anchoring.config.base import named_if_set, section
 from anchoring.plugins import Cost, Limit, Needs, Study, register
+from anchoring.studies.rounding import DEFAULT_LIMIT, LIMIT_KEY
 
 
 @section
 class AuditSettings(Limit):
     seeds: PositiveInt = 3
     """How many further probe seeds test the stability of each example's pathway."""
-    float32_limit: NonNegativeInt = named_if_set(200)
-    """Below float32, how many examples run again in float32 to measure the rounding error. 0 for none."""
+    float32_limit: NonNegativeInt = named_if_set(DEFAULT_LIMIT)
+    """How many examples the `rounding` study runs again in float32, with or without the audit."""
 
 
 register(
@@ -21,8 +22,8 @@ register(
         f"{__name__}.report:SECTION",
         refits=True,
         settings=AuditSettings(),
-        only_add_rows=("audit.float32_limit",),
+        only_add_rows=(LIMIT_KEY,),
         needs=Needs(cut_activations=True, anchors=("random",), studies=("awareness",)),
-        cost=lambda options: Cost(passes=0.5, probes=options.seeds + 0.2),
+        cost=lambda options: Cost(passes=0, probes=options.seeds + 0.2),
     )
 )

@@ -1,20 +1,21 @@
 """The audit's measures, from saved rows."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from anchoring.errors import NotApplicable
 from anchoring.report.stats import aucs, intervals
-from anchoring.report.stats.change import delta_p, flipped
+from anchoring.report.stats.change import flipped
 from anchoring.report.stats.intervals import FIXED, INTERVALS, Estimate, combine, estimate, parts, unknown
 from anchoring.report.tables import saved_job
 from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.jobs import Result
 from anchoring.studies.awareness.report import predictors
+from anchoring.studies.rounding import report as rounding
 
 LABELS = {
     "flips_exact": "Flips, exact cut (%)",
@@ -40,59 +41,8 @@ LABELS = {
     "seed_changes_q": "Q-Anchored that change with the seed (%)",
     "seed_changes_a": "A-Anchored that change with the seed (%)",
     "flips_rounding": "Flips from other batches alone (%)",
-    "float32_verdicts": "Verdicts that differ in float32 (%)",
-    "float32_pathways": "Pathways that differ in float32 (%)",
-    "float32_effect": "Size of ΔP in float32",
-    "float32_error": "Size of ΔP's rounding error",
-    "float32_bias": "Rounding error of the mean ΔP",
-    "float32_late_effect": "Size of ΔP in float32, late cut",
-    "float32_late_error": "Size of ΔP's rounding error, late cut",
-    "float32_late_bias": "Rounding error of the mean ΔP, late cut",
+    **rounding.LABELS,
 }
-
-MEASURES = (
-    *("float32_verdicts", "float32_pathways"),
-    *("float32_effect", "float32_error", "float32_bias"),
-    *("float32_late_effect", "float32_late_error", "float32_late_bias"),
-)
-_COLUMNS = (
-    "p_clean",
-    "p_cut",
-    "p_late_clean",
-    "p_late",
-    "p_clean_float32",
-    "p_cut_float32",
-    "p_late_float32",
-)
-
-
-def measure(job: SavedJob, study: Result, name: str) -> list[tuple[str, int, Estimate]]:
-    """Each of `MEASURES` with its number of examples and its estimate, in columns called `name`."""
-    if "float32" not in study.note["parts"]:
-        raise NotApplicable(study.note["details"].get("no_float32", "this audit was saved without it"))
-    rows = saved_job.read(job, study, *_COLUMNS, part="float32")
-    best, late = rows[rows["is_best"]], rows[rows["is_late"]]
-    exact_pathway = flipped(best["p_clean_float32"], best["p_cut_float32"])
-    estimates = [
-        intervals.percent(name, flipped(best["p_clean"], best["p_clean_float32"])),
-        intervals.percent(name, flipped(best["p_clean"], best["p_cut"]) != exact_pathway),
-        *_changes(name, best, "p_clean", "p_cut"),
-        *_changes(name, late, "p_late_clean", "p_late"),
-    ]
-    return [(measure, len(best), value) for measure, value in zip(MEASURES, estimates, strict=True)]
-
-
-def _changes(name: str, rows: pd.DataFrame, clean: str, cut: str) -> Iterator[Estimate]:
-    """In points: the mean size of ΔP in float32, the mean size of its error, and the error of its mean.
-
-    An example's layers are averaged first, since they are not independent.
-    """
-    exact = delta_p(rows["p_clean_float32"], rows[f"{cut}_float32"])
-    error = delta_p(rows[clean], rows[cut]) - exact
-    for values, least in ((abs(exact), 0), (abs(error), 0), (error, -np.inf)):
-        found = intervals.mean(name, pd.Series(values, rows.index).groupby(level=0).mean())
-        yield {column: np.maximum(value, least) for column, value in found.items()}
-
 
 Measures = Iterator[dict[str, Any]]
 
@@ -181,9 +131,20 @@ def _stability(rows: pd.DataFrame, seeds: pd.DataFrame) -> Measures:
 
 def _against_float32(job: SavedJob, study: Result) -> Measures:
     try:
-        yield from (_row(*found) for found in measure(job, study, _VALUE))
+        yield from (row | {"reason": ""} for row in _rounding(job, study).to_dict("records"))
     except NotApplicable as reason:
-        yield from (_absent(name, str(reason)) for name in MEASURES)
+        yield from (_absent(name, str(reason)) for name in rounding.LABELS)
+
+
+def _rounding(job: SavedJob, study: Result) -> pd.DataFrame:
+    """The rows of the job's `rounding` study, unless the audit has saved that comparison or why it has none."""
+    if "float32" in study.note["parts"]:
+        return rounding.measures(job, study, part="float32")
+    if reason := study.note["details"].get("no_float32"):
+        raise NotApplicable(reason)
+    if job.facts["dtype"] == "float32":
+        raise NotApplicable("the model ran in float32")
+    return saved_job.sibling(job, study, "rounding", partial(rounding.measures, job))
 
 
 def _auc(measure: str, rows: pd.DataFrame, column: str) -> dict[str, Any]:
