@@ -49,7 +49,7 @@ def test_a_job_asks_for_the_fewest_gpus_that_keep_a_useful_batch(arguments, gpus
 
 
 def test_a_card_that_only_holds_tiny_batches_is_not_enough():
-    settings = ("model=llama3_8b", "launcher.gpu_memory_gb=19", "prompt=free")
+    settings = ("model=llama3_8b", "launcher.gpu_memory_gb=20", "prompt=free")
     one, chosen = planned(config(*settings, "model.gpus=1")), planned(config(*settings))
     batches = [placement(task, *decoders(task)[0]).batch_tokens for task in (one, chosen)]
     assert (chosen.job.config.model.gpus, batches[0] < 2048 <= batches[1]) == (2, True)

@@ -7,6 +7,7 @@ memory that is free there. More free memory never turns a plan into a refusal.
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from math import ceil, floor
 
 from anchoring.errors import UserError
@@ -113,6 +114,7 @@ def share_layers(
     `working` gives the room that a GPU must keep free beside a number of layers.
     """
 
+    @cache
     def needs(gpu: int, layers: int) -> int:
         return model.weight_bytes(layers, first=gpu == 0, last=gpu == len(free) - 1) + working(layers)
 

@@ -137,7 +137,7 @@ def _against_float32(job: SavedJob, study: Result) -> Measures:
 
 
 def _rounding(job: SavedJob, study: Result) -> pd.DataFrame:
-    """The rows of the job's `rounding` study, unless the audit has saved that comparison or why it has none."""
+    """The rows of the job's `rounding` study, unless the audit was saved with that comparison in it."""
     if "float32" in study.note["parts"]:
         return rounding.measures(job, study, part="float32")
     if reason := study.note["details"].get("no_float32"):
