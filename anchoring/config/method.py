@@ -39,6 +39,7 @@ def canonical_heads(value: Any) -> str | None:
 
 
 Mode = Literal["zero", "renormalize"]
+ProbeKind = Literal["tuned", "plain"]
 Site = Literal["mlp", "attention", "residual"]
 Token = Literal["last_answer", "before_answer", "final"]
 
@@ -50,6 +51,8 @@ _THIRDS = ("early", "middle", "late")
 
 @section
 class ProbeConfig:
+    kind: ProbeKind = "tuned"
+    """`plain` is scikit-learn's default logistic regression: raw activations, no balancing, and C = 1."""
     site: Site = "mlp"
     token: Token = "last_answer"
     folds: Annotated[int, Field(ge=3)] = 5
@@ -59,7 +62,7 @@ class ProbeConfig:
     seed: NonNegativeInt = 0
     """Picks the folds."""
     c: PositiveFloat | None = None
-    """A fixed inverse L2 strength (scikit-learn's C); chosen within the training folds when null."""
+    """A fixed inverse L2 strength (scikit-learn's C). When null, `tuned` searches, and `plain` takes 1."""
     refits: Annotated[int, Field(ge=0, le=100)] = named_if_set(5)
     """How many pairs of half-samples the probes are fitted on again, so that intervals include the fit."""
 

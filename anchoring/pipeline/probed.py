@@ -154,6 +154,7 @@ class ProbedJob:
             self.folds.tolist(),
             self.among.tolist(),
             self.workspace.config.probe.c,
+            self.workspace.config.probe.kind,
         ]
         arrays = self.workspace.shard("fitted", [data, key], compute).read()
         sets: list[Parameters] = [{} for _ in range(arrays.pop("sets"))]
@@ -298,13 +299,13 @@ def fit_on_samples(
     workspace: Workspace, activations: Activations, labels: Tensor, samples: Sequence[Half], label: str
 ) -> list[Probes]:
     """Each sample's probes, fitted on the job's device. One layer's activations are in memory at a time."""
-    c = workspace.config.probe.c
-    key = value_key([_key_of(activations), labels, [vars(sample) for sample in samples], c])
+    c, kind = workspace.config.probe.c, workspace.config.probe.kind
+    key = value_key([_key_of(activations), labels, [vars(sample) for sample in samples], c, kind])
 
     def compute(layer: int) -> Arrays:
         features = activations(layer).to(workspace.checkpoint.device)
         probes = [
-            fit_probe(features[one.among], labels[one.among], one.folds[one.among], c) for one in samples
+            fit_probe(features[one.among], labels[one.among], one.folds[one.among], c, kind) for one in samples
         ]
         return {name: np.stack([vars(probe)[name] for probe in probes]) for name in vars(probes[0])}
 

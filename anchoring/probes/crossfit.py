@@ -14,7 +14,9 @@ import torch
 from sklearn.model_selection import StratifiedGroupKFold
 from torch import Tensor
 
+from anchoring.config.method import ProbeKind
 from anchoring.errors import UserError
+from anchoring.probes.plain import DEFAULT_C, fit_plain
 from anchoring.probes.solver import NotFitted, Solver
 from anchoring.probes.tuning import C_GRID, tune
 
@@ -61,39 +63,51 @@ class Probes:
         return self.tensors["inner_auc"].argmax(dim=1)
 
 
-def fit_probe(features: Tensor, labels: Tensor, folds: Tensor, c: float | None = None) -> Probe:
-    """Fit one layer's models on the device of `features` (E W), with `c` fixed or chosen by log-loss."""
+def fit_probe(
+    features: Tensor, labels: Tensor, folds: Tensor, c: float | None = None, kind: ProbeKind = "tuned"
+) -> Probe:
+    """Fit one layer's models on the device of `features` (E W). Without `c`, the kind's own is used."""
     count, device = int(folds.max()) + 1, features.device
-    labels, folds = labels.to(device), folds.to(device)
+    features, labels, folds = features.float(), labels.to(device), folds.to(device)
     pairs = list(combinations(range(count), 2))
     outside = folds != torch.arange(count, device=device)[:, None]  # F E
-    solver = Solver(
-        features.float(), labels, torch.stack([outside[f] & outside[g] for f, g in pairs] + [*outside])
-    )
+    train = torch.stack([outside[f] & outside[g] for f, g in pairs] + [*outside])
 
     # Models f–g and g–f see the same examples, so one serves for both.
     model_of = torch.zeros(count, count, dtype=torch.long, device=device)
     for index, (f, g) in enumerate(pairs):
         model_of[f, g] = model_of[g, f] = index
+
+    if kind == "plain":
+        weight, bias = fit_plain(features, labels, train, c)
+        inner = (weight @ features.T + bias[:, None])[model_of]
+        weight, bias, chosen = weight[-count:], bias[-count:], torch.full((count,), c or DEFAULT_C)
+    else:
+        weight, bias, chosen, inner = _fit_tuned(Solver(features, labels, train), model_of, labels, folds, c)
+    nested = inner[:, folds, torch.arange(len(folds))]
+    auc = [_auc(row[rows], labels[rows]) for row, rows in zip(nested, outside, strict=True)]
+    return Probe(weight.cpu(), bias.cpu(), chosen.cpu(), torch.stack(auc).cpu())
+
+
+def _fit_tuned(
+    solver: Solver, model_of: Tensor, labels: Tensor, folds: Tensor, c: float | None
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The outer models' weight, bias and strength, and the inner models' logits (F F E) at that strength."""
+    count, device = len(model_of), folds.device
+    outside = folds != torch.arange(count, device=device)[:, None]
     others, below = ~torch.eye(count, dtype=torch.bool, device=device), torch.inf
     while True:
         chosen, inner = tune(solver, model_of, labels, folds, outside, c, below=below)
         start = (inner * others[..., None]).sum(dim=1) / (count - 1)
         try:
-            outer = solver.solve(chosen, start, slice(len(pairs), None))
+            outer = solver.solve(chosen, start, slice(-count, None))
             break
         except NotFitted:  # search again, among the strengths below the largest that was chosen
             below = 0.99 * float(chosen.max())
             if c is not None or below < C_GRID[0]:
                 raise
-
-    nested = solver.logits(inner.flatten(0, 1)).unflatten(0, (count, count))[
-        :, folds, torch.arange(len(folds))
-    ]
-    auc = [_auc(row[rows], labels[rows]) for row, rows in zip(nested, outside, strict=True)]
-
-    weight, bias = solver.on_raw_features(outer)
-    return Probe(weight.cpu(), bias.cpu(), chosen.cpu(), torch.stack(auc).cpu())
+    logits = solver.logits(inner.flatten(0, 1)).unflatten(0, (count, count))
+    return *solver.on_raw_features(outer), chosen, logits
 
 
 def _auc(scores: Tensor, labels: Tensor) -> Tensor:

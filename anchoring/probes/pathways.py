@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from anchoring.config.method import ProbeKind
 from anchoring.errors import NotApplicable
 from anchoring.probes.crossfit import Probes
 from anchoring.probes.tuning import Linear, can_fit, fit_calibrated, fit_linear
@@ -47,25 +48,32 @@ def predict_pathway(
     folds: Tensor,
     training: Training,
     device: torch.device,
+    kind: ProbeKind = "tuned",
 ) -> Tensor:
     """Held-out P(Q-Anchored). A fold's gate learns from pathways that were found without that fold."""
 
     def predict(fold: int, layer: int) -> Tensor:
         features, among = clean(layer).to(device), training(fold)
-        inner = fit_linear(features, labels, folds, among, float(probes[layer].c[fold]))
+        inner = fit_linear(features, labels, folds, among, float(probes[layer].c[fold]), kind)
         return fit_gate(features, contrast.flips(inner, layer, folds), folds, among).logits(features.cpu())
 
     return _held_out(probes, folds, predict)
 
 
 def refit_on_cut(
-    cut: Layers, probes: Probes, labels: Tensor, folds: Tensor, training: Training, device: torch.device
+    cut: Layers,
+    probes: Probes,
+    labels: Tensor,
+    folds: Tensor,
+    training: Training,
+    device: torch.device,
+    kind: ProbeKind = "tuned",
 ) -> Tensor:
     """Held-out P(correct) from a probe fitted on cut activations: is the information gone, or only moved?"""
 
     def predict(fold: int, layer: int) -> Tensor:
         features = cut(layer)
-        return fit_linear(features.to(device), labels, folds, training(fold)).logits(features)
+        return fit_linear(features.to(device), labels, folds, training(fold), kind=kind).logits(features)
 
     return _held_out(probes, folds, predict)
 

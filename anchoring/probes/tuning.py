@@ -7,6 +7,8 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from anchoring.config.method import ProbeKind
+from anchoring.probes.plain import fit_plain
 from anchoring.probes.solver import NotFitted, Solver, balanced_weights
 
 Parameters = dict[str, Tensor]
@@ -89,12 +91,20 @@ class Linear:
 
 
 def fit_linear(
-    features: Tensor, labels: Tensor, folds: Tensor, among: Tensor, c: float | None = None
+    features: Tensor,
+    labels: Tensor,
+    folds: Tensor,
+    among: Tensor,
+    c: float | None = None,
+    kind: ProbeKind = "tuned",
 ) -> Linear:
-    """A tuned, balanced probe, on the device of `features`. It sees only the examples `among`."""
+    """A probe of this kind, on the device of `features`. It sees only the examples `among`."""
     models = torch.arange(int(folds.max()) + 2, device=features.device)
     labels, folds = labels[among].to(features.device), folds[among].to(features.device)
-    solver = Solver(features[among].float(), labels, folds != models[:, None])
+    features, train = features[among].float(), folds != models[:, None]
+    if kind == "plain":
+        return Linear(*(part.cpu() for part in fit_plain(features, labels, train, c)))
+    solver = Solver(features, labels, train)
     _, theta = tune(solver, models[None], labels, folds, torch.ones_like(labels)[None], c)
     return Linear(*(part.cpu() for part in solver.on_raw_features(theta[0])))
 
