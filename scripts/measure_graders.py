@@ -1,6 +1,6 @@
 """Print how often each grader agrees with the labels in a file, as a Markdown table.
 
-    python scripts/measure_graders.py labelled.jsonl [--half held-out] [--by model] [--column NAME] [--nli [ID]]
+    python scripts/measure_graders.py FILE [--half held-out] [--by model] [--column NAME] [--nli [ID]]
 
 Each line has `question`, `gold` (or `answer`, as `anchoring answers` writes it), `response` and `correct`.
 A hash of the question splits the rows in two, unless a row names its own `half`. Study the development

@@ -22,9 +22,13 @@ def tiny(tmp_path_factory):
     return ReaderConfig(id=str(save_tiny_reader(tmp_path_factory.mktemp("reader"))))
 
 
-def workspace_with(reader, folder):
+def workspace_with(reader, folder, answer_span="reader", grader="rules"):
     config = Config(
-        prompt=PromptConfig(answer_span="reader"), reader=reader, output_dir=str(folder), shard_size=2
+        prompt=PromptConfig(answer_span=answer_span),
+        grader=grader,
+        reader=reader,
+        output_dir=str(folder),
+        shard_size=2,
     )
     checkpoint = SimpleNamespace(device=torch.device("cpu"))  # the job's own model is not needed
     return Workspace(config, checkpoint, helper_commits={"reader": resolve_commit(reader.model)})
@@ -78,6 +82,31 @@ def test_the_users_phrases_and_grades_come_first(tiny, tmp_path):
     questions = [WHERE, replace(WHERE, correct=False), replace(WHERE, gold=(), correct=True)]
     examples = [SimpleNamespace(question=question, response=response) for question in questions]
     assert grade_examples(workspace, examples, None) == [True, False, True]
+
+
+@pytest.mark.parametrize(("grader", "denied"), [("rules", "Norland"), ("substring", "Orm")])
+def test_a_gold_span_is_a_right_answers_first_accepted_one_and_a_wrong_ones_is_the_readers(
+    tiny, tmp_path, grader, denied
+):
+    orm = replace(WHERE, gold=("Velk", "Orm"))
+    assert marked(
+        workspace_with(tiny, tmp_path, "gold", grader),
+        (orm, "In Orm, Velk, Norland."),
+        (orm, "Not in Orm but in Norland."),
+        (replace(orm, correct=False), "In Orm, Norland."),
+        (replace(orm, correct=True), "By the lake in Norland."),
+        (replace(orm, exact_answer=("In",)), "In Orm, Norland."),
+    ) == (["Orm", denied, "Norland", "Norland", "In"], {"answer": 0, "gold": 1})
+
+
+@pytest.mark.parametrize("answer_span", ["response", "entity", "reader"])
+def test_a_worked_solution_is_read_at_its_final_answer_whatever_is_accepted(tiny, tmp_path, answer_span):
+    question, response = (
+        Question("1", "What is 3 times 6, doubled?"),
+        "3 * 6 = 18, and 18 * 2 = 36 in Norland.",
+    )
+    rows = [(replace(question, gold=gold), response) for gold in (("36",), ("18",), ())]
+    assert marked(workspace_with(tiny, tmp_path, answer_span), *rows)[0] == ["36"] * 3
 
 
 def test_a_passage_is_no_echo(tiny, tmp_path):
