@@ -7,8 +7,9 @@ from anchoring.lm.loading.planner import DoesNotFit
 from anchoring.sweep import cost
 from anchoring.sweep.checks import demands, gib, shared_problems
 from anchoring.sweep.console import complain, count, table
-from anchoring.sweep.cost import MARGIN, Hardware, cache_size, decoders, placement, time_limit
-from anchoring.sweep.plan import Plan, Task
+from anchoring.sweep.cost import MARGIN, cache_size, placement, time_limit
+from anchoring.sweep.hardware import Hardware
+from anchoring.sweep.plan import Plan, Task, decoders
 from anchoring.sweep.prompts import show_prompts
 from anchoring.sweep.slurm.options import as_flags, reducer_options
 from anchoring.sweep.status import ask_slurm
@@ -117,7 +118,9 @@ def _gpu_columns(task: Task) -> dict[str, str]:
 
 def _asked_for(arrays: list[Array]) -> str:
     minutes = sum(
-        pack[0].config.model.gpus * int(one.options["time"] or 0) for one in arrays for pack in one.packs
+        Hardware.of(pack[0].config).gpus * int(one.options["time"] or 0)
+        for one in arrays
+        for pack in one.packs
     )
     return (
         f"Asked for: {minutes / 60:g} GPU-hours. A time limit is model.timeout_min, or if that is null "
@@ -134,7 +137,8 @@ def _time(plan: Plan, shares: dict[str, _Share]) -> str:
     return (
         f"Time: about {_duration(sum(seconds for seconds, _ in known))} of work"
         f"{f', or {gpu_hours:.1f} GPU-hours' if gpu_hours else ''}{_without(len(estimates) - len(known))}. "
-        "This is a model, not a measurement: it counts each study's passes over typical questions, from an "
+        "This is a model, not a measurement: it counts each study's passes over the questions' own lengths "
+        "(typical ones where the rows were not read), from an "
         f"empty cache, on {' or '.join(dict.fromkeys(cost.basis(config) for _, config in known))}."
     )
 

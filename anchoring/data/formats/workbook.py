@@ -101,7 +101,7 @@ def _value(cell: Any, formula: Any) -> Any:
     if value is None or isinstance(value, bool):
         return value
     code = _SYSTEM_FORMATS.get(cell.number_format, cell.number_format)
-    if isinstance(value, Moment):
+    if isinstance(value, Moment) and code != "General":
         return Shown(show_moment(value, code), value if shows_whole_date(code) else None)
     value = float(f"{value:.15g}") if isinstance(value, float) else value  # Excel keeps 15 digits
     text = None if code == "General" else show_number(value, code)
