@@ -42,7 +42,7 @@ def show_moment(value: Moment, code: str) -> str:
     for at, part in enumerate(parts):
         if part.lower() in texts:
             shown += texts[part.lower()]
-        elif field := re.fullmatch(r"(\[?([ymdhs]))(\2*)\]?", part.lower()):
+        elif (field := re.fullmatch(r"(\[?([ymdhs]))(\2*)\]?", part.lower())) and field[1] in numbers:
             name = "minute" if field[1] == "m" and _means_minutes(parts, at) else field[1]
             shown += f"{numbers[name]:0{2 if field[3] else 1}d}"
         elif part.startswith(".0"):
