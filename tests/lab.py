@@ -14,8 +14,10 @@ from anchoring.pipeline.runner import open_workspace, run_job
 from anchoring.store.jobs import JobFolder
 from anchoring.sweep.compose.grid import expand
 
+STUDIES = [study.name for study in plugins.studies() if study.builtin and study.name != "rounding"]
+"""The built-in studies that have something to do in float32."""
 EVERY_STUDY = (
-    f"studies=[{','.join(study.name for study in plugins.studies() if study.builtin)}]",
+    f"studies=[{','.join(STUDIES)}]",
     "audit.seeds=1",
     "pr.epochs=1",
     "sources.limit=64",

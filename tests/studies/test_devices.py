@@ -4,10 +4,9 @@ import pandas as pd
 import pytest
 import torch
 
-from anchoring import plugins
 from anchoring.probes.crossfit import fit_probe
 from tests.devices import simulated_devices, simulated_gpus
-from tests.lab import EVERY_STUDY
+from tests.lab import EVERY_STUDY, STUDIES
 
 QUICK = (*EVERY_STUDY, "probe.c=0.01", "shard_size=200", "batch_tokens=8192")
 """A simulated operation is slow, so there are few batches, and the search for C has a test of its own."""
@@ -57,7 +56,7 @@ def test_both_devices_do_the_work(split):
     assert counts.bytes_moved["sim:0", "sim:1"] > 0
 
 
-@pytest.mark.parametrize("study", [study.name for study in plugins.studies() if study.builtin])
+@pytest.mark.parametrize("study", STUDIES)
 def test_a_study_on_two_devices_gives_the_cpus_result(split, on_cpu, study):
     def results(ran):
         if study == "knockout":

@@ -25,7 +25,9 @@ def run(probed: ProbedJob, request: StudyRequest) -> Findings:
     contrast, device = probed.contrast(config.knockout.mode), probed.workspace.checkpoint.device
     table = {
         "id": probed.ids(range(len(examples))),
-        "p_refit": refit_on_cut(contrast.cut, probed.probes, labels, folds, probed.training, device).numpy(),
+        "p_refit": refit_on_cut(
+            contrast.cut, probed.probes, labels, folds, probed.training, device, config.probe.kind
+        ).numpy(),
         "p_text": from_text([example.response for example in examples], probed),
         "p_group": from_group([example.question.group for example in examples], probed),
         # Below float32 a cut's p_clean comes from its own batches, so this is a second rounding of it.

@@ -63,12 +63,13 @@ def test_an_adapter_with_added_tokens_on_tied_embeddings(checkpoint, tmp_path):
     assert "<new>" in actual.tokenizer.get_vocab()
 
 
-def test_an_adapter_on_quantised_weights_is_not_rounded_away(base, checkpoint, tmp_path):
+@pytest.mark.parametrize("bits", ["8bit", "4bit"])
+def test_an_adapter_on_quantised_weights_is_not_rounded_away(base, checkpoint, tmp_path, bits):
     save_adapter(tmp_path, base)
-    rounded = checkpoint(base, quantization="4bit").decoder.model
+    rounded = checkpoint(base, quantization=bits).decoder.model
     rounded.set_attn_implementation("eager")
     expected = logits(peft.PeftModel.from_pretrained(rounded, tmp_path))
-    torch.testing.assert_close(own_logits(checkpoint(tmp_path, quantization="4bit").decoder), expected)
+    torch.testing.assert_close(own_logits(checkpoint(tmp_path, quantization=bits).decoder), expected)
 
 
 def test_a_relative_base_is_fixed_at_launch_and_the_job_is_named_after_the_adapter(

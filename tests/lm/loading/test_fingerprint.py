@@ -8,6 +8,7 @@ from unittest.mock import patch
 import pytest
 import torch
 from accelerate.hooks import AlignDevicesHook, ModelHook, add_hook_to_module, remove_hook_from_module
+from peft import LoraConfig, get_peft_model
 from torch import nn
 from transformers.models.llama import modeling_llama
 
@@ -151,3 +152,15 @@ def test_a_source_notices_an_edit_between_calls(plain, fingerprint):
     assert not source.was_edited()
     VALUES["one weight"](model)
     assert source.was_edited()
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "mistral", "qwen3"])
+def test_other_architectures_are_not_taken_for_patched(fingerprint, kind):
+    assert fingerprint(tiny_model(kind)) == fingerprint(tiny_model(kind))
+
+
+def test_a_peft_model_is_not_taken_for_patched(fingerprint):
+    model = get_peft_model(tiny_model(), LoraConfig(r=2, target_modules=["q_proj"], task_type="CAUSAL_LM"))
+    before = fingerprint(model)
+    model.generate(torch.tensor([[5, 6]]), max_new_tokens=2)
+    assert fingerprint(model) == before

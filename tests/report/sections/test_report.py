@@ -50,7 +50,7 @@ def test_a_part_that_does_not_apply_says_why_and_the_rest_goes_on(bare):
     tables = tables_of(bare)
     absent = tables["audit"].query("reason != ''").set_index("measure")
     assert absent["value"].isna().all()
-    assert absent["reason"].filter(like="float32_").tolist() == ["this audit was saved without it"] * 8
+    assert absent["reason"].filter(like="float32_").tolist() == ["the model ran in float32"] * 8
     assert absent["reason"].filter(regex="^(?!float32_)").to_dict() == {
         "pathway_auc_activations": "no gate",
         "pathway_auc_gain": "no gate",
