@@ -12,7 +12,7 @@ from anchoring.config import Config
 from anchoring.errors import UserError
 from anchoring.lm.loading.checkpoint import resolve_device, resolve_dtype
 from anchoring.sweep.compose.grid import expand
-from benchmarks import counts, job, passes, probes, reducer, runs
+from benchmarks import busy, counts, job, long_rows, passes, probes, reducer, runs
 from benchmarks.clock import Clock
 from benchmarks.workload import load_workload
 
@@ -21,9 +21,10 @@ ON_TOKENS = {
     "generation": passes.generation,
     "window": passes.window,
     "per_layer": passes.against_a_pass_per_layer,
+    "long_rows": long_rows.lines,
     "peers": passes.against_peers,
 }
-WHOLE_RUNS = {"probe_share": runs.probe_share, "scaling": runs.scaling}
+WHOLE_RUNS = {"probe_share": runs.probe_share, "scaling": runs.scaling, "busy": busy.lines}
 JOBS = {"free_job": "free", "short_job": "short"}
 PARTS = [*JOBS, *ON_TOKENS, "counts", *WHOLE_RUNS, "probes_70b", "reducer"]
 _NEEDS_ANSWERS = "not run: random weights give no right answers to fit probes on"

@@ -20,7 +20,8 @@ import anchoring.report.build
 from anchoring.lm.engine.generation import Completion
 from anchoring.lm.loading.checkpoint import Checkpoint
 from anchoring.lm.prompting.prompts import Prompter
-from anchoring.pipeline import answers, job_files, workspace
+from anchoring.pipeline import answers, job_files, runner, workspace
+from anchoring.pipeline.probed import ProbedJob, Refit
 from anchoring.store.jobs import JobFolder
 from benchmarks import peers, script
 from benchmarks.clock import Clock
@@ -34,7 +35,7 @@ _SAME_AS_THE_SCRIPT = (
     "launcher=local",
     "wandb.mode=disabled",
 )
-_STAGES = ("load", "generate", "grade", "passes", "probe", "report")
+_STAGES = ("load", "generate", "grade", "passes", "probe", "refit", "report")
 
 
 @dataclass
@@ -46,7 +47,9 @@ class _Ran:
     prompter: Prompter = field(init=False)
     prompts: list[Sequence[int]] = field(default_factory=list)
     completions: list[Completion] = field(default_factory=list)
+    refits: list[Refit] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
+    clean_read: float = 0.0
     moves: list[tuple[str, float]] = field(default_factory=list)
     """The stage and the time of each move of a progress bar."""
 
@@ -60,6 +63,7 @@ def against_a_script(
         ran = _run_ours(settings, Path(scratch), clock)
         ours = ran.seconds
         yield f"{name}: anchoring, by stage", _by_stage(ours)
+        yield f"{name}: the clean pass's share of that", f"{ran.clean_read / sum(ours.values()):.0%}"
         gaps = [
             (end - start, one) for (one, start), (next_one, end) in pairwise(ran.moves) if one == next_one
         ]
@@ -86,7 +90,7 @@ def against_a_script(
 
 def _run_ours(settings: list[str], scratch: Path, clock: Clock) -> _Ran:
     """`anchoring.run` with an empty cache, watched from outside."""
-    ran, complete, fill = _Ran(), answers.complete, workspace.Workspace.fill
+    ran, complete, fill, fit_halves = _Ran(), answers.complete, workspace.Workspace.fill, runner.fit_halves
 
     def recorded(checkpoint: Checkpoint, prompter: Prompter, prompts: Any, *rest: Any) -> list[Completion]:
         found = complete(checkpoint, prompter, prompts, *rest)
@@ -95,12 +99,17 @@ def _run_ours(settings: list[str], scratch: Path, clock: Clock) -> _Ran:
         ran.completions += found
         return found
 
+    def refitted(probed: ProbedJob) -> list[Refit]:
+        ran.refits = fit_halves(probed)
+        return ran.refits
+
     def watched(self: workspace.Workspace, *given: Any, **named: Any) -> Any:
         self.progress = lambda stage, done, total: ran.moves.append((stage, clock.now()))
         return fill(self, *given, **named)
 
     with ExitStack() as stack:
         stack.enter_context(patch.object(answers, "complete", recorded))
+        stack.enter_context(patch.object(runner, "fit_halves", refitted))
         stack.enter_context(patch.object(workspace.Workspace, "fill", watched))
         stack.enter_context(patch.object(workspace, "perf_counter", clock.now))
         stack.enter_context(redirect_stdout(sys.stderr))
@@ -110,6 +119,7 @@ def _run_ours(settings: list[str], scratch: Path, clock: Clock) -> _Ran:
     (path,) = (scratch / "run" / "jobs").iterdir()
     ran.folder = JobFolder(path)
     stages = ran.folder.read_timings()
+    ran.clean_read = stages["read"]
     stages["passes"] = stages.pop("read") + stages.pop("knockout")
     ran.seconds = stages | {"report": total - sum(stages.values())}
     return ran
@@ -147,6 +157,15 @@ def _probe_and_cut(model: Any, ran: _Ran, scratch: Path, clock: Clock) -> tuple[
     seconds["probe"], found = clock.timed(
         lambda: script.probabilities(clean, cut, labels.numpy(), folds.numpy(), c)
     )
+
+    def refit() -> None:
+        for half, probes in ran.refits:
+            among, strengths = half.among.numpy(), probes.tensors["c"].numpy()
+            script.probabilities(
+                clean[among], cut[among], labels.numpy()[among], half.folds.numpy()[among], strengths
+            )
+
+    seconds["refit"], _ = clock.timed(refit)
     seconds["report"], _ = clock.timed(lambda: script.draw(found[0], found[1], scratch / "curves.png"))
 
     (effect,) = ran.folder.cuts()

@@ -20,7 +20,9 @@ from tests.lm.test_decoder import MODES, close, literal, some_rows
 from tests.lm.test_edits import Sharpen, at_read
 from tests.tiny import tiny_model
 
-ROWS = some_rows()
+ROWS = some_rows(5)
+ROWS += [replace(row, ids=(0, 2, *row.ids[2:]), keys=(row.read[0] - 5, row.read[0] - 2)) for row in ROWS[:2]]
+"""The last two are cut only near their ends, as a question after a passage is."""
 
 
 def count_as_long(monkeypatch):
@@ -30,7 +32,7 @@ def count_as_long(monkeypatch):
     monkeypatch.setattr(attention, "_WINDOW_QUERIES", 5)
     packed = layout.pack(ROWS, {}, 0)
     assert packed.blocks
-    assert packed.long_rows
+    assert {5, 6} & {one.row for one in packed.long_rows}
 
 
 def passage(length, seed=0):

@@ -229,31 +229,33 @@ def _gather(block: Block, device: torch.device, heads: int, window: int | None) 
 def _attend_long(
     query: Tensor, key: Tensor, value: Tensor, row: LongRow, state: Pass, scoring: Scoring
 ) -> Tensor:
-    """The unedited attention of all the row's queries, plus what the edit changes.
+    """Fused attention for all the row's queries, plus what the edit changes in the last of them.
 
-    So the edit decides nothing about the first part's kernels, and one that changes no weight adds exactly 0.
+    The first part's kernels do not depend on the edit, and an edit that changes no weight adds exactly 0.
+    Below float32, a cut therefore rounds as its uncut pass does until it changes something.
     """
     _, _, heads, size = key.shape
-    query = (
-        query.unflatten(1, (-1, heads))[:, row.tokens].transpose(1, 2).unflatten(3, (-1, size))
-    )  # L H Q G D
-    key, value = (store.index_select(1, row.slots).transpose(1, 2) for store in (key, value))  # L H T D
-    length = len(row.slots)
+    query = query.unflatten(1, (-1, heads))[:, row.tokens].transpose(1, 2).unflatten(3, (-1, size))
+    key, value = (store.index_select(1, row.slots).transpose(1, 2) for store in (key, value))
+    edit, edited = state.edit, 0
+    if edit.changes_attention:
+        edited = len(row.slots) - edit.first_edited_query(state.rows[row.row])
+
+    def weights(scores: Tensor, block: Block) -> Tensor:
+        return state.weigh(scores, block, scoring)
 
     def change(scores: Tensor, block: Block) -> Tensor:
-        unedited = scoring.softmax(scores)
-        return state.weigh(scores, block, scoring) - unedited
+        unedited = scoring.softmax(scores)  # first, as the edit may overwrite the scores
+        return weights(scores, block) - unedited
 
-    if scoring.can_fuse:
-        output = _fused(query, key, value, scoring)
+    fusing_is_wasted = 2 * edited > query.shape[2] and torch.finfo(query.dtype).bits >= 32
+    if fusing_is_wasted or not scoring.can_fuse:
+        output = _written_out(query, key, value, row, scoring, weights)
     else:
-        output = _written_out(query, key, value, row, scoring, lambda scores, _: scoring.softmax(scores))
-    edited = (
-        length - state.edit.first_edited_query(state.rows[row.row]) if state.edit.changes_attention else 0
-    )
-    if edited > 0:
-        changes = _written_out(query[:, :, -edited:], key, value, row, scoring, change)
-        output = torch.cat([output[:, :, :-edited], output[:, :, -edited:] + changes], dim=2)
+        output = _fused(query, key, value, scoring)
+        if edited > 0:
+            changes = _written_out(query[:, :, -edited:], key, value, row, scoring, change)
+            output = torch.cat([output[:, :, :-edited], output[:, :, -edited:] + changes], dim=2)
     return output.flatten(3).flatten(1, 2)  # L H·Q G·D
 
 
