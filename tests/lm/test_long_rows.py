@@ -20,7 +20,7 @@ from tests.lm.test_decoder import MODES, close, literal, some_rows
 from tests.lm.test_edits import Sharpen, at_read
 from tests.tiny import tiny_model
 
-ROWS = some_rows(5)
+ROWS = [*some_rows(4), Row((0, 5, 6, 7, 20, 21, 22), (6,), (4,))]
 ROWS += [replace(row, ids=(0, 2, *row.ids[2:]), keys=(row.read[0] - 5, row.read[0] - 2)) for row in ROWS[:2]]
 """The last two are cut only near their ends, as a question after a passage is."""
 
