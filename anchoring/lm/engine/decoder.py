@@ -93,11 +93,12 @@ class Decoder:
             self._shares_state = bool(_first(outputs[0])[1].isnan().any())
         return self._shares_state
 
-    def read(self, rows: Sequence[Row], site: Site, edit: Edit | None = None) -> Tensor:
+    def read(self, rows: Sequence[Row], site: Site | tuple[Site, ...], edit: Edit | None = None) -> Tensor:
         """The activations at `site` in every layer, at each row's one read position.
 
         Takes any number of rows, and splits them into batches. An edit with values for each row is indexed
-        by the rows' order here. Returns lanes × rows × layers × width, on the CPU.
+        by the rows' order here. Returns lanes × rows × layers × width, on the CPU. Several sites come
+        from one pass, side by side along the width.
         """
         if not rows or any(len(row.read) != 1 for row in rows):
             raise UserError("Reading activations needs at least one row, with one read position in each.")
@@ -111,7 +112,7 @@ class Decoder:
     def activations(
         self,
         rows: Sequence[Row],
-        site: Site,
+        site: Site | tuple[Site, ...],
         edit: Edit | None = None,
         past: Past | None = None,
         depth: int | None = None,
@@ -127,18 +128,22 @@ class Decoder:
         """
         edit = edit or Edit()
         state = self.prepare(rows, edit, past or Past(), batch=batch, depth=depth)
-        found: list[Tensor] = []
+        found: dict[Site, list[Tensor]] = {one: [] for one in ([site] if isinstance(site, str) else site)}
         reads = upload(state.layout.reads, self.device)
 
-        def record(module: nn.Module, inputs: Any, output: Any) -> None:
+        def record(layers: list[Tensor], module: nn.Module, inputs: Any, output: Any) -> None:
             output = _first(output).reshape(edit.lanes, len(state.layout.tokens), -1)
-            found.append(edit.output(state.layer, output[:, reads.to(output.device)]))
+            layers.append(edit.output(state.layer, output[:, reads.to(output.device)]))
 
         with ExitStack() as hooks:
             for layer in self.layers[:depth]:
-                hooks.enter_context(find_site(self.model, layer, site).register_forward_hook(record))
+                for one, layers in found.items():
+                    module = find_site(self.model, layer, one)
+                    hooks.enter_context(module.register_forward_hook(partial(record, layers)))
             self._run_layers(state, depth)
-        return finite(torch.stack([layer.to(self.device) for layer in found], dim=2))
+        by_layer = zip(*found.values(), strict=True)
+        joined = [torch.cat([one.to(self.device) for one in sites], dim=-1) for sites in by_layer]
+        return finite(torch.stack(joined, dim=2))
 
     def prepare(
         self,
