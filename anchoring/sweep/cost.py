@@ -56,6 +56,8 @@ _CPU_16_BIT_SLOWDOWN = 9
 _CPU_BYTES_PER_SECOND = 20e9
 _CPU_PROBE_SECONDS = 0.1, 2e-7
 """To fit one layer: a fixed part, and a part for each example × feature."""
+_CPU_ENTAILMENT_SECONDS = 0.8
+"""For `grader=nli` to check one answer on one core."""
 
 _GPU_SHARE_OF_PEAK = 0.3
 _GPU_FLOAT32_SLOWDOWN = 8
@@ -120,6 +122,8 @@ def seconds(task: Task, *, loaded: bool = False) -> float | None:
         total += loads * Footprint.of(shape, dtype).total_bytes / _LOADED_BYTES_PER_SECOND
         lengths = task.lengths.within(shape)
         total += sum(_seconds(cost, examples, lengths, config, footprint, speed) for cost, examples in work)
+    if "nli" in config.helpers and hardware.card is None:
+        total += task.examples * _CPU_ENTAILMENT_SECONDS / hardware.cpus
     return total
 
 

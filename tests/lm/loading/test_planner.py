@@ -221,3 +221,13 @@ def test_what_does_not_fit_is_offloaded_if_that_is_allowed(tmp_path):
         checkpoint = on_gpus(tmp_path, offload=True)
         assert set(checkpoint.decoder.model.hf_device_map.values()) == {"sim:0", "cpu"}
         assert_same_results(checkpoint.decoder, expected)
+
+
+def test_looking_for_room_takes_no_more_gpus_than_the_job_has(tmp_path, monkeypatch):
+    save_tiny(tmp_path)
+    large = Footprint.of(preset("qwen3_32b").shape, "float32")
+    monkeypatch.setattr(Checkpoint, "_skeleton", lambda _: SimpleNamespace(footprint=large))
+    with simulated_gpus(2):
+        on_gpus(tmp_path, gpus=2).require_room()
+        with pytest.raises(DoesNotFit):
+            on_gpus(tmp_path, gpus=1).require_room()
