@@ -179,8 +179,8 @@ class Checkpoint:
         """Raise `DoesNotFit` unless this model could replace those in memory, on at most `model.gpus`."""
         model = self._skeleton().footprint
         if self.device.type != "cpu":
-            free = list(self._free_gpus(once_unloaded=True).items())
-            self._place(model, dict(free[: self.model.gpus or None]))
+            cards = list(self._free_gpus(once_unloaded=True).items())
+            self._place(model, dict(cards[: self.model.gpus or None]))
             return
         # Converting a checkpoint holds its 16-bit weights too, and passes need room.
         needed, free = model.total_bytes * 3 // 2 + GIB // 2, gpus.free_host_bytes()

@@ -80,10 +80,10 @@ def round_in_blocks(matrix: Tensor) -> tuple[Tensor, Tensor]:
 class _RoundInBlocks(ConversionOps):
     """Rounds each matrix as transformers reads it, so that the unrounded model is never in memory."""
 
-    def convert(self, input_dict: dict[str, Any], model: Any = None, **_: Any) -> dict[str, Any]:
+    def convert(self, input_dict: dict[str, Any], *_: Any, **context: Any) -> dict[str, Any]:
         from bitsandbytes.nn import Int8Params
 
-        rounded = {}
+        model, rounded = context["model"], {}
         for name, value in input_dict.items():
             matrix = value[0] if isinstance(value, list) else value
             if issubclass(model.get_submodule(name.rpartition(".")[0]).source_cls, Conv1D):
