@@ -1,6 +1,7 @@
 """How results are shown: figures and W&B."""
 
-from dataclasses import replace
+import os
+from dataclasses import field, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
@@ -111,7 +112,9 @@ class PlotConfig:
     dpi: Annotated[int, Field(ge=30, le=1200)] = 200
     """The resolution of PNG files."""
     folder: str | None = None
-    """Write `tables/`, `figures/` and `report.html` here, and leave the sweep's own as they are."""
+    """Write a copy of the report here. `anchoring plot` then leaves the sweep's own as it is."""
+    reveal: tuple[str, ...] = ()
+    """Private settings, such as `prompt.system`, whose text may go to W&B, exports and copies after all."""
 
     def __post_init__(self) -> None:
         for key, limits in (("delta_range", self.delta_range), ("accuracy_range", self.accuracy_range)):
@@ -140,12 +143,19 @@ class PlotConfig:
         return self if name == "delta_p" else replace(self, ylabel=None)
 
 
+def _default_mode() -> Literal["offline", "disabled"]:
+    """W&B's own variable can turn it off. Only `wandb.mode` can start an upload."""
+    return "disabled" if os.environ.get("WANDB_MODE", "").lower() == "disabled" else "offline"
+
+
 @section
 class WandbConfig:
-    mode: Literal["offline", "online", "disabled"] = "offline"
+    mode: Literal["offline", "online", "disabled"] = field(default_factory=_default_mode)
     """`offline` keeps runs in the sweep's `wandb/` folder, and needs no account."""
     project: str = "anchoring"
     entity: str | None = None
     """The team or user that owns the project; the login's default when null."""
     examples: Annotated[int, Field(ge=0, le=10_000)] = 200
-    """The most examples in each job's table. With 0 there is none, nor any in the artifact."""
+    """The most examples in each job's table. No other question is logged."""
+    browser: bool = False
+    """Put `examples.html`, which has every question and answer, into the artifact."""

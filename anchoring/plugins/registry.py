@@ -9,8 +9,10 @@ import marshal
 import re
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from importlib import import_module, invalidate_caches
+from importlib.util import cache_from_source
 from pathlib import Path
 from types import FrameType
 from typing import Any, TypeVar, cast
@@ -23,6 +25,8 @@ P = TypeVar("P", bound=Plugin)
 
 _active: dict[tuple[str, str], Plugin] = {}
 _by_module: dict[str, dict[tuple[str, str], Plugin]] = {}
+_sources: dict[str, tuple[Path, bytes]] = {}
+"""The file of each module that registered a plug-in, and what it held then."""
 
 
 def register(plugin: P) -> P:
@@ -35,6 +39,9 @@ def register(plugin: P) -> P:
     plugin.module = caller.f_globals.get("__name__", "__main__")
     if not plugin.builtin:
         plugin.version = str(plugin.version or _source_hash(caller))
+        file = Path(caller.f_globals.get("__file__") or "").absolute()
+        if plugin.module != "__main__" and plugin.module in sys.modules and file.is_file():
+            _sources[plugin.module] = file, file.read_bytes()
     _by_module.setdefault(plugin.module, {})[plugin.kind, plugin.name] = plugin
     _active[plugin.kind, plugin.name] = plugin
     return plugin
@@ -45,11 +52,15 @@ def activate(module: str) -> list[Plugin]:
     found = {
         key: plugin
         for name, own in _by_module.items()
-        if name == module or name.startswith(f"{module}.")
+        if _is_within(name, module)
         for key, plugin in own.items()
     }
     _active.update(found)
     return list(found.values())
+
+
+def _is_within(name: str, package: str) -> bool:
+    return name == package or name.startswith(f"{package}.")
 
 
 def registered(kind: type[P]) -> list[P]:
@@ -151,6 +162,8 @@ def import_plugins(values: dict[str, Any]) -> dict[str, Any]:
 
 def import_named(kind: type[Plugin], name: str) -> list[Plugin]:
     """The plug-ins of one kind that a name stands for: a registered one, or all that a module registers."""
+    if (plugin := _active.get((kind.kind, name))) and _was_edited(plugin.module):
+        _import(plugin.module)
     known = {plugin.name: plugin for plugin in registered(kind)}
     if name in known and (known[name].builtin or name not in sys.modules):
         return [known[name]]
@@ -181,25 +194,53 @@ def search_path(modules: Iterable[str]) -> list[str]:
 
 
 def _import(module: str) -> list[Plugin] | None:
-    """What the module registers; None if there is no such module. The current folder is searched last."""
+    """What the module registers; None if there is no such module. One that was edited is imported again."""
     if not all(part.isidentifier() for part in module.split(".")):
         return None
-    if module not in sys.modules:
-        if (here := str(Path.cwd())) not in sys.path:
-            sys.path.append(here)
-        invalidate_caches()
-        try:
-            import_module(module)
-        except UserError:
-            raise
-        except Exception as error:
-            if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
-                return None
-            raise UserError(
-                f"Importing {module} failed ({type(error).__name__}: {error}): "
-                f"`python -c 'import {module}'` shows where."
-            ) from error
+    edited = [name for name in _sources if _is_within(name, module) and _was_edited(name)]
+    for name in edited:
+        _forget(name)
+        # Python would trust its bytecode after an edit that kept the file's size, within the same second.
+        with suppress(OSError):
+            Path(cache_from_source(str(_sources[name][0]))).unlink()
+    for name in (module, *edited):
+        if name not in sys.modules and not _load(name):
+            return None
     return activate(module)
+
+
+def _load(module: str) -> bool:
+    """Import a module, and return whether there is one. The current folder is searched last."""
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
+    invalidate_caches()
+    try:
+        import_module(module)
+    except Exception as error:
+        _forget(module)  # it may have registered something before it failed
+        if isinstance(error, UserError):
+            raise
+        if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
+            return False
+        raise UserError(
+            f"Importing {module} failed ({type(error).__name__}: {error}): "
+            f"`python -c 'import {module}'` shows where."
+        ) from error
+    return True
+
+
+def _was_edited(module: str) -> bool:
+    if module not in _sources:
+        return False
+    file, content = _sources[module]
+    return file.is_file() and file.read_bytes() != content
+
+
+def _forget(module: str) -> None:
+    sys.modules.pop(module, None)
+    for key, plugin in _by_module.pop(module, {}).items():
+        if _active.get(key) is plugin:
+            del _active[key]
 
 
 def _is_names(value: Any) -> bool:

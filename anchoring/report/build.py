@@ -1,24 +1,29 @@
 """Building a report: read the saved results, then write the tables, figures and pages."""
 
 import shlex
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Literal
 
 from anchoring.config import PlotConfig, WandbConfig
 from anchoring.errors import UserError
-from anchoring.report import figures, saved_sections
+from anchoring.report import saved_sections
 from anchoring.report.claims import describe_verdicts
 from anchoring.report.collect import has_jobs
-from anchoring.report.figures import Picture
 from anchoring.report.inputs import ReportInputs
 from anchoring.report.latex import latex_files
 from anchoring.report.page.render import pages
 from anchoring.report.plots.view import View
+from anchoring.report.sharing import Report, shared_report
 from anchoring.report.summary import summarise
 from anchoring.report.tables.catalogue import CLAIMS
 from anchoring.report.wandb.publish import publish
+from anchoring.report.wandb.tracking import tolerated
 from anchoring.store.io import json_bytes
+from anchoring.store.jobs import JobFolder
 from anchoring.store.outputs import replace_outputs
 from anchoring.store.sheets import csv_text
 from anchoring.store.sweeps import SweepFolder
@@ -35,50 +40,75 @@ class Outcome:
     """A line with the reason for each result or figure that was asked for and is not there."""
 
 
-def build_report(folders: list[Path], plot: PlotConfig, wandb: WandbConfig) -> Outcome:
-    """Do what `anchoring plot` does for these folders."""
+def build_report(
+    folders: list[Path], plot: PlotConfig, wandb: WandbConfig, ran: Collection[str] | None = None
+) -> Outcome:
+    """Do what `anchoring plot` does for these folders.
+
+    At the end of a launch, `ran` names the jobs that it ran. The sweep's own report is then written even with
+    `plot.folder`, since later commands take a plug-in's tables and figures from there.
+    """
     inputs = ReportInputs.read(folders)
     out = _destination(inputs, plot)
-    pictures = figures.draw_all(View.of(inputs.tables, plot), inputs.saved_sections.pictures)
-    missing = inputs.missing(pictures)
-    files = report_files(inputs, pictures, missing, plot)
+    home = out if ran is None else inputs.sweeps[0]
+    remedy = f"run `anchoring plot {_folders(inputs)} plot.folder=<a new folder>`"
+    own = None
+    if home in inputs.sweeps:
+        report = own = Report.draw(inputs, plot)
+        _write(home, inputs, report_files(own), remedy)
     if out not in inputs.sweeps:
-        manifest = inputs.manifest | {"plot": asdict(plot) | {"folder": None}, "copy": "plot"}
-        files = {out.manifest.name: json_bytes(manifest)} | files
-    write_report(out, inputs, files, f"run `anchoring plot {_folders(inputs)} plot.folder=<a new folder>`")
-    drawn = any(picture.files for picture in pictures)
+        report = shared_report(inputs, plot, examples=True, drawn=own)
+        write_copy(out, report, "plot", remedy)
+    drawn = any(picture.files for picture in report.pictures)
     places = [f"Figures  {out.figures if drawn else 'none: there is no result to draw'}"]
     places += [f"Tables   {out.tables}", f"Report   {out.report}"]
     if wandb.mode != "disabled":
-        places.append(f"W&B      {publish(out, inputs, pictures, wandb) or 'nothing was logged'}")
+        shared = shared_report(inputs, plot, examples=wandb.browser, drawn=own or report)
+        places.append(f"W&B      {_publish(home, shared, inputs.jobs, wandb) or 'nothing was logged'}")
+    missing = inputs.missing(report.pictures)
     notices = inputs.saved_sections.notices(inputs.tables, _folders(inputs))
     blocks = [summarise(inputs.tables, missing), describe_verdicts(inputs.verdicts), *notices.values()]
     return Outcome("\n\n".join(filter(None, [*blocks, "\n".join(places)])), missing)
 
 
-def report_files(
-    inputs: ReportInputs, pictures: list[Picture], missing: list[str], plot: PlotConfig
-) -> dict[str, bytes]:
+def report_files(report: Report) -> dict[str, bytes]:
     """Every file of a report, by its path within the folder. A new kind of output is added here."""
+    inputs, pictures = report.inputs, report.pictures
     files = {f"tables/{name}.csv": csv_text(table).encode() for name, table in inputs.labelled.items()}
-    files |= latex_files(View.of(inputs.tables, plot), inputs.labelled.get(CLAIMS))
+    files |= latex_files(View.of(inputs.tables, report.plot), inputs.labelled.get(CLAIMS))
     files |= {f"figures/{one.name}.{suffix}": data for one in pictures for suffix, data in one.files.items()}
     files |= saved_sections.record_file(
         inputs.manifest["name"], inputs.tables, inputs.saved_sections, pictures
     )
-    return files | pages(inputs, pictures, missing)
+    return files | pages(inputs, pictures, report.missing)
 
 
-def write_report(out: SweepFolder, inputs: ReportInputs, files: dict[str, bytes], remedy: str) -> None:
+def write_copy(out: SweepFolder, report: Report, kind: Literal["plot", "export"], remedy: str) -> None:
+    """Write a `shared_report` with a `sweep.json` of its own, so that it can be plotted and merged."""
+    manifest = json_bytes(report.inputs.manifest | {"plot": asdict(report.plot), "copy": kind})
+    _write(out, report.inputs, {out.manifest.name: manifest} | report_files(report), remedy)
+
+
+def _write(out: SweepFolder, inputs: ReportInputs, files: dict[str, bytes], remedy: str) -> None:
     """Replace the folder's earlier report with `files`. `remedy` is the advice if a file is in the way."""
     in_place = out in inputs.sweeps
     rebuildable = in_place and has_jobs(out)
     keep = [out.manifest.name] if in_place else []
-    if in_place and not rebuildable:  # without `jobs/`, a plug-in's tables could not be made again
+    if not rebuildable:  # a plug-in's tables cannot be made again without `jobs/` and the plug-in
+        unloaded = inputs.saved_sections.notices(inputs.tables)
         with suppress(UserError):  # a damaged record is replaced or refused like any other file
-            records = saved_sections.read_records(out).values()
-            keep += [f"tables/{name}.csv" for record in records for name in record.tables]
+            for study, record in saved_sections.read_records(out).items():
+                if in_place or (study in unloaded and study not in inputs.saved_sections.records):
+                    keep += [saved_sections.RECORDS, *(f"tables/{name}.csv" for name in record.tables)]
     replace_outputs(out.path, files, remedy=remedy, rebuildable=rebuildable, keep=keep)
+
+
+def _publish(home: SweepFolder, report: Report, jobs: dict[str, JobFolder], wandb: WandbConfig) -> str | None:
+    """W&B is given the files of an export, and never those of the sweep's folder."""
+    with tolerated("be given the report"), TemporaryDirectory() as folder:
+        write_copy(copy := SweepFolder(Path(folder)), report, "export", "try again")
+        return publish(home, report, copy, jobs, wandb)
+    return None
 
 
 def _folders(inputs: ReportInputs) -> str:

@@ -1,24 +1,20 @@
 """A small copy of the results of one or more sweeps that can be shared: no questions, token ids or paths."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from anchoring.config import PlotConfig, parse
 from anchoring.errors import UserError
-from anchoring.report import figures
-from anchoring.report.build import report_files, write_report
+from anchoring.report.build import write_copy
 from anchoring.report.inputs import ReportInputs
 from anchoring.report.page.render import shrink
-from anchoring.report.plots.view import View
-from anchoring.report.tables.catalogue import Entry, Tables
-from anchoring.store.io import json_bytes, read_once
+from anchoring.report.sharing import shared_report
+from anchoring.store.io import read_once
 from anchoring.store.outputs import RECORD
 from anchoring.store.sweeps import SweepFolder
 
 _DPI = 150
-_PATH = re.compile(r"(?<![\w/])(~|\.{1,2}|[A-Za-z]:)?[/\\][^\s/\\]\S*")
 
 
 @read_once()
@@ -36,22 +32,18 @@ def export(folders: Path | Sequence[Path], destination: Path, *, add: bool = Fal
     inputs = ReportInputs.read([*paths, out.path] if add and out.manifest.is_file() else paths)
     if inputs.damage:
         raise UserError(f"Nothing was exported. {' '.join(inputs.damage)}")
-    chosen = replace(parse(PlotConfig, inputs.sweeps[0].read().get("plot") or {}), folder=None)
-    plot = replace(chosen, dpi=min(chosen.dpi, _DPI))  # for its own files only: `plot` starts from `chosen`
-    frames = dict(inputs.tables.frames)
-    if "health" in frames:  # its label is one of the responses
-        frames["health"] = frames["health"].assign(label="")
-    tables = Tables(map(_public, inputs.tables.entries.values()), frames, inputs.tables.swept)
-    inputs = replace(inputs, tables=tables, copies={})
+    plots = [parse(PlotConfig, sweep.read().get("plot") or {}) for sweep in inputs.sweeps]
+    reveal = tuple(key for key in plots[0].reveal if all(key in plot.reveal for plot in plots))
+    small = replace(plots[0], dpi=min(plots[0].dpi, _DPI), reveal=reveal)
+    report = shared_report(inputs, small, examples=False)
     pictures = [
         replace(picture, files=picture.files | {"png": shrink(picture.files["png"])})
         if picture.files
         else picture
-        for picture in figures.draw_all(View.of(tables, plot), inputs.saved_sections.pictures)
+        for picture in report.pictures
     ]
-    manifest = json_bytes(inputs.manifest | {"plot": asdict(chosen), "copy": "export"})
-    files = {out.manifest.name: manifest} | report_files(inputs, pictures, tables.lines("missing"), plot)
-    write_report(out, inputs, files, "export to a new folder")
+    saved_plot = replace(report.plot, dpi=plots[0].dpi)  # from which `anchoring plot` starts
+    write_copy(out, replace(report, pictures=pictures, plot=saved_plot), "export", "export to a new folder")
 
 
 def _check(out: SweepFolder, inputs: list[Path]) -> None:
@@ -64,10 +56,3 @@ def _check(out: SweepFolder, inputs: list[Path]) -> None:
         raise UserError(f"{out.path} is in use: export to a new or empty folder, or over an earlier export.")
     if out.path.resolve() in [source.expanduser().resolve() for source in inputs]:
         raise UserError(f"{out.path} is in use as a source: to add to it, name it once and use --add.")
-
-
-def _public(entry: Entry) -> Entry:
-    """The entry without private text: a failure's reason is replaced, and paths in others are hidden."""
-    if entry.state == "missing":
-        return replace(entry, reason="it had no result when it was exported")
-    return replace(entry, reason=_PATH.sub("<path>", entry.reason))

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from anchoring.config.sharing import stand_in
 from anchoring.errors import UserError
 from anchoring.report import registry
 from anchoring.report.claims import claims, count_verdicts
@@ -17,7 +18,7 @@ from anchoring.report.figures import Picture
 from anchoring.report.saved_sections import SavedSections
 from anchoring.report.section import OverSeeds
 from anchoring.report.tables import seeds
-from anchoring.report.tables.catalogue import CLAIMS, INDEX, JOB, KNOCKOUT, Tables
+from anchoring.report.tables.catalogue import CLAIMS, INDEX, JOB, KNOCKOUT, Entry, Tables
 from anchoring.report.tables.merge import merge, runs_differ
 from anchoring.store.jobs import JobFolder
 from anchoring.store.sweeps import FORMAT_VERSION, SweepFolder
@@ -30,7 +31,7 @@ class ReportInputs:
     sweeps: list[SweepFolder]
     tables: Tables
     manifest: dict[str, Any]
-    """A `sweep.json` for these tables that names no path, account or cluster job."""
+    """A `sweep.json` for these tables without the launches, pins and SLURM ids."""
     copies: dict[str, list[JobFolder]]
     """For each job, the folders that hold its per-example files. An export has none.
 
@@ -76,7 +77,7 @@ class ReportInputs:
             raise UserError("Name at least one sweep's folder, such as outputs/demo.")
         sweeps = [SweepFolder(path) for path in {path.resolve(): path for path in paths}.values()]
         manifests = [{"name": sweep.path.resolve().name} | sweep.read() for sweep in sweeps]
-        parts = [collect(sweep) for sweep in sweeps]
+        parts = _without_stand_ins([collect(sweep) for sweep in sweeps])
         tables = merge(parts)
         copies, saved = _copies(sweeps, parts, tables), SavedSections.read(sweeps, tables)
         return cls(sweeps, tables, _manifest(manifests, tables), copies, saved)
@@ -95,6 +96,24 @@ def labelled(tables: Tables) -> dict[str, pd.DataFrame]:
     if len(verdicts := claims(tables, sections)):
         written[CLAIMS] = verdicts
     return written | {INDEX: tables.index}
+
+
+def _without_stand_ins(parts: list[Tables]) -> list[Tables]:
+    """Put back each withheld setting that another folder has, or equal settings would seem to differ."""
+    if len(parts) == 1:
+        return parts
+    known = {
+        (key, stand_in(value)): value
+        for part in parts
+        for entry in part.entries.values()
+        for key, value in entry.settings.items()
+        if stand_in(value) != value
+    }
+
+    def restored(entry: Entry) -> Entry:
+        return replace(entry, settings={k: known.get((k, str(v)), v) for k, v in entry.settings.items()})
+
+    return [Tables(map(restored, part.entries.values()), part.frames, part.swept) for part in parts]
 
 
 def _manifest(manifests: list[dict[str, Any]], tables: Tables) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
 
 from anchoring.errors import UserError
-from anchoring.job import Job
+from anchoring.job import Cut, Job, StudyRequest
 from anchoring.store.io import read_json, unreadable, write_json
 from anchoring.store.jobs import JobFolder
 from anchoring.store.migrations import upgrade_manifest
@@ -36,6 +36,8 @@ class _Entry:
     cells: list[_FileName]
     """The names of its cuts."""
     studies: list[_FileName]
+    code: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For each cut or study that runs plug-ins, their versions."""
 
 
 @dataclass
@@ -47,6 +49,7 @@ class _Shape:
     pins: dict[str, str] = field(default_factory=dict)
     slurm: dict[str, Any] = field(default_factory=dict)
     withdrawn: list[str] = field(default_factory=list)
+    outdated: dict[str, list[str]] = field(default_factory=dict)
     launches: list[str] = field(default_factory=list)
 
 
@@ -112,12 +115,17 @@ class SweepFolder:
         entries = {
             job.name: {"settings": job.settings, "cells": [], "studies": []} for job in (*jobs, *refused)
         }
+        self._read_manifest()  # refuses a folder of another program or of a later release
+        known, outdated = self.read()["jobs"] if self.exists else {}, {}
         for job in jobs:
             entries[job.name]["cells"] = [cut.name for cut in job.cuts]
             entries[job.name]["studies"] = [study.name for study in job.studies]
-        self._read_manifest()  # refuses a folder of another program or of a later release
+            if code := _plugin_versions(job):
+                entries[job.name]["code"] = code
+            if code and job.name in known:
+                outdated[job.name] = _outdated(self.job(job.name), known[job.name], code)
         name = f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:8]}.json"
-        record = {"swept": swept, "jobs": entries, "withdrawn": list(withdrawn)}
+        record = {"swept": swept, "jobs": entries, "withdrawn": list(withdrawn), "outdated": outdated}
         write_json(self.launches / name, record | latest)
         write_json(self.manifest, self.read())
 
@@ -177,13 +185,40 @@ def _require_shape(path: Path, value: Any) -> dict[str, Any]:
     return value
 
 
+def _plugin_versions(job: Job) -> dict[str, dict[str, str]]:
+    """For each of the job's results that runs plug-ins, their versions."""
+    results: list[Cut | StudyRequest] = [*job.cuts, *job.studies]
+    found = {}
+    for result in results:
+        versions = {key: value for key, value in result.settings.items() if key.endswith(".code")}
+        anchor, _, version = result.settings.get("anchor", "").partition("-")
+        if versions := versions | ({f"anchor {anchor}": version} if version else {}):
+            found[result.name] = versions
+    return found
+
+
+def _outdated(folder: JobFolder, asked: dict[str, Any], code: dict[str, dict[str, str]]) -> list[str]:
+    """The results that an earlier version of a plug-in never saved. No command can ask for them again."""
+    current = {plugin: version for versions in code.values() for plugin, version in versions.items()}
+    results = [*map(folder.cut, asked["cells"]), *map(folder.study, asked["studies"])]
+    outdated = []
+    for name in (result.name for result in results if not result.exists):
+        versions = asked.get("code", {}).get(name, {f"{name.rpartition('-')[0]}.code": ""})
+        if any(current.get(plugin, version) != version for plugin, version in versions.items()):
+            outdated.append(name)
+    return outdated
+
+
 def _add(manifest: dict[str, Any], record: dict[str, Any]) -> None:
     for name in record.pop("withdrawn", []):
         manifest["jobs"].pop(name, None)
+    outdated = record.pop("outdated", {})
     for name, asked in record.pop("jobs").items():
         entry = manifest["jobs"].setdefault(name, asked)
         for key in ("cells", "studies"):
-            entry[key] = _union(entry[key], asked[key])
+            entry[key] = _union([one for one in entry[key] if one not in outdated.get(name, ())], asked[key])
+        if "code" in asked:
+            entry["code"] = entry.get("code", {}) | asked["code"]
     manifest["swept"] = _union(manifest["swept"], record.pop("swept"))
     for key, value in record.items():
         manifest[key] = _merged(manifest.get(key), value) if key in _ACCUMULATED else value

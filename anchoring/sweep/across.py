@@ -27,6 +27,10 @@ def run_across(sweep: SweepFolder) -> list[str]:
     for study, group in _due(sweep):
         try:
             group.clear()
+            if not _is_current_version(study, group):
+                raise NotApplicable(
+                    "this version's step across data sets failed, and the plug-in has changed"
+                )
             if not _spans_data_sets(group):
                 raise NotApplicable(_ONE_DATA_SET)
             log.info("Running %s across %d jobs: %s", study.name, len(group.members), group.path.name)
@@ -44,12 +48,16 @@ def run_across(sweep: SweepFolder) -> list[str]:
 
 
 def _due(sweep: SweepFolder) -> Iterator[tuple[plugins.Study, JobGroup]]:
-    """Results that another version of a plug-in saved are left as they are."""
+    """Results that another version of a plug-in saved are left as they are, unless its step failed."""
     for study in plugins.studies():
         for group in find_groups(sweep.path, study.name) if study.across else ():
-            version = group.members[0].result.note["settings"].get(f"{study.key}.code", "")
-            if version == study.version and not group.is_done:
+            failed = any(member.record.get("failed") for member in group.members)
+            if failed or (_is_current_version(study, group) and not group.is_done):
                 yield study, group
+
+
+def _is_current_version(study: plugins.Study, group: JobGroup) -> bool:
+    return group.members[0].result.note["settings"].get(f"{study.key}.code", "") == study.version
 
 
 def _spans_data_sets(group: JobGroup) -> bool:

@@ -53,7 +53,7 @@ def run_locally(plan: Plan, on_problem: Callable[[str], None] = complain) -> int
     try:
         failures += run_across(sweep)
         if any(sweep.job(name).cuts() for name in sweep.read()["jobs"]):
-            reduce([sweep.path], plan.config.plot, plan.config.wandb)
+            reduce([sweep.path], plan.config.plot, plan.config.wandb, [job.name for job in pending])
     finally:
         for problem in plan.problems + taken + failures:
             on_problem(problem)

@@ -1,5 +1,6 @@
 """Tables, figures and the report: at the end of a sweep, or later from its saved files."""
 
+from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,14 @@ from anchoring.sweep.imports import without_gc
 
 
 @read_once()
-def reduce(folders: list[Path], plot: PlotConfig, wandb: WandbConfig) -> list[str]:
-    """Build the report and print its summary. Returns what is missing from it."""
+def reduce(
+    folders: list[Path], plot: PlotConfig, wandb: WandbConfig, ran: Collection[str] | None = None
+) -> list[str]:
+    """Build the report and print its summary. Returns what is missing. A launch names the jobs it `ran`."""
     with without_gc():
         from anchoring.report.build import build_report
 
-    outcome = build_report(folders, plot, wandb)
+    outcome = build_report(folders, plot, wandb, ran)
     print(outcome.summary)
     return outcome.missing
 

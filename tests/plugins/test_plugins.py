@@ -12,9 +12,12 @@ import anchoring
 from anchoring import Anchor, Needs, Study, UserError, register
 from anchoring.cli import main
 from anchoring.job import Job
+from anchoring.report.section import Section
 from anchoring.store.sweeps import SweepFolder
+from anchoring.sweep.across import run_across
 from anchoring.sweep.compose.grid import expand
 from tests.report.offline import read_runs
+from tests.report.synthetic import make_job, make_sweep
 from tests.tiny import tiny_model
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -91,17 +94,86 @@ def test_the_examples_run_from_any_module_and_reach_the_report(lab, own_plugins,
     assert pd.read_csv("new.detected.csv").p_correct.between(0, 1).all()
 
 
-def test_other_settings_or_other_code_give_a_result_of_another_name(own_plugins):
+def test_other_settings_or_other_code_give_a_result_of_another_name():
     first = job_of("studies=[my_steering]", "steering.scale=1,2", "anchor=my_anchor")
     assert [study.options.scale for study in first.studies] == [1, 2]
     names = {study.name for study in first.studies}
-    own_plugins.forget()
-    Path("my_steering.py").write_text(
-        Path("my_steering.py").read_text().replace("depth // 2", "depth // 3 + 0")
-    )
+    Path("my_steering.py").write_text(Path("my_steering.py").read_text().replace("depth // 2", "depth // 3"))
     second = job_of("studies=[my_steering]")
     assert len(names | {second.studies[0].name}) == 3
     assert second.name == job_of().name
+
+
+COUNTING = """
+import pandas as pd
+from anchoring import Anchor, Findings, Study, register
+from anchoring.report.section import Section
+
+def run(job, request):
+    return Findings(pd.DataFrame({{"id": [job.examples[0].question.id], "n": 6 // {study}}}))
+
+def tabulate(job, result):
+    return {{"counted": result.read()[["n"]]}}
+
+register(Study("counted", run, Section("Counted", "", ("counted",), tabulate)))
+register(Anchor("last", lambda example, seed: example.question_tokens[-1 // {anchor}:]))
+"""
+
+
+@pytest.fixture
+def launch(lab):
+    data = [f"model.id={lab.root / 'model'}", "dataset=file", f"dataset.path={lab.root / 'questions.jsonl'}"]
+    quick = ["device=cpu", "probe.folds=3", "plot.figures=[auc]", "plot.formats=[png]", "plot.dpi=30"]
+    quick += ["wandb.mode=disabled", f"cache_dir={lab.root / '.cache'}"]
+    return lambda *overrides: main(["~local", *data, *quick, *overrides])
+
+
+def test_a_plug_in_that_raised_is_done_once_its_file_is_fixed(launch, capsys):
+    """All in one process, and each edit keeps the file's size."""
+    for anchor, study, code in (0, 0, 1), (1, 0, 1), (1, 2, 0):
+        Path("mine.py").write_text(COUNTING.format(anchor=anchor, study=study))
+        assert launch("studies=[knockout,mine]", "anchor=mine") == code
+    results = anchoring.load_results("outputs/default")
+    assert (results.missing, results.tables["counted"]["n"].tolist()) == ([], [3])
+    capsys.readouterr()
+    assert main(["status", "outputs/default"]) == 0
+    assert "1 done" in capsys.readouterr().out
+
+
+def test_an_edit_is_noticed_under_the_plug_ins_own_name_and_after_a_failed_import():
+    Path("counted.py").write_text(COUNTING.format(anchor=1, study=1) + "1 / 0")
+    with pytest.raises(UserError, match="ZeroDivisionError"):
+        job_of("studies=[counted]")
+    Path("counted.py").write_text(COUNTING.format(anchor=1, study=1))
+    first = job_of("studies=[counted]", "anchor=last")
+    names = first.result_names
+    Path("counted.py").write_text(COUNTING.format(anchor=2, study=1))
+    assert job_of("anchor=last").cuts[-1].name not in names
+
+
+def test_a_step_across_data_sets_that_raised_is_not_missing_once_it_is_fixed(tmp_path):
+    jobs = [make_job(dataset=name) for name in ("A", "B")]
+    sweep = make_sweep(tmp_path / "sweep", jobs, n=20)
+    for version, step, failures in ("1", lambda group: 1 / 0, 1), ("2", lambda group: {}, 0):
+        section = Section("Mine", "", (), lambda job, result: {})
+        register(Study("mine", print, section, across=step, version=version))
+        for job in jobs:
+            sweep.job(job.name).study(f"mine-{version}").save("mine", {"mine.code": version}, {})
+        assert len(run_across(sweep)) == failures
+        assert len(anchoring.load_results(sweep.path).missing) == 2 * failures
+
+
+def test_a_plug_ins_tables_outlive_a_launch_with_a_plot_folder(launch, own_plugins):
+    Path("mine.py").write_text(COUNTING.format(anchor=1, study=2))
+    assert launch("studies=[knockout,mine]", "plot.folder=paper") == 0
+    table = Path("paper/tables/counted.csv").read_bytes()
+    own_plugins.forget()
+    assert main(["plot", "outputs/default"]) == main(["export", "outputs/default", "shared"]) == 0
+    assert Path("paper/tables/counted.csv").read_bytes() == table
+    assert Path("shared/tables/counted.csv").read_bytes() == table
+    shutil.rmtree("outputs/default/tables")  # the copy's table is now the only one
+    assert main(["plot", "outputs/default"]) == 0
+    assert Path("paper/tables/counted.csv").read_bytes() == table
 
 
 def test_an_experiment_file_can_name_a_plug_in_and_set_its_keys():

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from anchoring.config import PlotConfig
@@ -10,6 +12,21 @@ def built(tmp_path_factory):
     """One planted job and its report. Tests that change it work on a copy."""
     sweep = make_sweep(tmp_path_factory.mktemp("built") / "my sweep [é]")
     return sweep, build_report([sweep.path], PlotConfig(dpi=60), NO_WANDB)
+
+
+@pytest.fixture(scope="module")
+def no_account(tmp_path_factory):
+    """An empty home, so that W&B finds no credentials and leaves nothing in the real one."""
+    import wandb
+
+    wandb.teardown()
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("WANDB_", "XDG_", "NETRC"))]:
+            patch.delenv(name)
+        patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("WANDB_ERROR_REPORTING", "false")
+        yield
+        wandb.teardown()
 
 
 @pytest.fixture

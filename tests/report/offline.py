@@ -45,6 +45,20 @@ class Run:
             self.folder / "files" / next(row[f"{key}.path"] for row in self.history if f"{key}.path" in row)
         )
 
+    def artifact(self):
+        """The content of each file of the results' artifact, by its path there."""
+        (found,) = [one for one in self.of("artifact") if one.type == "results"]
+        return {entry.path: Path(entry.local_path).read_bytes() for entry in found.manifest.contents}
+
+    def uploads(self):
+        """All that `wandb sync` would send: the records, the run's files and those of its artifacts."""
+        staged = [entry.local_path for one in self.of("artifact") for entry in one.manifest.contents]
+        paths = [*map(Path, filter(None, staged)), *(self.folder / "files").rglob("*")]
+        records = b"".join(record.SerializeToString() for record in self.records)
+        return {str(self.folder): records} | {
+            str(path): path.read_bytes() for path in paths if path.is_file()
+        }
+
     def table(self, key):
         content = json.loads(self.file(key).read_text())
         return pd.DataFrame(content["data"], columns=content["columns"])

@@ -7,27 +7,18 @@ import wandb
 
 from anchoring.config import WandbConfig
 from anchoring.errors import UserError
+from anchoring.job import Job
 from anchoring.report import registry
 from anchoring.report.build import build_report
 from anchoring.report.collect import collect
 from anchoring.report.wandb.job_results import JobResults, job_lines
 from anchoring.report.wandb.publish import dashboard, log_finished_job, save
 from anchoring.report.wandb.tracking import check_login, job_run
+from anchoring.sweep.compose.grid import expand
 from tests.report.offline import read_runs
 from tests.report.synthetic import QUICK, fail, make_job, make_sweep, noisy, register, save_job
 
-
-@pytest.fixture(scope="module", autouse=True)
-def no_account(tmp_path_factory):
-    """An empty home, so that there are no credentials and nothing is left in the real one."""
-    wandb.teardown()
-    with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("WANDB_", "XDG_", "NETRC"))]:
-            patch.delenv(name)
-        patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
-        patch.setenv("WANDB_ERROR_REPORTING", "false")
-        yield
-        wandb.teardown()
+pytestmark = pytest.mark.usefixtures("no_account")
 
 
 def test_each_job_has_its_own_run_with_its_config_progress_and_summary(tmp_path):
@@ -63,7 +54,7 @@ def test_each_job_has_its_own_run_with_its_config_progress_and_summary(tmp_path)
     assert run.summary["question-all-zero/Q-Anchored/delta_p"] == -75
     assert run.summary["dropped/refusal/wrong"] == 2
     assert [runs[job.name].of("exit")[0].exit_code for job in (good, bad)] == [0, 1]
-    assert runs[bad.name].summary["failure"] == "The model is gated."
+    assert runs[bad.name].summary["failure"].startswith("UserError")
 
     # The reducer knows the finished job's run again, and so does not log the job a second time.
     logged = JobResults.of(collect(sweep), good.name, None).logged_run
@@ -82,7 +73,8 @@ def test_the_reducers_run_holds_the_numbers_of_the_tables(tmp_path, one_chart, c
 
     job, run = sorted(read_runs(sweep), key=lambda run: run.info.job_type)
     assert (run.info.run_group, run.info.job_type) == ("my grid [é]", "reducer")
-    assert run.summary["missing"] == outcome.missing == ["Bad on PopQA: Out of memory."]
+    assert outcome.missing == ["Bad on PopQA: Out of memory."]
+    assert [line.partition(":")[0] for line in run.summary["missing"]] == ["Bad on PopQA"]
     assert run.of("exit")[0].exit_code == 1
     curves = pd.read_csv(sweep.tables / "curves.csv")
     pd.testing.assert_frame_equal(run.table("tables/curves"), curves, check_dtype=False)
@@ -95,28 +87,43 @@ def test_the_reducers_run_holds_the_numbers_of_the_tables(tmp_path, one_chart, c
 
     (artifact,) = [artifact for artifact in run.of("artifact") if artifact.type == "results"]
     paths = {entry.path for entry in artifact.manifest.contents}
-    assert {
-        "sweep.json",
-        "report.html",
-        "examples.html",
-        "tables/curves.csv",
-        "figures/accuracy.png",
-    } <= paths
-    assert f"jobs/{make_job('Tiny / ½').name}/effects/random-all-zero.parquet" in paths
-    assert not [path for path in paths if path.startswith("wandb")]
+    assert {"sweep.json", "report.html", "tables/curves.csv", "figures/accuracy.png"} <= paths
+    assert not [path for path in paths if path.startswith(("wandb", "jobs", "examples"))]
 
 
-def test_with_examples_turned_off_no_question_is_logged(tmp_path, monkeypatch):
+@pytest.mark.parametrize("part", ["finish", "examples"])
+def test_a_job_whose_upload_failed_is_logged_by_the_next_publish(tmp_path, monkeypatch, caplog, part):
     monkeypatch.setattr(registry, "charts", list)
-    sweep = make_sweep(tmp_path, n=20)
-    build_report([sweep.path], QUICK, WandbConfig(examples=0))
-    runs = read_runs(sweep)
-    assert sorted(run.info.job_type for run in runs) == ["job", "reducer"]
-    paths = [entry.path for run in runs for one in run.of("artifact") for entry in one.manifest.contents]
-    assert "report.html" in paths
-    assert not [path for path in paths if path.startswith(("jobs", "examples"))]
-    files = [path for run in runs for path in run.folder.rglob("*") if path.is_file()]
-    assert not [path for path in [*files, sweep.report] if b"Zorbville" in path.read_bytes()]
+    sweep, finish = make_sweep(tmp_path, n=20), wandb.Run.finish
+
+    def time_out(run, **options):
+        finish(run, **options)
+        assert run.settings.finish_timeout_raises
+        raise TimeoutError("Timed out finishing run.")
+
+    with monkeypatch.context() as patch:
+        if part == "finish":
+            patch.setattr(wandb.Run, "finish", time_out)
+        else:
+            patch.setattr("anchoring.report.wandb.job_results.as_table", lambda frame: 1 / 0)
+        build_report([sweep.path], QUICK, WandbConfig())
+    assert "W&B could not" in caplog.text
+    for _ in range(2):  # the second time it is there already
+        build_report([sweep.path], QUICK, WandbConfig())
+        assert [run.info.job_type for run in read_runs(sweep)].count("job") == 2
+
+
+def test_wandbs_own_variable_turns_it_off_unless_a_mode_is_given(tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "online")
+    assert expand(["~local"])[0].points[0].wandb.mode == "offline"
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    wandb.teardown()
+    for overrides, runs in ([], 0), (["wandb.mode=offline"], 1):
+        job = Job(tuple(expand(["~local", *overrides])[0].points), "commit", "data")
+        with job_run(sweep := register(tmp_path, [job]), job):
+            pass
+        assert len(read_runs(sweep)) == runs
+    wandb.teardown()
 
 
 def test_a_key_names_what_is_not_the_default_whatever_the_other_jobs_have(tmp_path):

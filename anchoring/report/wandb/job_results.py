@@ -16,6 +16,7 @@ import pandas as pd
 
 from anchoring import plugins
 from anchoring.config import Config, WandbConfig
+from anchoring.config.sharing import stand_in
 from anchoring.job import Cut, StudyRequest
 from anchoring.naming import digest
 from anchoring.report import registry, words
@@ -25,7 +26,7 @@ from anchoring.report.stats.intervals import INTERVALS
 from anchoring.report.tables import facets
 from anchoring.report.tables.catalogue import JOB, KNOCKOUT, Entry, Tables
 from anchoring.report.tables.saved_job import SavedJob
-from anchoring.report.wandb.tracking import group, tolerated
+from anchoring.report.wandb.tracking import finish_note, group
 from anchoring.store.io import write_bytes
 from anchoring.store.jobs import JobFolder
 from anchoring.store.sweeps import SweepFolder
@@ -117,7 +118,9 @@ def _changed(entry: Entry) -> dict[str, Any]:
     return {
         key.removeprefix(f"{KNOCKOUT}."): value
         for key, value in entry.settings.items()
-        if key == "anchor" or key.endswith(".code") or value != defaults.get(key)
+        if key == "anchor"
+        or key.endswith(".code")
+        or value not in (defaults.get(key), stand_in(defaults.get(key)))
     }
 
 
@@ -164,14 +167,14 @@ class JobResults:
         if self.folder:
             run.summary.update({f"seconds/{stage}": n for stage, n in self.folder.read_timings().items()})
         if self.folder and self.summary and wandb.examples:
-            with tolerated("log the examples"):
-                run.log({"examples": as_table(_examples(SavedJob(self.folder), wandb.examples))})
+            run.log({"examples": as_table(_examples(SavedJob(self.folder), wandb.examples))})
         write_bytes(self._note(sweep, wandb), run.id.encode())
 
     def logged_run(self, sweep: SweepFolder, wandb: WandbConfig) -> str | None:
-        """The id of the latest run that was given these very results, in this mode and project."""
+        """The id of the latest run that took these very results and finished, in this mode and project."""
         note = self._note(sweep, wandb)
-        return note.read_text("ascii", errors="ignore") if note.is_file() else None
+        run_id = note.read_text("ascii", errors="ignore") if note.is_file() else ""
+        return run_id if run_id.isalnum() and finish_note(sweep, run_id).exists() else None
 
     def _note(self, sweep: SweepFolder, wandb: WandbConfig) -> Path:
         place = [wandb.mode, wandb.entity, wandb.project, group(sweep), self.name, wandb.examples]

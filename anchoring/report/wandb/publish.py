@@ -2,7 +2,6 @@
 
 import re
 from collections import defaultdict
-from pathlib import Path
 from typing import Any
 
 from anchoring.config import WandbConfig
@@ -10,10 +9,11 @@ from anchoring.job import Job
 from anchoring.naming import digest
 from anchoring.report.collect import tabulate
 from anchoring.report.figures import Picture
-from anchoring.report.inputs import ReportInputs
+from anchoring.report.sharing import Report, shared_tables
 from anchoring.report.tables.catalogue import JOB, KNOCKOUT, Tables
 from anchoring.report.wandb.job_results import LAYER, JobResults, Line, as_table
 from anchoring.report.wandb.tracking import group, job_config, open_run, tolerated
+from anchoring.store.jobs import JobFolder
 from anchoring.store.sweeps import SweepFolder
 
 
@@ -99,34 +99,46 @@ def log_finished_job(run: Any, sweep: SweepFolder, job: Job) -> None:
     """Log the job's saved results to its run. `publish` logs whatever a failed job has saved."""
     with tolerated("log the job's results"):
         tables = tabulate(sweep, {job.name: {"settings": job.settings}}, [])
+        tables = shared_tables(tables, job.config.plot.reveal)
         JobResults.of(tables, job.name, sweep.job(job.name)).log(run, sweep, job.config.wandb)
 
 
 def publish(
-    out: SweepFolder, inputs: ReportInputs, pictures: list[Picture], wandb: WandbConfig
+    out: SweepFolder, report: Report, copy: SweepFolder, folders: dict[str, JobFolder], wandb: WandbConfig
 ) -> str | None:
-    """Returns where the report is. If one part fails, the others are still logged."""
-    tables, missing = inputs.tables, inputs.missing(pictures)
+    """Returns where the report is. If one part fails, the others are still logged.
+
+    Args:
+        out: The folder that keeps the runs.
+        report: A `shared_report`.
+        copy: The folder with that report's files, which becomes the artifact.
+        folders: Each job's folder, from which `wandb.examples` of its examples are taken.
+        wandb: Where to log.
+    """
+    tables, missing = report.inputs.tables, report.missing
     config = {"jobs": list(tables.jobs), "swept": tables.swept}
     with open_run(out, wandb, failed=bool(missing), name="report", job_type="reducer", config=config) as run:
         if run is None:
             return None
         import wandb as client
 
-        drawn = [picture for picture in pictures if picture.files]
+        drawn = [picture for picture in report.pictures if picture.files]
         with tolerated("log what is missing"):
             run.summary.update({"missing": missing, "not_applicable": tables.lines("not applicable")})
         with tolerated("log the figures"):
-            files = {picture.name: str(out.figures / f"{picture.name}.png") for picture in drawn}
+            files = {picture.name: str(copy.figures / f"{picture.name}.png") for picture in drawn}
             run.log({f"figures/{p.name}": client.Image(files[p.name], caption=p.caption) for p in drawn})
         with tolerated("log the tables"):
-            run.log({f"tables/{name}": as_table(table) for name, table in inputs.labelled.items()})
-        with tolerated("log the result folder"):
-            run.log_artifact(_artifact(out, wandb))
+            run.log({f"tables/{name}": as_table(table) for name, table in report.inputs.labelled.items()})
+        with tolerated("log the artifact"):
+            name = re.sub(r"[^A-Za-z0-9_.-]+", "-", group(out))[:100] + "-results"
+            artifact = client.Artifact(name, type="results")
+            artifact.add_dir(str(copy.path), skip_cache=True)
+            run.log_artifact(artifact)
         jobs = []
         for name in tables.jobs:
             with tolerated(f"log the job {name}"):
-                jobs.append(job := JobResults.of(tables, name, inputs.jobs.get(name)))
+                jobs.append(job := JobResults.of(tables, name, folders.get(name)))
                 if job.summary and not job.logged_run(out, wandb):
                     _log_job(out, tables, job, wandb)
         if wandb.mode == "offline":
@@ -169,24 +181,3 @@ def _log_job(out: SweepFolder, tables: Tables, job: JobResults, wandb: WandbConf
         if run is not None:
             job.log(run, out, wandb)
             run.summary.update({"failure": failure} if failure else {})
-
-
-def _artifact(out: SweepFolder, wandb: WandbConfig) -> Any:
-    import wandb as client
-
-    artifact = client.Artifact(
-        re.sub(r"[^A-Za-z0-9_.-]+", "-", group(out))[:100] + "-results", type="results"
-    )
-    for path in _files(out, with_examples=bool(wandb.examples)):
-        # Results are large and never rewritten, so they need no staged copy.
-        result = path.is_relative_to(out.jobs) and path.suffix in (".parquet", ".safetensors")
-        policy: Any = "immutable" if result else "mutable"
-        artifact.add_file(str(path), path.relative_to(out.path).as_posix(), skip_cache=True, policy=policy)
-    return artifact
-
-
-def _files(out: SweepFolder, *, with_examples: bool) -> list[Path]:
-    folders = [out.tables, out.figures, *([out.jobs] if with_examples else [])]
-    paths = [out.manifest, out.report, *([out.examples] if with_examples else [])]
-    paths += [path for folder in folders for path in sorted(folder.rglob("*"))]
-    return [path for path in paths if path.is_file() and path.name[0] != "."]

@@ -5,11 +5,14 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from anchoring.config import WandbConfig
+from anchoring.config.sharing import shared_settings
 from anchoring.errors import UserError
 from anchoring.job import Job
+from anchoring.store.io import write_bytes
 from anchoring.store.sweeps import SweepFolder
 
 log = logging.getLogger(__name__)
@@ -17,6 +20,19 @@ log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_UPDATES = 2
 _SECONDS_TO_LOG_IN = 30
 _SECONDS_TO_FINISH = 600
+_NOTHING_UNASKED: dict[str, Any] = {
+    "console": "off",
+    "x_disable_meta": True,
+    "x_disable_machine_info": True,
+    "x_save_requirements": False,
+    "disable_git": True,
+    "disable_code": True,
+    "save_code": False,
+    "host": "",
+    "program": "anchoring",
+    "docker": "",
+}
+"""Left to itself, W&B records the command line, the output, paths, the host, the git remote and the code."""
 
 
 def check_login(wandb: WandbConfig) -> bool:
@@ -53,15 +69,15 @@ def check_login(wandb: WandbConfig) -> bool:
 @contextmanager
 def job_run(sweep: SweepFolder, job: Job) -> Iterator["JobRun"]:
     """A job's run, which records an exception as the job's failure."""
-    wandb = job.config.wandb
-    config = job_config(job.settings, [cut.name for cut in job.cuts], [one.name for one in job.studies])
+    wandb, settings = job.config.wandb, shared_settings(job.settings, job.config.plot.reveal)
+    config = job_config(settings, [cut.name for cut in job.cuts], [one.name for one in job.studies])
     with open_run(sweep, wandb, name=job.name, job_type="job", config=config) as run:
         try:
             yield JobRun(run)
         except BaseException as error:
             if run is not None:
-                with tolerated("log the failure"):
-                    run.summary["failure"] = str(error) or type(error).__name__
+                with tolerated("log the failure"):  # without its message, which can quote anything
+                    run.summary["failure"] = f"{type(error).__name__}: the job's log.txt has the reason."
             raise
 
 
@@ -88,7 +104,14 @@ def open_run(
     finally:
         if run is not None:
             with tolerated("finish the run"):
+                receipt = finish_note(sweep, run.id)
                 run.finish(exit_code=int(failed))
+                write_bytes(receipt, b"")
+
+
+def finish_note(sweep: SweepFolder, run_id: str) -> Path:
+    """The file that exists once W&B has taken the whole of this run."""
+    return sweep.path / "wandb" / "logged" / f"finished-{run_id}"
 
 
 @contextmanager
@@ -106,7 +129,11 @@ def _start(sweep: SweepFolder, wandb: WandbConfig, options: dict[str, Any]) -> A
     import wandb as client
 
     settings = client.Settings(
-        console="off", silent=True, finish_timeout=_SECONDS_TO_FINISH, login_timeout=_SECONDS_TO_LOG_IN
+        silent=True,
+        login_timeout=_SECONDS_TO_LOG_IN,
+        finish_timeout=_SECONDS_TO_FINISH,
+        finish_timeout_raises=True,
+        **_NOTHING_UNASKED,
     )
     return client.init(
         mode=wandb.mode,
