@@ -45,8 +45,8 @@ def build_report(
 ) -> Outcome:
     """Do what `anchoring plot` does for these folders.
 
-    At the end of a launch, `ran` names the jobs that it ran. The sweep's own report is then written even with
-    `plot.folder`, since later commands take a plug-in's tables and figures from there.
+    At the end of a launch, `ran` names the jobs that it ran, whose details are printed. The sweep's own report
+    is then written even with `plot.folder`, since later commands take a plug-in's tables from there.
     """
     inputs = ReportInputs.read(folders)
     out = _destination(inputs, plot)
@@ -67,7 +67,8 @@ def build_report(
         places.append(f"W&B      {_publish(home, shared, inputs.jobs, wandb) or 'nothing was logged'}")
     missing = inputs.missing(report.pictures)
     notices = inputs.saved_sections.notices(inputs.tables, _folders(inputs))
-    blocks = [summarise(inputs.tables, missing), describe_verdicts(inputs.verdicts), *notices.values()]
+    summary = summarise(inputs.tables, missing, detailed=ran or ())
+    blocks = [summary, describe_verdicts(inputs.verdicts), *notices.values()]
     return Outcome("\n\n".join(filter(None, [*blocks, "\n".join(places)])), missing)
 
 

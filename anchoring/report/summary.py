@@ -1,6 +1,7 @@
 """The summary that is printed at the end of a run."""
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 import pandas as pd
@@ -16,14 +17,43 @@ AUC, pathways and ΔP are at each fold's own best layer. ΔP below 0 weakens the
 [ ] are 95% intervals for where another run of this size would centre, unless they say “probes fixed”."""
 
 
-def summarise(tables: Tables, missing: list[str]) -> str:
-    blocks = [_job(tables, row) for row in _rows(tables, "jobs")]
+def summarise(tables: Tables, missing: list[str], detailed: Collection[str] | None = None) -> str:
+    """The details of the jobs `detailed`, or of all if that is None. Several jobs also get a line each."""
+    jobs = _rows(tables, "jobs")
+    if detailed is None or len(tables.jobs) == 1:
+        detailed = tables.jobs
+    blocks = [_job(tables, job) for job in jobs if job["job"] in detailed]
+    if jobs and len(tables.jobs) > 1:
+        blocks.append(_overview(tables, jobs))
     if "pathways" in tables:
         blocks.append(_HOW_TO_READ)
-    for heading, lines in (("Not applicable", tables.lines("not applicable")), ("Missing", missing)):
+    skipped = [
+        f"{tables.title(entry)}: {entry.reason}"
+        for entry in tables.entries.values()
+        if entry.state == "not applicable" and entry.job in detailed
+    ]
+    for heading, lines in (("Not applicable", skipped), ("Missing", missing)):
         if lines:
             blocks.append("\n  ".join([f"{heading}:", *lines]))
     return "\n\n".join(blocks)
+
+
+def _overview(tables: Tables, jobs: list[dict[str, Any]]) -> str:
+    """A line for each job."""
+    rows = [("Job", "Accuracy", "Probe AUC", "")]
+    for job in jobs:
+        name, plain = job["job"], job | {INTERVALS: ""}
+        warnings = sum(bool(row["warning"]) for row in _rows(tables, "health", name))
+        skipped = sum((one.job, one.state) == (name, "not applicable") for one in tables.entries.values())
+        notes = [
+            "no better than chance" if job["best_layers"] and not job["auc_low"] > 50 else "",
+            f"{warnings} warning{'s' if warnings > 1 else ''}" if warnings else "",
+            f"{skipped} not applicable" if skipped else "",
+        ]
+        numbers = estimate(plain, "accuracy", "%"), estimate(job, "auc")
+        rows.append((tables.title(tables.jobs[name]), *numbers, "; ".join(filter(None, notes))))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def _job(tables: Tables, job: dict[str, Any]) -> str:

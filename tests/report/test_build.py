@@ -50,7 +50,7 @@ def test_the_files_and_the_summary(built):
 def test_the_report_is_self_contained_and_opens_with_a_figure(built):
     html = built[0].report.read_text()
     assert html.count('src="data:image/png;base64,') == html.count("src=") == 4
-    places = [html.index(part) for part in ("What was found", 'alt="delta_p"', "<nav", "<table")]
+    places = [html.index(part) for part in ("<nav", "What was found", 'alt="delta_p"', "<table")]
     assert places == sorted(places)
     assert "Right, in the curves" in html
     assert "kept_right" not in html
@@ -116,6 +116,17 @@ def test_several_folders_go_to_a_folder_of_their_own(tmp_path, one_chart):
     for folders, taken in ([a.path, b.path], a.path), ([a.path], b.path), ([a.path], tmp_path / "shared"):
         with pytest.raises(UserError, match=r"other results.*plot\.folder"):
             build(*folders, folder=str(taken))
+
+
+def test_a_sweeps_summary_has_a_line_for_each_job_and_details_of_those_that_ran(tmp_path, one_chart):
+    jobs = [make_job(model) for model in "ABC"]
+    make_sweep(tmp_path, jobs, n=40)
+    summary = build_report([tmp_path], QUICK, NO_WANDB, ran=[jobs[1].name]).summary
+    assert [summary.count(f"{model} on PopQA") for model in "ABC"] == [1, 2, 1]
+    assert summary.count("Dropped") == 1
+    (line,) = [line for line in summary.splitlines() if line.startswith("C on PopQA")]
+    assert f"{100 * 11 / 43:.1f}%" in line
+    assert repr(load_results(tmp_path)).count("Dropped") == 3
 
 
 def test_old_figures_go_and_the_users_own_stay(tmp_path, one_chart, monkeypatch):

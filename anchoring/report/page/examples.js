@@ -35,7 +35,23 @@ function signed(value, decimals) {
 }
 const text = (pieces) =>
   html("span", { class: "text", dir: "auto" }, pieces.map((piece, at) => (at % 2 ? html("mark", {}, piece) : piece)));
-const searchable = (words) => words.normalize("NFKD").replace(/\p{Diacritic}/gu, "").toLowerCase();
+
+/** Letters that Unicode does not split into a plain letter and an accent. */
+const PLAIN_LETTERS = {
+  ł: "l", ı: "i", ø: "o", đ: "d", ð: "d", ħ: "h", ŧ: "t", ŋ: "n", ə: "e", ß: "ss", æ: "ae", œ: "oe", þ: "th", ς: "σ",
+};
+
+/** Text as it is typed on a plain keyboard: without case, accents, apostrophes or typographic marks. */
+function searchable(words) {
+  return words
+    .replace(/['‘’‚‛′´`ʻʼʾʿ\p{Cf}]/gu, "")
+    .replace(/[“”„‟«»″]/g, '"')
+    .replace(/\p{Dash}/gu, "-")
+    .normalize("NFKD")
+    .toLowerCase()
+    .replace(/\p{Diacritic}/gu, "")
+    .replace(/[^\0-\x7f]/g, (letter) => PLAIN_LETTERS[letter] ?? letter);
+}
 
 // Reading a job
 
@@ -126,23 +142,30 @@ function sorted(examples) {
   return [...known, ...keyed.filter(([key]) => key === null)].map(([, one]) => one);
 }
 
-function refresh() {
+function showList() {
   state.matches = sorted(filtered());
   byId("count").textContent = `${counted(state.matches.length)} of ${counted(state.job.examples.length)} examples`;
-  showHeadings();
+  for (const heading of byId("rows").querySelectorAll("th")) {
+    const order = state.descending ? "descending" : "ascending";
+    heading.setAttribute("aria-sort", heading.textContent === state.sort ? order : "none");
+  }
   showPage(0);
+}
+
+function refresh() {
+  showList();
   choose(state.matches[0] ?? null);
 }
 
+/** Headings are made once for a job, so that sorting leaves the focus on the one that was pressed. */
 function showHeadings() {
   const headings = columns().map((column) => {
-    const order = state.sort !== column.title ? "none" : state.descending ? "descending" : "ascending";
     const button = html("button", {}, column.title);
     button.onclick = () => {
-      Object.assign(state, { descending: order === "ascending", sort: column.title });
+      Object.assign(state, { descending: state.sort === column.title && !state.descending, sort: column.title });
       refresh();
     };
-    return html("th", { class: column.kind ?? "", "aria-sort": order }, button);
+    return html("th", { class: column.kind ?? "" }, button);
   });
   byId("rows").querySelector("thead").replaceChildren(html("tr", {}, headings));
 }
@@ -163,12 +186,19 @@ function showPage(page) {
   byId("next").disabled = page === pages - 1;
 }
 
-/** Choose an example of the list, and bring its row into view. */
+/** Choose an example, and bring its row into view if the list has it. */
 function goTo(example) {
   const page = Math.floor(state.matches.indexOf(example) / PAGE_ROWS);
-  if (page !== state.page) showPage(page);
+  if (page >= 0 && page !== state.page) showPage(page);
   choose(example);
-  byId("rows").querySelector("[aria-selected=true]").scrollIntoView({ block: "nearest" });
+  byId("rows").querySelector("[aria-selected=true]")?.scrollIntoView({ block: "nearest" });
+}
+
+/** Turn a page and choose its first example, from which the arrow keys then go on. */
+function turnPage(step) {
+  goTo(state.matches[(state.page + step) * PAGE_ROWS]);
+  const [pressed, other] = step > 0 ? ["next", "previous"] : ["previous", "next"];
+  if (byId(pressed).disabled) byId(other).focus();
 }
 
 // One example
@@ -181,8 +211,7 @@ function choose(example) {
   const parts = example ? [texts(example), story(example)] : [html("p", { class: "quiet" }, "No example matches.")];
   if (example?.verdict) parts.push(cutsPart(example), ...state.job.panels.map((panel) => panelPart(panel, example)));
   byId("detail").replaceChildren(...parts.flat().filter(Boolean));
-  const place = new URLSearchParams({ job: byId("job").value, ...(example ? { id: example.id } : {}) });
-  history.replaceState(null, "", `#${place}`);
+  writeAddress();
 }
 
 function texts(example) {
@@ -232,6 +261,7 @@ function cutsPart(example) {
     html("h2", {}, "P(right) by layer, under each cut"),
     chart("cuts-chart", lines, layer, [0, 0.25, 0.5, 0.75, 1], 0.5),
     table("cuts", [`At layer ${layer}`, "Tokens cut", "P(right)", "ΔP", "Verdict"], rows),
+    note("ΔP is the change, in points, in the probability of the probe's clean verdict. Below zero, the cut weakens it."),
     state.job.cuts.length > CUT_COLOURS.length ? note("To draw another cut, choose it under “ΔP under”.") : null,
   ];
 }
@@ -287,7 +317,7 @@ function chart(id, lines, best, yTicks, threshold) {
   );
 }
 
-// Starting
+// Opening a job
 
 function studyFilter(panel) {
   const id = `filter-${panel.name}`;
@@ -305,29 +335,74 @@ function openJob() {
   byId("cap").textContent = job.total > job.examples.length
     ? `The page holds a random ${counted(job.examples.length)} of this job's ${counted(job.total)} examples.`
     : "";
-  refresh();
+  showHeadings();
 }
 
-/** The address names a job and an example, so that one can be linked to. */
+// The address, which holds the job, the example, the filters and the order
+
+const filterFields = () => [...byId("filters").querySelectorAll("input, select")];
+
+function writeAddress() {
+  const place = new URLSearchParams({ job: byId("job").value });
+  for (const field of filterFields()) {
+    if (field.value && field.selectedIndex !== 0) place.set(field.id, field.value);
+  }
+  if (columns().some((column) => column.title === state.sort)) {
+    place.set("sort", state.sort);
+    if (state.descending) place.set("order", "descending");
+  }
+  if (state.chosen) place.set("id", state.chosen.id);
+  history.replaceState(null, "", `#${place}`);
+}
+
+/** Give a field its value in the address. If it cannot take that value, return false and leave it. */
+function takeValue(field, place) {
+  const [before, wanted] = [field.value, place.get(field.id) ?? field.value];
+  field.value = wanted;
+  if (field.value === wanted) return true;
+  field.value = before;
+  return false;
+}
+
 function openAddress() {
   const place = new URLSearchParams(location.hash.slice(1));
   byId("filters").reset();
-  byId("job").selectedIndex = Math.max(0, [...byId("job").options].findIndex((one) => one.value === place.get("job")));
+  byId("job").selectedIndex = 0;
+  const hasJob = takeValue(byId("job"), place);
   openJob();
-  const example = state.matches.find((one) => one.id === place.get("id"));
-  if (example) goTo(example);
+  const refused = filterFields().filter((field) => !takeValue(field, place));
+  Object.assign(state, { sort: place.get("sort"), descending: place.get("order") === "descending", chosen: null });
+  showList();
+  const example = place.has("id") ? state.job.examples.find((one) => one.id === place.get("id")) : state.matches[0];
+  if (!hasJob) showNotHere(`The job ${place.get("job")} is not on this page.`);
+  else if (place.has("id") && !example) showNotHere(`This job has no id ${place.get("id")} on this page. ${byId("cap").textContent}`);
+  else if (refused.length) showNotHere(`This job has no ${refused[0].id} “${place.get(refused[0].id)}”.`);
+  else goTo(example ?? null);
 }
 
-byId("job").onchange = openJob;
-byId("filters").oninput = refresh;
+/** No other example opens in its place, and the address stays as it was given. */
+function showNotHere(reason) {
+  const words = [html("strong", {}, "That example is not here. "), reason];
+  byId("detail").replaceChildren(html("p", { class: "notice", role: "alert" }, words), note("Choose another in the list."));
+}
+
+byId("job").onchange = () => {
+  openJob();
+  refresh();
+};
+byId("filters").oninput = (event) => {
+  showList();
+  const stays = event.target === byId("cut") && state.matches.includes(state.chosen);
+  goTo(stays ? state.chosen : state.matches[0] ?? null);
+};
 byId("filters").onsubmit = (event) => event.preventDefault();
 byId("clear").onclick = () => {
   byId("filters").reset();
   state.sort = null;
   refresh();
 };
-byId("previous").onclick = () => showPage(state.page - 1);
-byId("next").onclick = () => showPage(state.page + 1);
+byId("previous").onclick = () => turnPage(-1);
+byId("next").onclick = () => turnPage(1);
 addEventListener("hashchange", openAddress);
 addEventListener("keydown", (event) => {
   const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any
 
 import pandas as pd
@@ -23,6 +23,8 @@ from anchoring.report.tables import facets
 from anchoring.report.tables.catalogue import IDS, JOB, Tables
 from anchoring.store.health import MEASURES, shorten
 
+_LONG_TEXT = 40
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -30,10 +32,22 @@ class Grid:
     rows: list[list[str]]
     numeric: Collection[int] = ()
     """The columns to align on the right."""
+    names: int = 1
+    """How many of the first columns name a row. They stay in view when the table scrolls."""
+
+    def classes(self, column: int, text: str) -> str:
+        """The CSS classes of a cell."""
+        kind = "number" if column in self.numeric else "long" if len(text) > _LONG_TEXT else ""
+        return f"{kind} name".strip() if column < self.names else kind
 
 
-def readable(table: pd.DataFrame, name: str = "", hidden: Collection[str] = ()) -> Grid:
-    """The table called `name`, without the `hidden` columns and without those that are empty."""
+def readable(
+    table: pd.DataFrame, name: str = "", hidden: Collection[str] = (), settings: Collection[str] = ()
+) -> Grid:
+    """The table called `name`, without the `hidden` columns and without those that are empty.
+
+    A row is named by its first columns: its `settings`, and any text before the first measurement.
+    """
     estimates = estimates_in(table)
     if INTERVALS in table and not table[INTERVALS].eq(FIXED).any():
         table = table.drop(columns=INTERVALS)
@@ -49,10 +63,13 @@ def readable(table: pd.DataFrame, name: str = "", hidden: Collection[str] = ()) 
         if column not in skipped
     }
     cells = {column: own for column, own in cells.items() if any(own)}
+    numeric = [column for column in cells if pd.api.types.is_numeric_dtype(table[column])]
+    names = takewhile(lambda column: column not in numeric or column in (*settings, "layer"), cells)
     return Grid(
         [words.header(column, name) for column in cells],
         [list(row) for row in zip(*cells.values(), strict=True)],
-        [at for at, column in enumerate(cells) if pd.api.types.is_numeric_dtype(table[column])],
+        [at for at, column in enumerate(cells) if column in numeric],
+        len(list(names)),
     )
 
 

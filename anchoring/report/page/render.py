@@ -104,8 +104,9 @@ def _grids(inputs: ReportInputs, captions: dict[str, str]) -> list[tuple[str, st
     """The name, caption and grid of each of these tables that has rows, then of its spread over seeds."""
     captions = captions | {f"{name}_seeds": captions.get(f"{name}_seeds", _SEEDS) for name in captions}
     hidden = ("model", "dataset") if len(inputs.tables.jobs) == 1 else ()
+    settings = {key for entry in inputs.tables.entries.values() for key in entry.settings}
     return [
-        (name, caption, readable(inputs.labelled[name], name, hidden))
+        (name, caption, readable(inputs.labelled[name], name, hidden, settings))
         for name, caption in captions.items()
         if name in inputs.labelled
     ]
@@ -124,7 +125,8 @@ def _settings(tables: Tables) -> dict[str, Any]:
     frame = pd.DataFrame(jobs)
     same = [key for key in frame if frame[key].nunique(dropna=False) == 1]
     differing = frame.drop(columns=same).fillna("")
+    labels = len({"model", "dataset"} & set(differing))
     return {
         "shared": {key: jobs[0][key] for key in same},
-        "differing": Grid(list(differing), differing.to_numpy().tolist()),
+        "differing": Grid(list(differing), differing.to_numpy().tolist(), names=max(1, labels)),
     }

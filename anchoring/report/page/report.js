@@ -1,5 +1,5 @@
 "use strict";
-// The report reads without this script. It only unfolds what a link points to, or everything.
+// The report reads without this script. It unfolds what a link points to, and keeps rows' names in view.
 function unfoldTarget() {
   const target = document.getElementById(location.hash.slice(1));
   if (target) target.open = true;
@@ -7,6 +7,18 @@ function unfoldTarget() {
 function unfoldAll() {
   for (const fold of document.querySelectorAll(".fold, .table")) fold.open = true;
 }
+/** Pin a table's columns of names side by side, as far as they leave room for its numbers. */
+function pinNames(box) {
+  let left = 0;
+  for (const heading of box.querySelectorAll("th.name")) {
+    const { width } = heading.getBoundingClientRect();
+    const place = left + width <= 0.7 * box.clientWidth ? `${left}px` : "auto";
+    for (const row of box.querySelector("table").rows) row.cells[heading.cellIndex].style.left = place;
+    left += width;
+  }
+}
+const resized = new ResizeObserver((changes) => changes.forEach(({ target }) => pinNames(target)));
+for (const box of document.querySelectorAll(".scroll")) resized.observe(box);
 for (const link of document.querySelectorAll("nav a[href^='#']")) {
   link.addEventListener("click", () => { document.getElementById(link.hash.slice(1)).open = true; });
 }

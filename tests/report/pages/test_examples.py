@@ -16,6 +16,10 @@ from tests.report.synthetic import fail, make_job, make_sweep, register, save_an
 
 MARKUP = "</script><script>alert(1)</script><!-- <img src=absent.png onerror=alert(2)> &amp; \"'\u2028"
 QUESTION = f"😀 Is Zürich {MARKUP}?"
+SPELLINGS = {
+    **{"Łódź": "Lodz", "Diyarbakır": "Diyarbakir", "Xi’an": "Xi'an", "İzmir": "izmir", "Tromsø": "TROMSO"},
+    **{"Gießen": "Giessen", "Hawaiʻi": "Hawaii", "Aix–en–Provence": "aix-en", "Dun'o": "Dun’o"},
+}
 N, DEPTH = 120, 6
 JOB = make_job("A <i>model</i>", studies=["knockout", "sources", "tokens"])
 STOPPED, FAILED = make_job("Stopped"), make_job("Unstarted")
@@ -26,6 +30,7 @@ def sweep(tmp_path_factory):
     sweep = make_sweep(tmp_path_factory.mktemp("pages") / "my sweep #1", [JOB], n=N, depth=DEPTH)
     examples = read_table(path := sweep.job(JOB.name).examples)
     examples.loc[8, ["question", "response"]] = QUESTION, f"Quuxland {MARKUP}"
+    examples.loc[10 : 9 + len(SPELLINGS), "question"] = [f"Where is the town of {one}?" for one in SPELLINGS]
     examples["question_chars"] = [[[5, 11]] if at == 8 else [[12, 21]] for at in range(len(examples))]
     write_table(path, examples)
     index = np.arange(60)
@@ -148,6 +153,70 @@ def test_an_example_shows_its_text_as_text_with_its_cuts_sources_and_tokens(page
     assert page.text_content("#detail").count("The study did not include this example.") == 2
     page.evaluate("location.hash = 'id=q121'")
     page.wait_for_selector("#story:has-text('left out of the curves: refusal')")
+
+
+def test_a_search_finds_a_name_as_it_is_typed_on_any_keyboard(page):
+    for written, typed in SPELLINGS.items():
+        page.fill("#search", typed)
+        assert [row[0] for row in cells(page, "#rows tbody tr")] == [f"Where is the town of {written}?"]
+
+
+@pytest.mark.parametrize("place", ["id=q999", "job=gone&id=q999", "job=q999&id=q3", "cut=q999&id=q3"])
+def test_an_address_of_something_that_is_not_here_says_so_and_is_kept(page, written, place):
+    page.goto(address := f"{written.examples.as_uri()}#{place}")
+    for _ in ("followed as a link", "opened afresh"):
+        assert "not here" in page.text_content("#detail [role=alert]")
+        assert ("gone" if "gone" in place else "q999") in page.text_content("#detail")
+        assert (page.url, page.locator("#story, [aria-selected=true]").count()) == (address, 0)
+        page.reload()
+    page.click("#rows tr[data-at='2']")
+    assert page.url.endswith("id=q2")
+
+
+def test_filters_and_order_survive_a_reload_and_going_back(page):
+    def shown():
+        fields = page.eval_on_selector_all("select, input", "fields => fields.map(field => field.value)")
+        order = page.get_attribute("th:has-text('Question')", "aria-sort")
+        return fields, order, cells(page, "#rows tbody tr"), page.text_content("#detail"), page.url
+
+    page.fill("#search", "zorbville & ?=#")
+    page.reload()
+    assert (page.input_value("#search"), count(page)) == ("zorbville & ?=#", 0)
+    page.fill("#search", "zorbville 1")
+    page.select_option("#grade", "wrong")
+    page.select_option("#filter-sources", "Kind of question")
+    page.fill("#low", "-5.5")
+    page.dblclick("#rows th >> text=Question")
+    page.click("#rows tbody tr >> nth=2")
+    chosen = page.text_content("#detail dl")
+    page.select_option("#cut", "random control")
+    before = shown()
+    assert (before[1], page.text_content("#detail dl")) == ("descending", chosen)
+    page.reload()
+    assert shown() == before
+    page.click("text=Back to the report")
+    page.go_back()
+    page.wait_for_selector("#story")
+    assert shown() == before
+
+
+def test_the_keyboard_keeps_its_page_and_its_focus(page):
+    page.press("#next", "Enter")
+    assert page.evaluate("document.activeElement.id") == "previous"  # this is the last page
+    page.keyboard.press("ArrowDown")
+    assert (page.text_content("#page"), page.url.rpartition("=")[2]) == ("Page 2 of 2", "q101")
+    page.focus("#rows th >> text=ΔP")
+    for order in ("ascending", "descending"):
+        page.keyboard.press("Enter")
+        assert page.evaluate("document.activeElement.parentElement.ariaSort") == order
+
+
+def test_every_column_fits_a_laptops_screen(page):
+    for width in (1024, 1160, 1366, 1280):
+        page.set_viewport_size({"width": width, "height": 720})
+        for part in ("html", "#rows", "#detail"):
+            assert page.eval_on_selector(part, "box => box.scrollWidth <= box.clientWidth"), (width, part)
+    assert "Below zero, the cut weakens" in page.text_content("#detail")
 
 
 def test_jobs_that_did_not_finish_are_shown_or_named_on_both_pages(page):
