@@ -17,7 +17,7 @@ SHARED_KEYS = frozenset(
         # Labels, which the figures show.
         *("model", "dataset", "prompt", "anchor", "layers", "detectors"),
         # Choices among the program's own words.
-        *("grader", "spans", "dtype", "model.dtype", "model.quantization", "dataset.encoding"),
+        *("grader", "spans", "dtype", "model.dtype", "model.quantization"),
         *("llm.dtype", "reader.dtype", "nli.dtype", "prompt.answer_span", "heads.answers"),
         *("probe.site", "probe.token", "probe.kind", "knockout.mode", "knockout.heads"),
         # Hashes. A plug-in's version, `<name>.code`, may leave too.

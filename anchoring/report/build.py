@@ -45,8 +45,8 @@ def build_report(
 ) -> Outcome:
     """Do what `anchoring plot` does for these folders.
 
-    At the end of a launch, `ran` names the jobs that it ran, whose details are printed. The sweep's own report
-    is then written even with `plot.folder`, since later commands take a plug-in's tables from there.
+    At the end of a launch, `ran` names the jobs that it ran, whose details are printed. The sweep's own
+    report is then written even with `plot.folder`, as later commands take a plug-in's tables from there.
     """
     inputs = ReportInputs.read(folders)
     out = _destination(inputs, plot)

@@ -165,7 +165,7 @@ class RemoteReducer(_Resumable):
             try:
                 self.plugins.load()
                 run_across(sweep)  # the report lists a step that failed as missing
-                code = complain_of(reduce([sweep.path], config.plot, config.wandb))
+                code = complain_of(reduce([sweep.path], config.plot, config.wandb, ran=()))
             except UserError as error:
                 complain(str(error))
                 code = 1

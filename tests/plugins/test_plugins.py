@@ -115,7 +115,7 @@ def run(job, request):
 def tabulate(job, result):
     return {{"counted": result.read()[["n"]]}}
 
-register(Study("counted", run, Section("Counted", "", ("counted",), tabulate)))
+register(Study("counted", run, Section(title="Counted", text="", tables=("counted",), tabulate=tabulate)))
 register(Anchor("last", lambda example, seed: example.question_tokens[-1 // {anchor}:]))
 """
 
@@ -124,7 +124,7 @@ register(Anchor("last", lambda example, seed: example.question_tokens[-1 // {anc
 def launch(lab):
     data = [f"model.id={lab.root / 'model'}", "dataset=file", f"dataset.path={lab.root / 'questions.jsonl'}"]
     quick = ["device=cpu", "probe.folds=3", "plot.figures=[auc]", "plot.formats=[png]", "plot.dpi=30"]
-    quick += ["wandb.mode=disabled", f"cache_dir={lab.root / '.cache'}"]
+    quick += ["probe.refits=0", "wandb.mode=disabled", f"cache_dir={lab.root / '.cache'}"]
     return lambda *overrides: main(["~local", *data, *quick, *overrides])
 
 
@@ -155,7 +155,7 @@ def test_a_step_across_data_sets_that_raised_is_not_missing_once_it_is_fixed(tmp
     jobs = [make_job(dataset=name) for name in ("A", "B")]
     sweep = make_sweep(tmp_path / "sweep", jobs, n=20)
     for version, step, failures in ("1", lambda group: 1 / 0, 1), ("2", lambda group: {}, 0):
-        section = Section("Mine", "", (), lambda job, result: {})
+        section = Section(title="Mine", text="", tables=(), tabulate=lambda job, result: {})
         register(Study("mine", print, section, across=step, version=version))
         for job in jobs:
             sweep.job(job.name).study(f"mine-{version}").save("mine", {"mine.code": version}, {})

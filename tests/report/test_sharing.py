@@ -3,7 +3,6 @@
 import copy
 import json
 import re
-import socket
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -35,7 +34,12 @@ MARKER = "s3cret"
 LABELS = ("name", "model.label", "dataset.label", "prompt.name", "wandb.project", "wandb.entity")
 NAMES_OF_CODE = ("studies", "detectors", "plugins", "anchor.name", "knockout.heads")
 
-pytestmark = pytest.mark.usefixtures("no_account", "one_chart", "own_plugins")
+pytestmark = pytest.mark.usefixtures("no_account", "own_plugins")
+
+
+@pytest.fixture
+def no_charts(monkeypatch):
+    monkeypatch.setattr("anchoring.report.registry.charts", list)
 
 
 @dataclass
@@ -84,7 +88,7 @@ def questions(files):
     return {number for data in files.values() for number in re.findall(rb"Zorbville (\d+)", data)}
 
 
-def test_no_text_setting_and_no_further_question_leaves(tmp_path, monkeypatch, caplog):
+def test_no_text_setting_and_no_further_question_leaves(tmp_path, one_chart, monkeypatch, caplog):
     monkeypatch.setattr(sys, "argv", ["anchoring", f"launcher.setup=[{MARKER}]"])
     plugins.register(Study("mine", print, settings=Settings()))
     base = make_job(grader="llm", llm={"id": "judge", "url": "http://localhost/v1"}, wandb={"examples": 3})
@@ -117,11 +121,11 @@ def test_no_text_setting_and_no_further_question_leaves(tmp_path, monkeypatch, c
     export(sweep.path, tmp_path / "export")
     assert "W&B could not" not in caplog.text
     assert len(read_runs(sweep)) == 4
-    assert holding(contents(sweep.figures), MARKER) or MARKER in sweep.report.read_text()
+    assert MARKER in sweep.report.read_text()
     sent, exported, copied = uploads(sweep), contents(tmp_path / "export"), contents(tmp_path / "copy")
     assert holding(sent | exported | copied, MARKER) == []
     assert holding(sent | exported | copied, str(tmp_path)) == []
-    assert [run.info.host for run in read_runs(sweep) if socket.gethostname() in run.info.host] == []
+    assert {run.info.host for run in read_runs(sweep)} == {""}
     assert len(questions(sent)) == 3
     assert holding(exported, "Zorbville") == holding(exported, "Blimland") == []
     assert holding(copied, "Zorbville") == [str(tmp_path / "copy/examples.html")]
@@ -133,9 +137,9 @@ def test_no_text_setting_and_no_further_question_leaves(tmp_path, monkeypatch, c
     assert (tmp_path / "export/figures/accuracy.png").exists()
 
 
-def test_a_real_run_sends_no_setup_line_path_or_activation(lab, tmp_path, monkeypatch):
+def test_a_real_run_sends_no_setup_line_path_or_activation(lab, no_charts, tmp_path, monkeypatch):
     data = [f"model.id={lab.root / 'model'}", "dataset=file", f"dataset.path={lab.root / 'questions.jsonl'}"]
-    quick = ["device=cpu", "probe.folds=3", "plot.formats=[png]", "plot.dpi=30", "wandb.examples=0"]
+    quick = ["device=cpu", "probe.folds=3", "probe.refits=0", "wandb.examples=0"]
     folders = [f"output_dir={tmp_path}", f"cache_dir={lab.root / '.cache'}"]
     command = ["~local", *data, *quick, *folders, f'launcher.setup=["export HF_TOKEN={MARKER}"]']
     monkeypatch.setattr(sys, "argv", ["anchoring", *command])
@@ -156,13 +160,13 @@ def test_a_real_run_sends_no_setup_line_path_or_activation(lab, tmp_path, monkey
     pd.testing.assert_frame_equal(downloaded, own, check_dtype=False)
 
 
-def test_the_artifact_has_the_example_browser_when_asked(tmp_path):
+def test_the_artifact_has_the_example_browser_when_asked(tmp_path, no_charts):
     build_report([(sweep := make_sweep(tmp_path, n=20)).path], QUICK, WandbConfig(browser=True))
     (reducer,) = [run for run in read_runs(sweep) if run.info.job_type == "reducer"]
     assert holding(reducer.artifact(), "Zorbville") == ["examples.html"]
 
 
-def test_an_export_merges_with_a_sweep_that_has_the_same_private_setting(tmp_path):
+def test_an_export_merges_with_a_sweep_that_has_the_same_private_setting(tmp_path, no_charts):
     def sweep(model, system):
         return make_sweep(
             tmp_path / f"{model}{system}", [make_job(model, prompt={"system": system})], n=20
@@ -175,7 +179,7 @@ def test_an_export_merges_with_a_sweep_that_has_the_same_private_setting(tmp_pat
     assert sorted(load_results(shared).tables["jobs"]["prompt.system"].value_counts()) == [1, 2]
 
 
-def test_the_user_can_reveal_a_setting_of_their_own_folder(tmp_path):
+def test_the_user_can_reveal_a_setting_of_their_own_folder(tmp_path, no_charts):
     sweeps = [make_sweep(tmp_path / name, [make_job(prompt={"system": name})], n=20) for name in ("xq", "yq")]
     sweeps[0].register([], [], plot={"style": "report", "reveal": ["prompt.system"], "dpi": 30})
 

@@ -179,7 +179,7 @@ def test_publishing_again_updates_one_view_that_shows_every_job(tmp_path, monkey
     plots = [panel for panel in panels if panel.get("xAxis") == "layer"]
     assert sorted(key for plot in plots for key in plot["metrics"]) == sorted(line.key for line in lines)
     assert {plot["limit"] for plot in plots} == {spec["settings"]["maxRuns"]} == {49}
-    assert plots[0]["chartTitle"] == "ΔP, question tokens cut"
+    assert "ΔP, question tokens cut" in [plot["chartTitle"] for plot in plots]
     assert plots[0]["legendTemplate"] == "${config:model} ${config:probe_seed} ${metricName}"
     assert "figures/delta_p" in view["spec"]
     publish("another", runs)

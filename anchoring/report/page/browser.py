@@ -23,8 +23,10 @@ from anchoring.report.tables import saved_job
 from anchoring.report.tables.catalogue import JOB, KNOCKOUT, Entry
 from anchoring.report.tables.saved_job import CutScores, SavedJob
 from anchoring.store.jobs import JobFolder, Result
+from anchoring.text.copies import find_copies
 
 _MOST_GOLD = 5
+_TEXTS = ("question", "question_chars", "response", "answer_chars")
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class JobExamples:
             "depth": self.job.facts["depth"],
             "id": ids.tolist(),
             "question": list(map(_pieces, chosen["question"], chosen["question_chars"])),
-            "response": list(map(_pieces, chosen["response"], chosen["answer_chars"])),
+            "response": list(map(_response, *(chosen[column] for column in _TEXTS))),
             "gold": list(map(_gold, chosen["gold"])),
             "right": chosen["correct"].astype(int).tolist(),
             "dropped": chosen["dropped"].astype(object).where(chosen["dropped"].notna(), "").tolist(),
@@ -127,6 +129,21 @@ def _pieces(text: str, spans: Any) -> list[str]:
         else:
             pieces.append(piece)
     return pieces
+
+
+def _response(question: str, question_chars: Any, response: str, answer_chars: Any) -> list[str | list[str]]:
+    """As `_pieces`. A piece outside the answer that has copies of the question's words is cut at those."""
+    pieces = _pieces(response, answer_chars)
+    if question_chars is None or not any(map(str.isalnum, "".join(pieces[::2]))):
+        return [*pieces]
+    copies = find_copies(question, question_chars, response, [] if answer_chars is None else answer_chars)
+    nested: list[str | list[str]] = []
+    start = 0
+    for piece in pieces:
+        inside = [(a - start, b - start) for a, b in copies if start <= a < start + len(piece)]
+        nested.append(_pieces(piece, inside) if inside else piece)
+        start += len(piece)
+    return nested
 
 
 def _gold(answers: Any) -> str:

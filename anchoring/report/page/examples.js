@@ -33,8 +33,14 @@ function signed(value, decimals) {
   const size = Math.abs(value).toFixed(decimals);
   return (Number(size) === 0 ? "" : value < 0 ? "−" : "+") + size;
 }
-const text = (pieces) =>
-  html("span", { class: "text", dir: "auto" }, pieces.map((piece, at) => (at % 2 ? html("mark", {}, piece) : piece)));
+
+/** Every second piece is an exact span. A piece that is itself a list has a copy in every second place. */
+function text(pieces) {
+  const copy = (piece, at) => (at % 2 ? html("span", { class: "copy" }, piece) : piece);
+  const show = (piece, at) => (Array.isArray(piece) ? piece.map(copy) : at % 2 ? html("mark", {}, piece) : piece);
+  return html("span", { class: "text", dir: "auto" }, pieces.map(show));
+}
+const plain = (pieces) => pieces.flat().join("");
 
 /** Letters that Unicode does not split into a plain letter and an accent. */
 const PLAIN_LETTERS = {
@@ -82,7 +88,7 @@ function readJob(index) {
       verdict: scored ? (data.saysRight[at] ? "right" : "wrong") : null,
       pathway: scored ? (cuts[0].flipped[at] ? "Q-Anchored" : "A-Anchored") : data.dropped[at] ? "dropped" : null,
     };
-    example.words = searchable([example.question.join(""), example.response.join(""), example.gold, id].join("\n"));
+    example.words = searchable([plain(example.question), plain(example.response), example.gold, id].join("\n"));
     return example;
   });
   const panels = Object.entries(data.studies).map(([name, own]) => (
@@ -98,7 +104,7 @@ const listedPanels = () => state.job.panels.filter((panel) => panel.column);
 const labelOf = (panel, example) => panel.found.get(example.at)?.label ?? null;
 
 function columns() {
-  const words = (key) => ({ key: (one) => one[key].join(""), show: (one) => text(one[key]), kind: "words" });
+  const words = (key) => ({ key: (one) => plain(one[key]), show: (one) => text(one[key]), kind: "words" });
   const word = (key) => ({ key: (one) => one[key], show: (one) => html("span", { class: one[key] === "wrong" ? "wrong" : "" }, one[key]) });
   const number = (key, show) => ({ key, show: (one) => show(key(one)), kind: "number" });
   return [
@@ -230,6 +236,9 @@ function story(example) {
       "Cutting attention to the ", html("mark", {}, "marked"), ` question tokens ${effect}, so it is `,
       html("strong", {}, example.pathway), ".",
     );
+  }
+  if (example.response.some(Array.isArray)) {
+    said.push(" In the response, ", html("span", { class: "copy" }, "underlined"), " words are copies of the question's.");
   }
   return html("p", { id: "story" }, said);
 }

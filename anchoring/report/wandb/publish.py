@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
 from anchoring.config import WandbConfig
@@ -133,7 +134,8 @@ def publish(
         with tolerated("log the artifact"):
             name = re.sub(r"[^A-Za-z0-9_.-]+", "-", group(out))[:100] + "-results"
             artifact = client.Artifact(name, type="results")
-            artifact.add_dir(str(copy.path), skip_cache=True)
+            for path in filter(Path.is_file, sorted(copy.path.rglob("*"))):
+                artifact.add_file(str(path), path.relative_to(copy.path).as_posix(), skip_cache=True)
             run.log_artifact(artifact)
         jobs = []
         for name in tables.jobs:

@@ -23,7 +23,6 @@ _SECONDS_TO_FINISH = 600
 _NOTHING_UNASKED: dict[str, Any] = {
     "console": "off",
     "x_disable_meta": True,
-    "x_disable_machine_info": True,
     "x_save_requirements": False,
     "disable_git": True,
     "disable_code": True,

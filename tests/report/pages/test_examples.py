@@ -31,6 +31,7 @@ def sweep(tmp_path_factory):
     examples = read_table(path := sweep.job(JOB.name).examples)
     examples.loc[8, ["question", "response"]] = QUESTION, f"Quuxland {MARKUP}"
     examples.loc[10 : 9 + len(SPELLINGS), "question"] = [f"Where is the town of {one}?" for one in SPELLINGS]
+    examples.loc[9, "response"] = "Quuxland 😀 has ZORBVILLE."
     examples["question_chars"] = [[[5, 11]] if at == 8 else [[12, 21]] for at in range(len(examples))]
     write_table(path, examples)
     index = np.arange(60)
@@ -153,6 +154,13 @@ def test_an_example_shows_its_text_as_text_with_its_cuts_sources_and_tokens(page
     assert page.text_content("#detail").count("The study did not include this example.") == 2
     page.evaluate("location.hash = 'id=q121'")
     page.wait_for_selector("#story:has-text('left out of the curves: refusal')")
+
+
+def test_a_response_marks_its_copies_of_the_questions_words(page):
+    page.fill("#search", "has zorbville.")
+    assert page.text_content("#detail dd >> nth=1") == "Quuxland 😀 has ZORBVILLE."
+    assert page.locator("#detail dd .copy").all_text_contents() == ["ZORBVILLE"]
+    assert "copies of the question" in page.text_content("#story")
 
 
 def test_a_search_finds_a_name_as_it_is_typed_on_any_keyboard(page):

@@ -1,10 +1,15 @@
 """A report of 17 jobs on a laptop's screen, in Chromium."""
 
+from dataclasses import replace
+from itertools import product
+
 import pytest
 
 from anchoring.report.inputs import ReportInputs
 from anchoring.report.page.render import pages
-from tests.report.synthetic import make_job, make_sweep, noisy
+from anchoring.report.tables.catalogue import Tables
+from anchoring.report.tables.merge import merge
+from tests.report.synthetic import make_sweep, noisy
 
 MODELS = ("SmolLM2-135M-Instruct", "Llama-3.2-3B-Instruct", "Mistral-7B-Instruct-v0.3")
 HIDDEN_NAMES = """box => {
@@ -16,20 +21,26 @@ HIDDEN_NAMES = """box => {
         edge = right;
         return left < before - 1;
     });
-    return { scrolls: box.scrollLeft > 0, names: cells.map((cell) => cell.textContent), hidden: hidden.length };
+    const names = cells.map((cell) => cell.textContent);
+    return { scrolls: box.scrollLeft > 0, names, hidden: hidden.length };
 }"""
+
+
+def as_many_jobs(inputs):
+    """The results of one job, under the names of 17. Tabulating each would take far longer."""
+    one, parts = inputs.tables, []
+    (name,) = one.jobs
+    for at, labels in enumerate([*product(MODELS, ("PopQA", "TriviaQA", "HotpotQA"), (0, 1))][:17]):
+        settings = one.jobs[name].settings | dict(zip(("model", "dataset", "seed"), labels, strict=True))
+        entries = one.entries | {(name, ""): replace(one.jobs[name], settings=settings)}
+        parts.append(Tables(entries.values(), one.frames, []).renamed({name: f"job-{at}"}))
+    return replace(inputs, tables=merge(parts), copies={})
 
 
 @pytest.fixture(scope="module")
 def page(tab, tmp_path_factory):
-    jobs = [
-        make_job(model, dataset, seed=seed)
-        for model in MODELS
-        for dataset in ("PopQA", "TriviaQA", "HotpotQA")
-        for seed in (0, 1)
-    ]
-    sweep = make_sweep(tmp_path_factory.mktemp("wide"), jobs[:17], n=40, depth=3, values=noisy)
-    sweep.report.write_bytes(pages(ReportInputs.read([sweep.path]), [], [])["report.html"])
+    sweep = make_sweep(tmp_path_factory.mktemp("wide"), n=60, depth=3, values=noisy)
+    sweep.report.write_bytes(pages(as_many_jobs(ReportInputs.read([sweep.path])), [], [])["report.html"])
     tab.set_viewport_size({"width": 1280, "height": 720})
     tab.goto(sweep.report.as_uri())
     yield tab
