@@ -90,6 +90,7 @@ def _health(rows: list[dict[str, Any]]) -> list[str]:
             "commonest_response": f"are {commonest}",
             "empty": "empty",
             "truncated": "truncated",
+            "restated": "hold a copy of the question's words",
             "late_match": "of right ones match after the token read",
         },
         "Cut": {"question_cut": "of question tokens", "control_matched": "of rows have an equal control"},

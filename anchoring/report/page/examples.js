@@ -383,8 +383,8 @@ function openAddress() {
   Object.assign(state, { sort: place.get("sort"), descending: place.get("order") === "descending", chosen: null });
   showList();
   const example = place.has("id") ? state.job.examples.find((one) => one.id === place.get("id")) : state.matches[0];
-  if (!hasJob) showNotHere(`The job ${place.get("job")} is not on this page.`);
-  else if (place.has("id") && !example) showNotHere(`This job has no id ${place.get("id")} on this page. ${byId("cap").textContent}`);
+  if (!hasJob) showNotHere(`The job “${place.get("job")}” is not on this page.`);
+  else if (place.has("id") && !example) showNotHere(`This job has no id “${place.get("id")}” on this page. ${byId("cap").textContent}`);
   else if (refused.length) showNotHere(`This job has no ${refused[0].id} “${place.get(refused[0].id)}”.`);
   else goTo(example ?? null);
 }

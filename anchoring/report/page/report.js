@@ -12,8 +12,12 @@ function pinNames(box) {
   let left = 0;
   for (const heading of box.querySelectorAll("th.name")) {
     const { width } = heading.getBoundingClientRect();
-    const place = left + width <= 0.7 * box.clientWidth ? `${left}px` : "auto";
-    for (const row of box.querySelector("table").rows) row.cells[heading.cellIndex].style.left = place;
+    const fits = left + width <= 0.7 * box.clientWidth;
+    for (const row of box.querySelector("table").rows) {
+      const cell = row.cells[heading.cellIndex];
+      cell.classList.toggle("pinned", fits);
+      cell.style.left = fits ? `${left}px` : "";
+    }
     left += width;
   }
 }

@@ -53,7 +53,7 @@ def test_the_contents_are_on_the_first_screen(page):
 
 def test_rows_keep_their_names_when_a_table_scrolls(page):
     page.click("#unfold")
-    page.wait_for_selector("#jobs td.name[style]")
+    page.wait_for_selector("#jobs td.pinned")
     tables = [box.evaluate(HIDDEN_NAMES) for box in page.locator(".scroll").all()]
     assert ["Llama-3.2-3B-Instruct", "PopQA", "0"] in [
         table["names"][:3] for table in tables if table["scrolls"]
