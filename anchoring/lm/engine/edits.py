@@ -1,6 +1,6 @@
 """Changes to attention or to activations while the model runs. Shape letters are in `layout`."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import index
 from typing import Any, Literal, get_args
@@ -237,14 +237,16 @@ class Knockout(Edit):
 
     def scores(self, layer: int, scores: Tensor, block: Block) -> Tensor:
         if self.mode == "renormalize" and layer in self.layers:
-            self._fill(layer, scores, block, -torch.inf)
+            for part, edges in self._parts_to_cut(layer, scores, block):
+                part.masked_fill_(edges, -torch.inf)
         return scores
 
     def weights(self, layer: int, weights: Tensor, block: Block) -> Tensor:
         if self.mode == "zero" and layer in self.layers:
             if weights.requires_grad:  # the softmax needs its own output for the backward pass
                 weights = weights.clone()
-            self._fill(layer, weights, block, 0.0)
+            for part, edges in self._parts_to_cut(layer, weights, block):
+                part.mul_(~edges)  # on a CPU, faster than `masked_fill_`
         return weights
 
     def output(self, layer: int, activations: Tensor) -> Tensor:
@@ -254,14 +256,15 @@ class Knockout(Edit):
     def _has_clean_lane(self) -> bool:
         return self.paired or self.window is not None
 
-    def _fill(self, layer: int, values: Tensor, block: Block, value: float) -> None:
-        cut, edges = values[int(self._has_clean_lane) :], block.edges[:, :, None]
+    def _parts_to_cut(self, layer: int, values: Tensor, block: Block) -> Iterator[tuple[Tensor, Tensor]]:
+        """Views of the lanes and heads of `values` that are cut, each with its mask of edges."""
+        cut = values[int(self._has_clean_lane) :]
         if self.heads is None:
-            cut.masked_fill_(edges, value)
+            yield cut, block.edges[:, :, None]
             return
         for head in (head for at, head in self.heads if at == layer):
             shared_head, member = divmod(head, values.shape[4])
-            cut[:, shared_head, :, :, member].masked_fill_(block.edges, value)
+            yield cut[:, shared_head, :, :, member], block.edges
 
 
 @dataclass
