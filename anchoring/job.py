@@ -169,6 +169,11 @@ class Job:
         ]
         return list({request.name: request for request in requests}.values())
 
+    def checks(self, dtype: str) -> list[StudyRequest]:
+        """The studies that it runs unasked in this dtype, which may be known only once it has begun."""
+        requests = [StudyRequest("rounding", point) for point in self.points if dtype != "float32"]
+        return list({request.name: request for request in requests}.values())
+
     @property
     def result_names(self) -> list[str]:
         """Those of its cuts, and then of its studies."""

@@ -12,6 +12,7 @@ from anchoring.data.questions import Question
 from anchoring.errors import UserError
 from anchoring.job import Job
 from anchoring.lm.loading.gpus import describe_device
+from anchoring.lm.loading.memory import Lengths
 from anchoring.lm.prompting.prompts import Prompter
 from anchoring.lm.prompting.template import between_rules
 from anchoring.pipeline import drops, job_files
@@ -49,6 +50,7 @@ def prepare(workspace: Workspace, job: Job, folder: JobFolder) -> ProbedJob:
     examples, labels, folds = job_files.read_examples(folder)
     if resumed:
         _show_prompt(prompter_for(workspace.checkpoint, workspace.config.prompt), examples[0].question)
+    workspace.checkpoint.lengths = Lengths.of([example.question for example in examples])
     with workspace.timings.stage("read"):
         clean = read_clean(workspace, examples)
     with workspace.timings.stage("probe"):
@@ -95,6 +97,7 @@ def _graded_examples(workspace: Workspace, job: Job) -> tuple[list[Example], lis
     questions = sample.questions
     _show_prompt(prompter, questions[0])
     warnings = _check_prompt(prompter, config.model, questions)
+    checkpoint.lengths = Lengths.of(questions)
     with stage("generate"):
         answers = answer(workspace, questions, prompter)
     if too_long := [q.id for q, one in zip(questions, answers, strict=True) if one.dropped == drops.TOO_LONG]:

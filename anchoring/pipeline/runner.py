@@ -78,7 +78,7 @@ def run_studies(probed: ProbedJob, job: Job) -> None:
             _save(folder.cut(cut.name), plugins.KNOCKOUT, probed, cut)
 
     failures = []
-    for study in job.studies:
+    for study in (*job.studies, *job.checks(probed.workspace.checkpoint.dtype)):
         try:
             with stage(study.kind):
                 _save(folder.study(study.name), study.kind, probed, study)

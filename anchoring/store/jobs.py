@@ -157,7 +157,9 @@ class JobFolder:
         return self._saved("studies")
 
     def is_complete(self, job: Job) -> bool:
-        return self.has([cut.name for cut in job.cuts], [study.name for study in job.studies])
+        if not self.has([cut.name for cut in job.cuts], [study.name for study in job.studies]):
+            return False
+        return all(self.study(check.name).done for check in job.checks(self.read_facts()["dtype"]))
 
     def has(self, cuts: list[str], studies: list[str], *, verify: bool = True) -> bool:
         """Whether these results are saved and sound. Without `verify`, only whether they are saved."""

@@ -17,6 +17,7 @@ _IN_REPORT_ORDER = (
     "answer_only",
     "boundary",
     "awareness",
+    "rounding",
     "audit",
     "detectors",
     "transfer",

@@ -102,7 +102,8 @@ def _work(point: Config) -> Hashable:
     settings = {key: value for key, value in job.settings.items() if key not in _LABELS}
     # Kept apart from the cuts that other studies need, which may happen to include the chosen one.
     chosen = replace(job, points=(replace(point, studies=tuple({KNOCKOUT} & set(point.studies))),)).cuts
-    return digest(settings), frozenset(job.result_names), frozenset(cut.name for cut in chosen)
+    results = [*job.result_names, *(check.name for check in job.checks(model.dtype))]
+    return digest(settings), frozenset(results), frozenset(cut.name for cut in chosen)
 
 
 def _hint(grid: Grid, key: str) -> str:
