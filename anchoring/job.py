@@ -17,6 +17,7 @@ from anchoring.errors import UserError
 from anchoring.naming import METHOD_VERSION, digest, slug
 
 _DATASET_SETTINGS = ("limit", "split", "config", "columns", "encoding", "sheet", "answer_separator", "where")
+_FITTING = ("probe.kind", "probe.seed", "probe.c", "probe.folds", "probe.refits")
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,8 @@ class Job:
     """The hub commit, or a hash of the file's bytes."""
     helper_commits: dict[str, str] = field(default_factory=dict)
     """As `model_commit`, for each of `Config.helpers`."""
+    siblings: tuple["Job", ...] = ()
+    """The sweep's other jobs with the same `shared_passes`. Their probes read this job's passes too."""
 
     @property
     def config(self) -> Config:
@@ -143,6 +146,20 @@ class Job:
                 f"{key}.commit": self.helper_commits[key],
             }
         return values | (config.llm.server_settings if config.uses_llm else {})
+
+    @property
+    def shared_passes(self) -> str:
+        """Equal for jobs that run the same passes, and differ only in how they grade and fit probes."""
+        config, apart = self.config, [*_FITTING]
+        if config.prompt.answer_span != "gold":  # there the grade moves the span
+            apart += ["grader", "nli", *(["llm"] if config.spans != "llm" else [])]
+        return digest(
+            {
+                key: value
+                for key, value in self.settings.items()
+                if key not in apart and key.partition(".")[0] not in apart
+            }
+        )
 
     @property
     def cuts(self) -> list[Cut]:

@@ -22,11 +22,13 @@ from anchoring.pipeline.workspace import Workspace
 from anchoring.probes.crossfit import Half, Probe, Probes, fit_probe, is_learnable
 from anchoring.probes.pathways import Contrast, Layers
 from anchoring.probes.tuning import Parameters
-from anchoring.store.cache import Arrays
+from anchoring.store.cache import Arrays, Shard
 from anchoring.store.jobs import JobFolder
 from anchoring.store.keys import value_key
 
 Refit = tuple[Half, Probes]
+Scored = tuple[Row, int, tuple[int, ...]]
+"""A row, the index of the example whose probes read it, and that example's fold in each fit."""
 T = TypeVar("T")
 
 
@@ -68,6 +70,8 @@ class ProbedJob:
     """In a view that `in_half` made, the job that it is a view of."""
     half: int | None = None
     """In such a view, its place among the whole job's `refits`."""
+    siblings: "Sequence[ProbedJob]" = ()
+    """Other jobs' probes on the same activations. Each pass leaves their scores in the cache too."""
 
     def in_half(self, half: int) -> "ProbedJob":
         """The same examples, with the folds and probes of one half-sample. Only its own examples count."""
@@ -135,7 +139,9 @@ class ProbedJob:
     def key(self) -> str:
         """Identifies the probes in a cache key."""
         every = [self.probes, *(probes for _, probes in self.refits)]
-        return value_key([self.workspace.config.probe.site, *(probes.tensors for probes in every)])
+        return value_key(
+            [self.workspace.config.probe.site, *(sorted(probes.tensors.items()) for probes in every)]
+        )
 
     def fitted(self, key: Any, fit: Callable[[], list[Parameters]]) -> list[Parameters]:
         """The sets of parameters that `fit` gives on these examples, cached under `key`."""
@@ -265,21 +271,42 @@ class ProbedJob:
     ) -> Tensor:
         """Fits × lanes × rows × layers."""
 
-        def compute(part: Sequence[tuple[Row, int, tuple[int, ...]]]) -> Arrays:
+        def compute(part: Sequence[Scored]) -> Arrays:
             passed, owners, _ = map(list, zip(*part, strict=True))
             lanes = self.workspace.checkpoint.decoder.read(passed, self.workspace.config.probe.site, edit)
-            layers = [
-                torch.stack([self._read(k, lane[:, k], owners) for lane in lanes], dim=1)
-                for k in range(self.probes.depth)
-            ]
-            return {"logits": torch.stack(layers, dim=3).numpy()}
+            for other in siblings:
+                ((shard, _),) = self._score_shards(other, owners, passed, edit, partial(other._scores, lanes))
+                shard.read()
+            return self._scores(lanes, part)
 
-        folds = torch.stack([self.folds, *(half.folds for half, _ in self.refits)], dim=1).tolist()
-        items = [(row, int(at), tuple(folds[at])) for row, at in zip(rows, indices, strict=True)]
-        shards = self.workspace.shards("score", [self.key, edit, "logits"], items, compute)
+        # A study's copy of the job may hold other examples, which the siblings know nothing of.
+        siblings = [other for other in self.siblings if other.clean.shards is self.clean.shards]
+        shards = self._score_shards(self, indices, rows, edit, compute)
         return torch.cat(
             [torch.from_numpy(arrays["logits"]) for arrays in self.workspace.fill(label, shards)], dim=2
         )
+
+    def _score_shards(
+        self,
+        reader: "ProbedJob",
+        indices: Sequence[int],
+        rows: Sequence[Row],
+        edit: Edit | None,
+        compute: Callable[[Sequence[Scored]], Arrays],
+    ) -> list[tuple[Shard, int]]:
+        """The shards of this model's pass, as the probes of `reader` score it."""
+        folds = torch.stack([reader.folds, *(half.folds for half, _ in reader.refits)], dim=1).tolist()
+        items = [(row, int(at), tuple(folds[at])) for row, at in zip(rows, indices, strict=True)]
+        return self.workspace.shards("score", [reader.key, edit, "logits"], items, compute)
+
+    def _scores(self, lanes: Tensor, part: Sequence[Scored]) -> Arrays:
+        """From the activations of these rows (lanes × rows × layers × width) to their shard's arrays."""
+        owners = [owner for _, owner, _ in part]
+        layers = [
+            torch.stack([self._read(k, lane[:, k], owners) for lane in lanes], dim=1)
+            for k in range(self.probes.depth)
+        ]
+        return {"logits": torch.stack(layers, dim=3).numpy()}
 
 
 def fit_probes(
@@ -296,32 +323,41 @@ def fit_probes(
 
 
 def fit_on_samples(
-    workspace: Workspace, activations: Activations, labels: Tensor, samples: Sequence[Half], label: str
+    workspace: Workspace,
+    activations: Activations,
+    labels: Tensor,
+    samples: Sequence[Half],
+    label: str,
+    layers: Sequence[int] | None = None,
 ) -> list[Probes]:
-    """Each sample's probes, fitted on the job's device. One layer's activations are in memory at a time."""
+    """Each sample's probes, fitted on the job's device. One layer's activations are in memory at a time.
+
+    With `layers`, only those are fitted, and the probes are numbered by their place in that list.
+    """
     c, kind = workspace.config.probe.c, workspace.config.probe.kind
     key = value_key([_key_of(activations), labels, [vars(sample) for sample in samples], c, kind])
 
     def compute(layer: int) -> Arrays:
         features = activations(layer).to(workspace.checkpoint.device)
         probes = [
-            fit_probe(features[one.among], labels[one.among], one.folds[one.among], c, kind) for one in samples
+            fit_probe(features[one.among], labels[one.among], one.folds[one.among], c, kind)
+            for one in samples
         ]
         return {name: np.stack([vars(probe)[name] for probe in probes]) for name in vars(probes[0])}
 
     shards = [
         (workspace.shard("probe", [key, layer], partial(compute, layer)), 1)
-        for layer in range(workspace.checkpoint.depth)
+        for layer in layers or range(workspace.checkpoint.depth)
     ]
-    layers = list(workspace.fill(label, shards, unit="layer"))
+    fitted = list(workspace.fill(label, shards, unit="layer"))
     return [
-        Probes.stack(Probe(**{name: torch.from_numpy(x[at]) for name, x in own.items()}) for own in layers)
+        Probes.stack(Probe(**{name: torch.from_numpy(x[at]) for name, x in own.items()}) for own in fitted)
         for at in range(len(samples))
     ]
 
 
 def _key_of(activations: Activations) -> str:
-    return digest([[shard.path.name for shard in activations.shards], activations.limit])
+    return digest(vars(activations) | {"shards": [shard.path.name for shard in activations.shards]})
 
 
 def first(indices: Sequence[int], limit: int | None) -> tuple[list[int], dict[str, int]]:

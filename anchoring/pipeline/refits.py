@@ -6,7 +6,7 @@ best layers. `report/tables/refits.py` turns the differences between them into i
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import pandas as pd
 
@@ -20,7 +20,7 @@ from anchoring.text.words import wording
 log = logging.getLogger(__name__)
 
 
-def fit_halves(probed: ProbedJob) -> list[Refit]:
+def fit_halves(probed: ProbedJob, layers: Sequence[int] | None = None) -> list[Refit]:
     """The probes of each half-sample; none, with a warning, if the job is too small to halve."""
     probe, questions = probed.workspace.config.probe, [example.question for example in probed.examples]
     if not probe.refits:
@@ -30,7 +30,7 @@ def fit_halves(probed: ProbedJob) -> list[Refit]:
     try:
         if not halves:
             raise NotFitted("Half of the examples are too few to fit probes on: raise dataset.limit.")
-        probes = fit_on_samples(probed.workspace, probed.clean, probed.labels, halves, "refit")
+        probes = fit_on_samples(probed.workspace, probed.clean, probed.labels, halves, "refit", layers)
     except NotFitted as reason:
         log.warning("This job's intervals hold its probes fixed, and are marked so. %s", reason)
         return []

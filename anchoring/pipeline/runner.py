@@ -12,6 +12,7 @@ from anchoring.lm.loading.gpus import describe_device
 from anchoring.pipeline.prepare import prepare, repair
 from anchoring.pipeline.probed import Findings, ProbedJob
 from anchoring.pipeline.refits import fit_halves, run_on_halves
+from anchoring.pipeline.variants import fit_siblings
 from anchoring.pipeline.workspace import Timings, Workspace
 from anchoring.progress import Progress
 from anchoring.store.io import clear_stale, damage, write_json
@@ -67,6 +68,7 @@ def _run(workspace: Workspace, job: Job, folder: JobFolder) -> None:
     if not folder.is_complete(job):
         with workspace.timings.stage("refit"):
             probed.refits = fit_halves(probed)
+        probed.siblings = fit_siblings(probed, job)
     run_studies(probed, job)
 
 

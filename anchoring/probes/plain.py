@@ -33,7 +33,9 @@ Memory = deque[tuple[Tensor, Tensor, Tensor]]
 """Recent steps (M W+1), the changes in the gradient that they made, and 1 / the product of the two (M 1)."""
 
 
-def fit_plain(features: Tensor, labels: Tensor, train: Tensor, c: float | None = None) -> tuple[Tensor, Tensor]:
+def fit_plain(
+    features: Tensor, labels: Tensor, train: Tensor, c: float | None = None
+) -> tuple[Tensor, Tensor]:
     """Each model's weight (M W) and bias (M). `train` is M E, true where a model may learn."""
     c = c or DEFAULT_C
     design = pad(features.float(), (0, 1), value=1.0)

@@ -116,7 +116,7 @@ def demands(plan: Plan) -> list[Demand]:
     """Each cache folder's activations, and then the weights that are still to be downloaded."""
     caches: defaultdict[Path, dict[str, int]] = defaultdict(dict)
     for task in plan.pending:
-        sizes, key = caches[task.job.config.cache], _activations_key(task)
+        sizes, key = caches[task.job.config.cache], task.job.shared_passes
         sizes[key] = max(sizes.get(key, 0), cache_size(task) or 0)
     remedy = "set cache_dir to a folder on another disk"
     found = [
@@ -155,12 +155,6 @@ def disk_problems(plan: Plan) -> list[str]:
 
 def _disk_of(folder: Path) -> int:
     return nearest_existing(folder).stat().st_dev
-
-
-def _activations_key(task: Task) -> str:
-    """Jobs that differ only in how they grade answers or fit probes share their activations."""
-    apart = ("grader", "probe.folds", "probe.group_by", "probe.seed", "probe.c")
-    return repr({key: value for key, value in task.job.settings.items() if key not in apart})
 
 
 def _already_there(demand: Demand) -> int:

@@ -91,13 +91,18 @@ class _Speed:
 def seconds_per_job(tasks: Sequence[Task]) -> list[float | None]:
     """The `seconds` of each job, when one process runs them all and keeps each model for its later jobs."""
     keys = [weights_of(task.job) for task in tasks]
-    return [seconds(task, loaded=keys[at] in keys[:at]) for at, task in enumerate(tasks)]
+    passes = [task.job.shared_passes if task.job.siblings else at for at, task in enumerate(tasks)]
+    return [
+        seconds(task, loaded=keys[at] in keys[:at], shared=passes[at] in passes[:at])
+        for at, task in enumerate(tasks)
+    ]
 
 
-def seconds(task: Task, *, loaded: bool = False) -> float | None:
+def seconds(task: Task, *, loaded: bool = False, shared: bool = False) -> float | None:
     """The whole job from an empty cache, downloads aside. None if its size or its model's is unknown.
 
-    `loaded` says that an earlier job has started the process and left the model in memory.
+    `loaded` says that an earlier job has started the process and left the model in memory, and `shared`
+    that it has generated this job's answers and run its cuts.
     """
     if not task.examples or not task.shapes or not task.shapes[0]:
         return None
@@ -108,7 +113,7 @@ def seconds(task: Task, *, loaded: bool = False) -> float | None:
         footprint, speed = Footprint.of(shape, dtype, model.quantization), _Speed.of(config, hardware, dtype)
         if model is config.model:
             loads = (not loaded) + config.uses_llm  # it makes way for the helper
-            work = list(_work(task, task.examples, paired=dtype != "float32"))
+            work = list(_work(task, task.examples, paired=dtype != "float32", shared=shared))
             if dtype != "float32" and (limit := _examples_in_float32(task, shape)):
                 loads += 1 + loaded  # in float32; and an earlier job's check has unloaded the model
                 work.append((Cost(passes=3), limit))
@@ -173,13 +178,13 @@ def downloads(task: Task) -> dict[tuple[str, str], int]:
     }
 
 
-def _work(task: Task, examples: int, *, paired: bool) -> Iterator[tuple[Cost, int]]:
+def _work(task: Task, examples: int, *, paired: bool, shared: bool) -> Iterator[tuple[Cost, int]]:
     """Each part of a job, with the number of examples that it takes."""
     job = task.job
-    yield Cost(passes=1, answers=task.lengths.response is None, probes=1), examples
+    yield Cost(passes=not shared, answers=not shared and task.lengths.response is None, probes=1), examples
     halves = 2 * job.config.probe.refits
     yield Cost(passes=0, probes=halves), examples // 2
-    for cut in job.cuts:
+    for cut in () if shared else job.cuts:
         yield Cost(passes=(cut.layers.window or 1) + paired), examples
     for request in job.studies:
         study = plugins.find_study(request.kind)

@@ -13,6 +13,7 @@ from anchoring.sweep.console import complain, count
 from anchoring.sweep.local import run_locally
 from anchoring.sweep.plan import UNRESOLVED, Plan, make_plan, models
 from anchoring.sweep.preview import preview
+from anchoring.sweep.prompts import show_prompts
 from anchoring.sweep.record import as_yaml
 from anchoring.sweep.submit import submit
 
@@ -30,7 +31,10 @@ def launch(grid: Grid, *, dry_run: bool = False, on_problem: Callable[[str], Non
         with read_once():
             return preview(make_plan(grid, fetch=False))
     plan = make_plan(grid)
-    return submit(plan) if launchers == {"slurm"} else run_locally(plan, on_problem)
+    if launchers != {"slurm"}:
+        return run_locally(plan, on_problem)
+    show_prompts(plan)
+    return submit(plan)
 
 
 def _warn_of_other_method_versions(sweep: SweepFolder) -> None:

@@ -142,6 +142,7 @@ def make_plan(grid: Grid, *, fetch: bool = True) -> Plan:
     for task in tasks:
         task.done = not task.problems and sweep.job(task.job.name).is_complete(task.job)
     plan = Plan(grid, tasks, pins)
+    _link_siblings(plan.pending)
     _check_plot_options(plan)
     _check_models(plan.pending, commits)
     _check_rows(plan.pending, commits, fetch)
@@ -209,6 +210,16 @@ def _group(points: list[Config], commits: dict[str, Any]) -> list[Task]:
         earlier = tasks[name].job.points if name in tasks else ()
         tasks[name] = Task(replace(job, points=(*earlier, point)), problems=_errors(dict(found).values()))
     return list(tasks.values())
+
+
+def _link_siblings(tasks: list[Task]) -> None:
+    groups: dict[str, list[Task]] = {}
+    for task in tasks:
+        groups.setdefault(task.job.shared_passes, []).append(task)
+    for group in groups.values():
+        jobs = [task.job for task in group]
+        for task in group:
+            task.job = replace(task.job, siblings=tuple(job for job in jobs if job is not task.job))
 
 
 def _errors(results: Iterable[Any]) -> list[str]:

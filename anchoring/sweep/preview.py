@@ -97,7 +97,7 @@ def _row(plan: Plan, task: Task, queued: dict[str, str], share: _Share | None) -
         "cache": gib(cache_size(task)),
         "estimate": _duration(share.seconds),
         "host memory": f"{config.model.mem_gb} GB",
-        "time limit": f"{share.limit} min{', shared' if config.launcher.pack else ''}",
+        "time limit": f"{share.limit} min{', shared' if config.launcher.pack or task.job.siblings else ''}",
         "state": "fails a check" if task.problems else "queued" if job.name in queued else "to do",
     }
     return row | _gpu_columns(task)

@@ -32,7 +32,7 @@ class Array:
     options: SbatchOptions
     launcher: LauncherConfig
     packs: list[list[Job]] = field(default_factory=list)
-    """The jobs of each task: one, or with `launcher.pack` all of a model's."""
+    """The jobs of each task: those that share their passes, or with `launcher.pack` all of a model's."""
     after: list[str] = field(default_factory=list)
     """The SLURM ids to wait for: active runs of the same jobs, with fewer cuts or studies."""
 
@@ -42,7 +42,11 @@ class Array:
 
     @property
     def size(self) -> str:
-        tasks = f" in {count(len(self.packs), 'task')}" if self.launcher.pack else ""
+        tasks = (
+            f" in {count(len(self.packs), 'task')}"
+            if self.launcher.pack or len(self.packs) < len(self.jobs)
+            else ""
+        )
         return count(len(self.jobs), "job") + tasks
 
     @property
@@ -94,8 +98,8 @@ def plan_packs(tasks: list[Task], waiting: Collection[str] = ()) -> list[list[Ta
     for task in tasks:
         job, model, launcher = task.job, task.job.config.model, task.job.config.launcher
         resources = model.gpus, model.mem_gb, model.timeout_min, model.offload, repr(launcher)
-        key = (weights_of(job), resources, job.name in waiting) if launcher.pack else job.name
-        packs.setdefault(key, []).append(task)
+        shared = weights_of(job) if launcher.pack else job.shared_passes
+        packs.setdefault((shared, resources, job.name in waiting), []).append(task)
     return list(packs.values())
 
 
