@@ -12,6 +12,7 @@ from anchoring.report.claims import CONTRADICTED, INCONCLUSIVE, NOT_RUN, SUPPORT
 from anchoring.report.sentences import NOTABLE, Sentence, estimate, lines, spread, where, where_known
 from anchoring.report.stats.intervals import INTERVALS
 from anchoring.report.tables.catalogue import Tables
+from anchoring.report.tables.overview import has_supplied_responses
 from anchoring.store import health
 
 
@@ -31,9 +32,14 @@ def _probe(tables: Tables) -> Iterator[str]:
     if "jobs" not in tables:
         return
     jobs = tables.frames["jobs"]
-    if len(graded := jobs.dropna(subset="accuracy")):
-        among = where_known(graded, jobs, tables)
-        yield f"{spread(graded.drop(columns=INTERVALS), 'accuracy', '%')} of the answers are right{among}."
+    graded = jobs.dropna(subset="accuracy")
+    supplied = [has_supplied_responses(tables.jobs[job].settings) for job in graded["job"]]
+    for given, own in graded.groupby(pd.Series(supplied, graded.index, bool)):
+        share, among = spread(own.drop(columns=INTERVALS), "accuracy", "%"), where_known(own, jobs, tables)
+        if given:
+            yield f"{share} of the supplied responses are right{among}; the probed model only read them."
+        else:
+            yield f"{share} of the answers are right{among}."
     if len(above := jobs[jobs["auc_low"] > 50]):
         yield (
             f"A probe tells right from wrong better than chance{where(above, jobs, tables)}, "

@@ -10,6 +10,7 @@ from anchoring.report import registry
 from anchoring.report.sentences import estimate
 from anchoring.report.stats.intervals import INTERVALS
 from anchoring.report.tables.catalogue import Tables
+from anchoring.report.tables.overview import has_supplied_responses
 from anchoring.store import health
 
 _HOW_TO_READ = """\
@@ -64,9 +65,12 @@ def _job(tables: Tables, job: dict[str, Any]) -> str:
         if row["stage"] == "answers"
     ]
     accuracy = estimate(job | {INTERVALS: ""}, "accuracy", "%")  # no probe is involved
+    supplied = has_supplied_responses(tables.jobs[name].settings)
+    heading, answers = ("Supplied", "supplied responses are right") if supplied else ("Accuracy", "answers")
     lines = [
         tables.title(tables.jobs[name]),
-        f"Accuracy   {accuracy}: {job['right']} of {job['questions']} answers",
+        f"{heading}   {accuracy}: {job['right']} of {job['questions']} {answers}"
+        + ("; the model only read them" if supplied else ""),
         f"Dropped    {'; '.join(dropped) or 'none'}",
         *_health(_rows(tables, "health", name)),
     ]

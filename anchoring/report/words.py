@@ -36,6 +36,7 @@ _HEADERS = {
     "accuracy": "Accuracy (%)",
     "kept_right": "Right, in the curves",
     "kept_wrong": "Wrong, in the curves",
+    "responses": "Responses",
     "span_fallbacks": "Spans left to the rules",
     "best_layers": "Best layer of each fold",
     "stage": "Stage",

@@ -40,10 +40,16 @@ def _aucs(job: SavedJob, reference: Result) -> dict[str, pd.DataFrame]:
     }
 
 
+def has_supplied_responses(settings: dict[str, Any]) -> bool:
+    """Whether the user supplied a job's responses, so that their accuracy is not the probed model's."""
+    return bool(settings.get("dataset.columns.response"))
+
+
 def _answers(job: SavedJob) -> dict[str, Any]:
     correct, kept = job.examples["correct"].astype(bool), job.examples["dropped"].isna()
     return {
         "depth": job.facts["depth"],
+        "responses": "supplied" if has_supplied_responses(job.facts["settings"]) else "generated",
         "questions": len(correct),
         "right": int(correct.sum()),
         **intervals.percent_of_questions("accuracy", correct, job.examples["question"]),
