@@ -1,0 +1,82 @@
+"""Prints the tables in docs/statistics.md."""
+
+import argparse
+from pathlib import Path
+
+import pandas as pd
+from tqdm import tqdm
+
+from validation import real, scores
+from validation.job import EVERY_STUDY, tables_of
+from validation.worlds import EQUAL_CUTS, NO_SIGNAL, WORLDS, Sample, Simulated
+
+
+def run(sample: Sample, world: str, saved: Path, **settings: object) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """One run's estimates and claims. They are saved, so that an interrupted validation resumes."""
+    files = [saved.with_suffix(f".{part}.csv") for part in ("estimates", "claims")]
+    if not files[-1].exists():
+        tables = tables_of(sample, **settings)
+        saved.parent.mkdir(parents=True, exist_ok=True)
+        scores.estimates_of(tables).to_csv(files[0], index=False)
+        tables.get("claims", pd.DataFrame(columns=["claim"])).to_csv(files[1], index=False)
+    estimates, claims = (pd.read_csv(file).assign(world=world) for file in files)
+    return estimates, claims
+
+
+def simulate(n: int, runs: int, folder: Path) -> None:
+    found = [
+        run(Simulated(world, n, seed), world, folder / f"{world}-{n}-{seed}", **EVERY_STUDY)
+        for seed in tqdm(range(runs), f"n = {n}")
+        for world in WORLDS
+    ]
+    estimates, claims = (pd.concat(part, ignore_index=True) for part in zip(*found, strict=True))
+    print(f"\n## n = {n}, {runs} runs of each world\n")
+    show(scores.coverage(estimates))
+    show(scores.verdict_rates(claims))
+    false_alarms("With no signal, AUCs that exclude 50", estimates, NO_SIGNAL, "jobs", 50)
+    false_alarms("With equal cuts, excesses that exclude 0", estimates, EQUAL_CUTS, "control", 0)
+
+
+def resample(splits: int, overrides: list[str], folder: Path) -> None:
+    """Each split is a world of its own, since only the samples of one split are independent."""
+    whole = real.record(overrides)
+    found = [
+        run(sample, str(at // real.PARTS), folder / f"real-{at}")[0]
+        for at, sample in enumerate(real.samples(whole, splits))
+    ]
+    print(f"\n## The demo's activations: {splits} splits into {real.PARTS} disjoint samples\n")
+    show(scores.coverage(pd.concat(found, ignore_index=True)))
+    shuffled = [
+        run(sample, NO_SIGNAL, folder / f"shuffled-{at}")[0]
+        for at, sample in enumerate(real.samples(whole, splits, shuffled=True))
+    ]
+    false_alarms("With shuffled labels, AUCs that exclude 50", pd.concat(shuffled), NO_SIGNAL, "jobs", 50)
+
+
+def false_alarms(what: str, estimates: pd.DataFrame, world: str, table: str, value: float) -> None:
+    print(
+        "{}: {} of {}".format(what, *scores.excluding(estimates[estimates["world"] == world], table, value))
+    )
+
+
+def show(table: pd.DataFrame) -> None:
+    lines = [["", *table], ["---"] * (1 + table.shape[1]), *table.round(2).itertuples()]
+    print(*(f"| {' | '.join(map(str, line))} |" for line in lines), "", sep="\n", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m validation", description=__doc__)
+    parser.add_argument("overrides", nargs="*", help="for the demo's job, with --real")
+    parser.add_argument("--sizes", default="500:10,4000:3", help="each n with its runs of every world")
+    parser.add_argument("--real", type=int, metavar="SPLITS", help="use the demo's activations instead")
+    parser.add_argument("--folder", type=Path, default="outputs/validation", help="delete it to start anew")
+    options = parser.parse_intermixed_args()
+    if options.real:
+        return resample(options.real, options.overrides, options.folder)
+    for size in options.sizes.split(","):
+        n, runs = map(int, size.split(":"))
+        simulate(n, runs, options.folder)
+
+
+if __name__ == "__main__":
+    main()

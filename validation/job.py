@@ -1,0 +1,118 @@
+"""Running the real probes, studies and tables on a sample's activations, in place of a model's."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from anchoring import plugins
+from anchoring.data.questions import Question
+from anchoring.job import Job
+from anchoring.lm.engine.layout import Row
+from anchoring.pipeline import job_files
+from anchoring.pipeline.activations import read_clean
+from anchoring.pipeline.examples import Example
+from anchoring.pipeline.probed import ProbedJob, fit_probes
+from anchoring.pipeline.refits import fit_halves
+from anchoring.pipeline.runner import run_studies
+from anchoring.pipeline.workspace import Workspace
+from anchoring.probes.crossfit import assign_folds
+from anchoring.report.collect import tabulate
+from anchoring.report.inputs import labelled
+from anchoring.store.sweeps import SweepFolder
+from validation import worlds
+
+EVERY_STUDY = {
+    "studies": ["knockout", "sources", "patching", "answer_only", "awareness", "audit", "detectors"],
+    "detectors": ["probe", "mop"],
+    "audit": {"seeds": 1},
+}
+"""Those with a claim, but for `saliency` and `boundary`, which need gradients and generated text."""
+
+
+def tables_of(sample: worlds.Sample, **settings: Any) -> dict[str, pd.DataFrame]:
+    """The tables of a job with these config settings, and with both the exact and the random cut."""
+    with TemporaryDirectory() as scratch:
+        values = {"output_dir": scratch, "shard_size": 4096} | settings
+        points = [plugins.config_from(values | {"anchor": {"name": name}}) for name in ("question", "random")]
+        job, sweep = Job(tuple(points), "simulated", "simulated"), SweepFolder(Path(scratch) / "sweep")
+        probed = _probed(sample, job, sweep)
+        probed.refits = fit_halves(probed)
+        run_studies(probed, job)
+        return labelled(tabulate(sweep, {job.name: {"settings": job.settings}}, []))
+
+
+def _probed(sample: worlds.Sample, job: Job, sweep: SweepFolder) -> ProbedJob:
+    folder, probe, n = sweep.job(job.name), job.config.probe, len(sample.labels)
+    workspace = Workspace(job.config, _checkpoint(sample))
+    examples = [_example(index, sample) for index in range(n)]
+    ids, labels = [one.question.id for one in examples], torch.from_numpy(sample.labels)
+    folds = assign_folds(labels.tolist(), ids, probe.folds, probe.seed)
+    shape = {"dtype": "float32", "depth": sample.depth, "width": worlds.WIDTH}
+    source = {"rows": n, "questions": n, "left_out": {}}
+    folder.write_facts({"settings": job.settings, "model_id": "simulated", "source": source} | shape)
+    job_files.write_examples(folder, examples, labels.tolist(), dict(zip(ids, folds.tolist(), strict=True)))
+    clean = read_clean(workspace, examples)
+    probes = fit_probes(workspace, clean, labels, folds, "probe")
+    job_files.write_probes(folder, probes)
+    return ProbedJob(workspace, folder, examples, labels, folds, clean, probes, job.needs.cut_activations)
+
+
+def _example(index: int, sample: worlds.Sample) -> Example:
+    """Its tokens are a start, an exact token, another and the answer. The last three are all `index`."""
+    text = f"Question {index}?"
+    popularity = float(sample.popularity[index])
+    return Example(
+        Question(str(index), text, gold=(str(index),), popularity=popularity, fold_key=text),
+        response="An answer",
+        input_ids=(0, index, index, index),
+        prompt_length=3,
+        logprobs=(-1.0,),
+        question_chars=((0, 8),),
+        answer_chars=((3, 9),),
+        question_tokens=(1,),
+        answer_tokens=(3,),
+        subject_tokens=(),
+        property_tokens=(),
+        whole_question_tokens=(1, 2),
+        read_token=3,
+        dropped=None,
+    )
+
+
+def _change(row: Row) -> str:
+    """What was done to an example's tokens."""
+    if row.keys:
+        return worlds.EXACT if row.keys == (1,) else worlds.RANDOM
+    if len(row.ids) == 2:
+        return worlds.ALONE
+    _, exact, other, answer = row.ids
+    if exact == answer:
+        return worlds.CLEAN if other == answer else worlds.CONTROL_PATCH
+    return worlds.PATCHED if other == answer else worlds.CROSSED
+
+
+def _checkpoint(sample: worlds.Sample) -> Any:
+    """As much of a `Checkpoint` as the studies use."""
+
+    def read(rows: Sequence[Row], site: str, edit: Any = None) -> torch.Tensor:
+        answers, changes = np.array([row.ids[-1] for row in rows]), np.array([_change(row) for row in rows])
+        places = [np.flatnonzero(changes == change) for change in np.unique(changes)]
+        found = np.concatenate([sample.activations(answers[at], str(changes[at[0]])) for at in places])
+        return torch.from_numpy(found[np.concatenate(places).argsort()])[None]
+
+    return SimpleNamespace(
+        identity="simulated",
+        depth=sample.depth,
+        device=torch.device("cpu"),
+        dtype="float32",
+        context=None,
+        decoder=SimpleNamespace(read=read),
+        tokenizer=SimpleNamespace(decode=lambda ids, **_: ""),
+        config=SimpleNamespace(get_text_config=lambda: SimpleNamespace(num_attention_heads=1)),
+    )
