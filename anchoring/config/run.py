@@ -19,8 +19,8 @@ from anchoring.errors import UserError
 Device = Literal["auto", "cpu", "cuda"]
 
 _DEFAULT_DETECTORS = (
-    *("p_true", "logits_mean", "logits_min", "probe_default", "probe"),
-    *("mop", "mop_random_gate", "mop_vanilla", "pr", "stacked"),
+    *("p_true", "logits_mean", "logits_min", "rauq", "probe_default", "probe"),
+    *("mop", "mop_random_gate", "mop_vanilla", "pr", "probe_logprobs", "stacked"),
 )
 
 

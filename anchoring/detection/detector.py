@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, partial
+from math import nan
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -27,11 +28,14 @@ from anchoring.pipeline.labels import assistant
 from anchoring.pipeline.prepare import find_spans
 from anchoring.pipeline.workspace import Workspace
 from anchoring.probes.pathways import Contrast
+from anchoring.report.sentences import estimate
 from anchoring.text import words
 from anchoring.text.entities import FILLER
 from anchoring.text.spans import covered_text
 
 logger = logging.getLogger(__name__)
+
+_PREFERRED = (PORTABLE, "probe_logprobs", "stacked", "probe")
 
 
 class Detector:
@@ -45,7 +49,8 @@ class Detector:
         self._parameters, self._card, self._model = parameters, card, model
         self.validation: dict[str, Any] | None = card.get("validation", {}).get(name)
         """Its held-out `auc`, `auc_low` and `auc_high`, on `n` answers of which `accuracy` percent were right
-        by `grader`, and the data sets that it was `fitted_on`. None if it was saved without them."""
+        by `grader`; the data sets that it was `fitted_on`; and whether the `intervals` include the fit.
+        None if it was saved without them."""
 
     def __repr__(self) -> str:
         return f"Detector({self.name} on {self.config.model.name}: {self.quality})"
@@ -56,9 +61,8 @@ class Detector:
         if self.validation is None:
             return "saved without a validation"
         answers = f"{self.validation['n']} held-out answers of {', '.join(self.validation['fitted_on'])}"
-        if self.validation["auc"] is None:
-            return f"too few right or wrong ones for an AUC among {answers}"
-        return "AUC {auc:.1f} [{auc_low:.1f}, {auc_high:.1f}] on ".format(**self.validation) + answers
+        row = {name: nan if value is None else value for name, value in self.validation.items()}
+        return f"AUC {estimate(row, 'auc')} on {answers}"
 
     @classmethod
     def load(
@@ -73,14 +77,15 @@ class Detector:
     ) -> "Detector":
         """Load from a sweep's folder, a job's, or a copy of the detectors' own.
 
-        `detector` defaults to `stacked` if that was saved, else `probe`; `portable` is the one that the
-        `transfer` study fitted on all of a model's data sets. `job` is any part of the detectors' path, to
-        choose among several; `"version 4"` chooses by method version. `model` is where the same model now
-        lives, or that model already loaded, with its `tokenizer`. A model known to be another is refused.
+        `detector` defaults to the first of `probe_logprobs`, `stacked` and `probe` that was saved; `portable`
+        is the one that the `transfer` study fitted on all of a model's data sets. `job` is any part of the
+        detectors' path, to choose among several; `"version 4"` chooses by method version. `model` is where
+        the same model now lives, or that model already loaded, with its `tokenizer`. A model known to be
+        another is refused.
         """
         folder = find_detectors(require_folder(path, job), detector, job)
         card = read_card(folder)
-        name = detector or next((one for one in (PORTABLE, "stacked") if one in card["detectors"]), "probe")
+        name = detector or next(one for one in _PREFERRED if one in card["detectors"])
         if name not in card["detectors"]:
             with suppress(UserError):  # `name` may be the module of a plug-in detector
                 name = plugins.import_named(plugins.DetectorMethod, name)[0].name
@@ -104,7 +109,7 @@ class Detector:
         if source.is_same is None:
             logger.warning(
                 "This detector was fitted on %s, and %s cannot be compared with it: the scores hold only if "
-                "the weights are the same.",
+                "it is the same model.",
                 saved.id,
                 source.name,
             )
@@ -172,6 +177,11 @@ class Detector:
             logger.warning(
                 "This detector was fitted on questions that name their subject. For those that do not, other "
                 "words are cut, which can change the pathway and the scores of stacked and pr."
+            )
+        if self._model.source.was_edited():
+            raise UserError(
+                "The model has changed since this detector was loaded, so its scores would not hold: undo "
+                "the edit or remove the hook, or run studies=[detectors] with the edited model."
             )
         with self._model.workspace() as workspace:
             answers = answer(workspace, asked, prompter_for(workspace.checkpoint, self.config.prompt))

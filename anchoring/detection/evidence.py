@@ -7,6 +7,7 @@ from functools import cache, partial
 import torch
 from torch import Tensor
 
+from anchoring.detection.rauq import read_attention_to_previous
 from anchoring.detection.reweighting import Reweighter
 from anchoring.detection.sampling import draw_samples
 from anchoring.detection.training import Evidence
@@ -31,6 +32,7 @@ def gather(workspace: Workspace, examples: Sequence[Example], clean: Layers, con
         Reweighter(workspace, examples),
         samples=cache(partial(draw_samples, workspace, examples)),
         prompt_end=cache(partial(read_prompt_end, workspace, examples)),
+        attention_to_previous=cache(partial(read_attention_to_previous, workspace, examples)),
     )
 
 

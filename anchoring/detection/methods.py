@@ -1,15 +1,11 @@
 """How a detector is fitted and scores, and the built-in ones. docs/detectors.md has the formulas."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
 from anchoring.detection import SamplingSettings
@@ -27,6 +23,8 @@ class Method(ABC):
     """Forward passes for each answer, beyond the generation that gives its clean activations."""
     sampling: SamplingSettings | None = None
     """What it passes to `evidence.samples`, if it does, so that their cost can be counted."""
+    refitted = True
+    """Whether it is fitted again on each half-sample, for its intervals. Unset it for a costly fit."""
 
     def fit(self, training: Training) -> Parameters:
         """Learn from the examples `training.among`. The returned tensors are saved with the detector."""
@@ -65,7 +63,7 @@ class Logits(Method):
 
 
 class TunedProbe(Method):
-    """The standardised, tuned probe at the best layer."""
+    """A probe of the job's own kind, at the best layer."""
 
     def fit(self, training: Training) -> Parameters:
         return training.parameters(probe=training.probe)
@@ -78,16 +76,8 @@ class DefaultProbe(TunedProbe):
     """scikit-learn's default logistic regression on raw activations, at the same layer."""
 
     def fit(self, training: Training) -> Parameters:
-        features, labels = training.features.cpu().numpy(), training.labels.numpy()
-        subsets = [training.among & (training.folds != fold) for fold in range(int(training.folds.max()) + 2)]
-        with warnings.catch_warnings():  # stopping at 100 steps is part of the baseline
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            models = [
-                LogisticRegression().fit(features[rows.numpy()], labels[rows.numpy()]) for rows in subsets
-            ]
-        weight = torch.tensor(np.concatenate([model.coef_ for model in models])).float()
-        bias = torch.tensor(np.concatenate([model.intercept_ for model in models])).float()
-        return training.parameters(probe=Linear(weight, bias))
+        probe = fit_linear(training.features, training.labels, training.folds, training.among, kind="plain")
+        return training.parameters(probe=probe)
 
 
 @dataclass
@@ -110,6 +100,23 @@ class Mixture(Method):
         )
         gate = evidence.coins.double() if self.random_gate else gate
         return (gate * q + (1 - gate) * a).logit(eps=1e-12)
+
+
+class ProbeWithLogprobs(Method):
+    """A logistic regression on the probe's logit and the log-probabilities. It needs no extra pass."""
+
+    def fit(self, training: Training) -> Parameters:
+        parameters = training.parameters(probe=training.probe)
+        inputs = self.inputs(parameters, training.evidence, training.folds)
+        return parameters | training.parameters(
+            top=fit_linear(inputs, training.labels, training.folds, training.among)
+        )
+
+    def score(self, parameters: Parameters, evidence: Evidence, folds: Tensor | None = None) -> Tensor:
+        return linear(parameters, "top").logits(self.inputs(parameters, evidence, folds), folds)
+
+    def inputs(self, parameters: Parameters, evidence: Evidence, folds: Tensor | None) -> Tensor:
+        return torch.column_stack([PROBE.score(parameters, evidence, folds), _confidence(evidence)])
 
 
 class Stacked(Method):
@@ -140,10 +147,13 @@ class Stacked(Method):
         cut = torch.stack(
             [probe.logits(evidence.contrast.cut(layer), folds) for layer, probe in probes.items()], dim=1
         )
-        confidence = torch.tensor(
-            [[one.min(), one.mean(), one.sum(), one[0], len(one)] for one in evidence.logprobs]
-        )
-        return torch.cat([clean, cut.mean(dim=1, keepdim=True), confidence, confidence[:, :3].exp()], dim=1)
+        return torch.cat([clean, cut.mean(dim=1, keepdim=True), _confidence(evidence)], dim=1)
+
+
+def _confidence(evidence: Evidence) -> Tensor:
+    """Each answer's lowest, mean, total and first log-probability, its length, and three probabilities."""
+    logs = torch.tensor([[one.min(), one.mean(), one.sum(), one[0], len(one)] for one in evidence.logprobs])
+    return torch.cat([logs, logs[:, :3].exp()], dim=1)
 
 
 @dataclass
@@ -179,7 +189,9 @@ class QuestionOnly(TunedProbe):
 
     def fit_all(self, job: ProbedJob, trainings: list[Training], key: Any) -> list[Parameters]:
         evidence = trainings[0].evidence
-        probes = fit_probes(job.workspace, evidence.prompt_end(), job.labels, job.folds, "probe questions")
+        probes = fit_probes(
+            job.workspace, evidence.prompt_end(), job.labels, job.folds, "probe questions", job.among
+        )
         by_fold = probes.tensors["inner_auc"]
         moved = [
             replace(training, evidence=_before_answer(evidence), layer_auc=layer_auc)
@@ -199,7 +211,7 @@ P_TRUE = PTrue()
 LOGITS_MEAN, LOGITS_MIN = Logits(torch.mean), Logits(torch.min)
 PROBE_DEFAULT, PROBE = DefaultProbe(), TunedProbe()
 MOP, MOP_RANDOM_GATE, MOP_VANILLA = Mixture(), Mixture(random_gate=True), Mixture(random_experts=True)
-STACKED, QUESTION_ONLY = Stacked(), QuestionOnly()
+PROBE_LOGPROBS, STACKED, QUESTION_ONLY = ProbeWithLogprobs(), Stacked(), QuestionOnly()
 
 
 def _fit_expert(features: Tensor, training: Training, among: Tensor) -> Linear:

@@ -25,6 +25,7 @@ _STEP_EXAMPLES = 96
 class Reweighting(Method):
     settings: ReweightingSettings
     passes = 1
+    refitted = False
 
     def fit_all(self, job: ProbedJob, trainings: list[Training], key: Any) -> list[Parameters]:
         """Each epoch is cached, so an interrupted job resumes at the next one."""

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
@@ -296,6 +296,14 @@ class Tracer:
                 seen,
             )
 
+    def _workspace(self) -> AbstractContextManager[Workspace]:
+        if self._source.was_edited():
+            log.warning(
+                "The model has changed since the last call. The probes are applied as they are, and may not "
+                "be accurate on it."
+            )
+        return self._job.model.workspace()
+
     @contextmanager
     def _rows(
         self, items: list[Item], anchor: Any, token: Token | None = None
@@ -304,7 +312,7 @@ class Tracer:
         cut, config, token = _find_anchor(anchor), self._config, token or self._config.probe.token
         if cut.in_answer and token == "before_answer":
             raise UserError(f"The token before the answer is read, so anchor={anchor} cannot reach it.")
-        with self._job.model.workspace() as workspace:
+        with self._workspace() as workspace:
             _add_examples(self._job, workspace, items)
             rows = {}
             for index, item in enumerate(items):
@@ -324,7 +332,7 @@ class Tracer:
         """As `_rows`, but each row is only a prompt. No probe is read, so a refusal is as good as any."""
         if edit is not None:
             require_edit(edit)
-        with self._job.model.workspace() as workspace, assistant.assistant_workspace(workspace) as llm:
+        with self._workspace() as workspace, assistant.assistant_workspace(workspace) as llm:
             checkpoint, questions = workspace.checkpoint, [item.question for item in items]
             prompter = prompter_for(checkpoint, self._config.prompt)
             answers = assemble(

@@ -8,6 +8,7 @@ from typing import NoReturn
 import torch
 from torch import Tensor
 
+from anchoring.config.method import ProbeKind
 from anchoring.detection import SamplingSettings
 from anchoring.detection.sampling import Samples
 from anchoring.errors import NotApplicable
@@ -37,6 +38,8 @@ class Evidence:
     """How further answers, sampled for the same question, compare with each example's and with each other."""
     prompt_end: Callable[[], Activations] = _no_model
     """The activations at the prompt's last token."""
+    attention_to_previous: Callable[[], list[Tensor]] = _no_model
+    """Each example's exact answer tokens × layers × heads: the attention to the token just before."""
 
 
 @dataclass
@@ -52,6 +55,7 @@ class Training:
     """Each layer's AUC, measured within `among`."""
     c: float | None
     device: torch.device
+    kind: ProbeKind = "tuned"
 
     def __post_init__(self) -> None:
         self.labels = self.labels & self.among  # hides the labels of held-out examples
@@ -65,7 +69,7 @@ class Training:
         return self.evidence.clean(self.layer).to(self.device)
 
     def fit(self, features: Tensor) -> Linear:
-        return fit_linear(features.to(self.device), self.labels, self.folds, self.among, self.c)
+        return fit_linear(features.to(self.device), self.labels, self.folds, self.among, self.c, self.kind)
 
     @cached_property
     def probe(self) -> Linear:

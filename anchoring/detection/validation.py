@@ -1,6 +1,6 @@
 """How well a saved detector did on answers that it was not fitted on, and the thresholds that follow."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,16 +10,42 @@ from scipy.stats import binom
 from torch import Tensor
 
 from anchoring.detection.training import Parameters
-from anchoring.report.stats.intervals import Estimate
+from anchoring.report.stats import aucs
+from anchoring.report.stats.intervals import PERCENT, POINTS_ONLY, within
+from anchoring.report.tables.refits import widen
 
 CONFIDENCE = 0.95
 
 
-def summarise(auc: Estimate, correct: Tensor, datasets: Sequence[str], grader: str) -> dict[str, Any]:
-    """`Detector.validation`, as JSON can hold it. An AUC that too few answers leave unknown is None."""
-    numbers = {name: None if np.isnan(value) else float(value) for name, value in auc.items()}
-    answers = {"n": len(correct), "accuracy": 100 * correct.double().mean().item()}
-    return numbers | answers | {"fitted_on": list(datasets), "grader": grader}
+def summarise(
+    rows: pd.DataFrame, halves: Mapping[Any, pd.DataFrame], datasets: Sequence[str], grader: str
+) -> dict[str, Any]:
+    """`Detector.validation`, as JSON can hold it. What too few answers leave unknown is None.
+
+    `rows` has each held-out answer's `score` and whether it is `correct`, and its `dataset` if there are
+    several. `halves` has the same for each half-sample, which widen the interval as they do in the report.
+    """
+    token = POINTS_ONLY.set(True)
+    try:
+        pairs = [(_auc(halves[a]), _auc(halves[b])) for a, b in complete_pairs(halves)]
+    finally:
+        POINTS_ONLY.reset(token)
+    (auc,) = within(widen(_auc(rows), pairs), {"auc": PERCENT}).to_dict("records")
+    answers = {"n": len(rows), "accuracy": float(100 * rows["correct"].mean())}
+    known = {str(name): None if pd.isna(value) else value for name, value in (auc | answers).items()}
+    return known | {"fitted_on": list(datasets), "grader": grader}
+
+
+def complete_pairs(halves: Collection[int]) -> list[tuple[int, int]]:
+    """The pairs of complementary half-samples of which both are among `halves`."""
+    return [(half, half + 1) for half in halves if half % 2 == 0 and half + 1 in halves]
+
+
+def _auc(rows: pd.DataFrame) -> pd.DataFrame:
+    """Answers are compared only within a data set, so that telling the sets apart earns nothing."""
+    if "dataset" in rows:
+        return pd.DataFrame([aucs.within("auc", rows["score"], rows["correct"], rows["dataset"])])
+    return pd.DataFrame([aucs.auc("auc", rows["score"], rows["correct"])])
 
 
 def held_out_answers(

@@ -169,6 +169,8 @@ class DetectorMethod(Plugin):
     """What figures and the report call it; its name when empty."""
     _: KW_ONLY
     needs: Needs = Needs()
+    description: str = ""
+    """What it scores an answer by, in a sentence for the report."""
 
     def load_method(self, config: Config) -> Any:
         method = _load(self.method)

@@ -155,6 +155,8 @@ class Section:
     """The last change to one result's tables, for whatever depends on their final intervals."""
     summary: "Callable[[Tables, str], Iterable[str]]" = lambda tables, job: ()
     """Its lines about one job in the summary that a run prints."""
+    terms: "Callable[[Tables], Mapping[str, str]]" = lambda _: {}
+    """The names that its tables and figures use, each with its meaning."""
     headers: Mapping[str, str] = field(default_factory=dict)
     """What readers see in place of the names of its tables' columns."""
     labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)

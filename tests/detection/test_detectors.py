@@ -1,7 +1,12 @@
+import html
 import json
+import math
+import re
 import shutil
+import statistics
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -13,21 +18,41 @@ from anchoring.cli import main
 from anchoring.config import Config
 from anchoring.detection import reweighting
 from anchoring.detection.reweighting import scales
+from anchoring.detection.saved import read_card
 from anchoring.detection.training import Evidence, Training
 from anchoring.errors import UserError
 from anchoring.naming import METHOD_VERSION
+from anchoring.pipeline.refits import fit_halves
 from anchoring.probes.crossfit import Probes, fit_probe
 from anchoring.probes.pathways import Contrast
-from anchoring.studies.detectors import measure
-from tests.tiny import save_tiny
+from anchoring.report.stats import ranking
+from anchoring.report.stats.intervals import within
+from anchoring.report.tables.refits import with_intervals
+from anchoring.report.tables.saved_job import SavedJob
+from anchoring.store.io import write_json
+from anchoring.studies.detectors import measure, report
+from tests.tiny import save_tiny, tiny_model
 
 METHODS = {name: plugins.find_detector(name).load_method(Config()) for name in Config().detectors}
-TRAINED = ["probe_default", "probe", "mop", "mop_random_gate", "mop_vanilla", "pr", "stacked"]
+TRAINED = [
+    "probe_default",
+    "probe",
+    "mop",
+    "mop_random_gate",
+    "mop_vanilla",
+    "pr",
+    "probe_logprobs",
+    "stacked",
+]
 
 
 @pytest.fixture(scope="module")
 def probed(every_study):
     return every_study.probed()
+
+
+def training_sets(probed, config):
+    return measure.training_sets(probed, measure.evidence_of(probed, config), config)
 
 
 def relabelled(probed, labels):
@@ -92,7 +117,7 @@ def test_a_mixture_finds_two_planted_pathways_that_one_probe_cannot():
 
 
 def test_reweighting_follows_the_gradient_of_its_loss(every_study, probed):
-    training = measure.training_sets(probed, every_study.job.config)[0]
+    training = training_sets(probed, every_study.job.config)[0]
     training.layer_auc = torch.arange(4.0)
     model, learner = (
         reweighting.Reweighter(probed.workspace, probed.examples),
@@ -121,7 +146,7 @@ def test_reweighting_follows_the_gradient_of_its_loss(every_study, probed):
 
 def test_a_reloaded_detector_gives_the_same_scores(every_study, probed, tmp_path):
     config, questions = every_study.job.config, [one.question for one in probed.examples[:20]]
-    trainings = measure.training_sets(probed, config)
+    trainings = training_sets(probed, config)
     shutil.copytree(next(every_study.folder.path.glob("detectors/*")), tmp_path / "copy")
     for name, method in METHODS.items():
         fitted = measure.fit(name, probed, trainings, config)
@@ -165,3 +190,109 @@ def test_loading_names_the_choices(every_study, tmp_path):
         anchoring.Detector.load(every_study.folder.path, "best")
     with pytest.raises(UserError, match=r"no saved detectors.*studies=\["):
         anchoring.Detector.load(tmp_path)
+
+
+def test_rauq_follows_its_formula_on_the_models_own_attention(every_study, probed):
+    model = tiny_model()
+    model.set_attn_implementation("eager")
+    scores = METHODS["rauq"].score({}, measure.evidence_of(probed, every_study.job.config))
+    examples = probed.examples[:12]
+    assert max(len(one.answer_tokens) for one in examples) > 2
+    for one, score in zip(examples, scores, strict=False):
+        attentions = model(torch.tensor([one.input_ids]), output_attentions=True).attentions
+        p = [math.exp(one.logprobs[at - one.prompt_length]) for at in one.answer_tokens]
+        by_layer = []
+        for (heads,) in attentions[1:4]:  # the middle third of four layers, rounded outwards
+            weights = max(
+                ([head[at, at - 1].item() for at in one.answer_tokens[1:]] for head in heads), key=sum
+            )
+            confidence = p[:1]
+            for own, weight in zip(p[1:], weights, strict=True):
+                confidence.append(0.2 * own + 0.8 * weight * confidence[-1])
+            by_layer.append(statistics.mean(map(math.log, confidence)))
+        assert score.item() == pytest.approx(min(by_layer), abs=1e-3)
+
+
+def test_a_half_samples_detectors_never_see_the_other_halfs_labels(every_study, probed):
+    config, whole = every_study.job.config, replace(probed, refits=fit_halves(probed))
+    evidence, half = measure.evidence_of(probed, config), whole.in_half(0)
+    flipped = replace(half, labels=torch.where(half.among, half.labels, ~half.labels))
+    names = ["probe", "probe_logprobs", "stacked", "question_only"]
+    before, after = (measure.cross_validate(names, one, evidence, config)[0] for one in (half, flipped))
+    pd.testing.assert_frame_equal(before, after)
+    saved = (
+        every_study.study("detectors").read("refits").query("half == 0").merge(before, on=["id", "detector"])
+    )
+    assert len(saved) == 3 * half.among.sum()
+    assert saved.score_x.tolist() == pytest.approx(saved.score_y.tolist(), abs=1e-4)
+
+
+def test_intervals_include_the_fit_and_are_those_of_the_saved_validation(every_study):
+    job, result = SavedJob(every_study.folder), every_study.study("detectors")
+    fixed = report.tabulate(job, result)
+    table = within(with_intervals(report.tabulate, job, result, fixed)["detectors"], report.SECTION.ranges)
+    kinds = table.set_index("detector").intervals
+    assert kinds[["probe", "stacked", "pr"]].tolist() == ["refitted", "refitted", "probes fixed"]
+    assert (table.gain_low < fixed["detectors"].gain_low).any()
+    saved = read_card(next(every_study.folder.path.glob("detectors/*")))["validation"]
+    for row in table.to_dict("records"):
+        for column in ("auc", "auc_low", "auc_high", "intervals"):
+            assert saved[row["detector"]][column] == pytest.approx(row[column], abs=1e-2), row["detector"]
+
+
+def test_the_better_baseline_is_chosen_without_the_fold_that_it_scores():
+    correct, folds = np.arange(90) % 2 == 0, np.arange(90) // 30
+    perfect, inverted = correct + np.linspace(0, 0.1, 90), -1.0 * correct
+    chosen = ranking.best_on_other_folds(np.array([inverted, 100 * perfect]), correct, folds)
+    assert roc_auc_score(correct, chosen) == 1
+    only_in_fold_0 = np.where(folds == 0, 9.0 * correct - 4, 0.0)
+    elsewhere = np.where(folds == 0, inverted, perfect)
+    chosen = ranking.best_on_other_folds(np.array([only_in_fold_0, elsewhere]), correct, folds)
+    assert roc_auc_score(correct[folds == 0], chosen[folds == 0]) == 0
+
+
+def test_a_run_prints_the_comparison_and_its_report_explains_each_detector(lab, tmp_path, capsys):
+    assert all(one.description for one in plugins.detectors() if one.builtin)
+    data = [f"model.id={lab.root / 'model'}", "dataset=file", f"dataset.path={lab.root / 'questions.jsonl'}"]
+    places = [f"output_dir={tmp_path}", f"cache_dir={lab.root / '.cache'}", "shard_size=50", "device=cpu"]
+    quick = [
+        "probe.folds=3",
+        "probe.refits=1",
+        "plot.figures=[detectors]",
+        "plot.formats=[png]",
+        "plot.dpi=30",
+    ]
+    assert (
+        main(
+            [
+                "~local",
+                *data,
+                *places,
+                *quick,
+                "wandb.mode=disabled",
+                "studies=[detectors]",
+                "detectors=[stacked]",
+            ]
+        )
+        == 0
+    )
+    table = anchoring.load_results(tmp_path / "default").tables["detectors"].set_index("detector")
+    assert set(table.index) == {"probe", "logits_min", "stacked"}
+    baseline = table.auc - table.gain_over_baseline
+    assert baseline.tolist() == pytest.approx([baseline.iloc[0]] * 3, abs=1e-3)
+    row = table.loc["stacked"]
+    assert re.search(
+        rf"stacked +{row.auc:.1f} \[.*\] +{row.gain_over_baseline:z.1f} \[", capsys.readouterr().out
+    )
+    page = html.unescape((tmp_path / "default/report.html").read_text())
+    assert plugins.find_detector("stacked").description in page
+    assert plugins.find_detector("mop").description not in page
+
+
+def test_probes_of_a_gold_span_cannot_score_new_answers(every_study, tmp_path):
+    folder = shutil.copytree(next(every_study.folder.path.glob("detectors/*")), tmp_path / "copy")
+    card = read_card(folder)
+    card["config"]["prompt"]["answer_span"] = "gold"
+    write_json(folder / "detectors.json", card, checked=True)
+    with pytest.raises(UserError, match=r"answer_span=gold.*another answer span"):
+        anchoring.Detector.load(folder)

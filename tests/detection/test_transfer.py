@@ -14,9 +14,11 @@ from sklearn.preprocessing import StandardScaler
 import anchoring
 from anchoring.cli import main
 from anchoring.errors import NotApplicable, UserError
+from anchoring.report.tables.refits import with_intervals
 from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.groups import find_groups, require_current
 from anchoring.store.sweeps import SweepFolder
+from anchoring.studies.transfer.pooling import SavedSet, fit_pooled
 from anchoring.studies.transfer.report import tabulate
 from anchoring.sweep.across import has_work_across, run_across
 from tests.tiny import PLACES
@@ -272,3 +274,26 @@ def test_the_figures_need_only_the_tables(folder):
     cells = {text.get_position(): text.get_text() for text in results.figure("transfer").axes[0].texts}
     assert cells[2, 0] == f"{aucs.loc['probe', 'auc']:.0f}"
     assert results.figure("transfer_layers", average_seeds=True).axes[0].lines
+
+
+def test_intervals_include_the_fit_on_the_other_sets(rows, run_job, tmp_path):
+    folder = tmp_path / "sweep"
+    for name, own in (("alpha", rows["alpha"] + rows["gamma"]), ("beta", rows["beta"][:SIZE])):
+        run_job(folder, write(tmp_path / f"{name}.jsonl", own), "probe.refits=2")
+    assert run_across(SweepFolder(folder)) == []
+    alpha, beta = member(folder, "alpha"), member(folder, "beta")
+    job = SavedJob(alpha.folder)
+    fixed = tabulate(job, alpha.result)
+    for name, found in with_intervals(tabulate, job, alpha.result, fixed).items():
+        assert set(found["intervals"]) == {"refitted"}
+        assert (found["auc_low"] < fixed[name]["auc_low"]).any()
+
+    half = SavedSet(beta, 0)
+    assert len(half.ids) == SIZE // 2
+    probe = fit_pooled([half], [half.activations(2)], 2)
+    saved = alpha.result.read("layers_refits").query("half == 0 and train == 'beta' and layer == 2")
+    np.testing.assert_allclose(saved["score"], probe.logits(SavedSet(alpha, 0).activations(2)), atol=1e-5)
+
+    validation = anchoring.Detector.load(folder, "portable").validation
+    assert (validation["fitted_on"], validation["n"]) == (["alpha", "beta"], 3 * SIZE)
+    assert validation["intervals"] == "refitted"

@@ -5,8 +5,7 @@ from contextlib import nullcontext
 import pytest
 import torch
 
-from anchoring import AddVector, Knockout, Question, RemoveDirection, Tracer, UserError
-from anchoring.pipeline import responding
+from anchoring import AddVector, Detector, Knockout, Question, RemoveDirection, Tracer, UserError
 from tests.lm import reference
 from tests.tiny import tiny_model
 
@@ -78,10 +77,10 @@ def test_a_plug_in_gets_the_same_through_its_job(tracer, every_study, name):
     job = every_study.probed()
     examples, responses = job.examples[:3], ["Kalomi", "Ru te", "Vin"]
     questions = [one.question for one in examples]
-    answers = responding.answer_examples(job.workspace, "test", examples, EDITS[name], "question")
+    answers = job.answer("test", range(3), EDITS[name])
     assert answers == tracer.answer(questions, EDITS[name]).response.tolist()
     assert (answers == [one.response for one in examples]) or name != "none"
-    scores = responding.score_responses(job.workspace, "test", examples, responses, EDITS[name], "question")
+    scores = job.logprobs("test", range(3), responses, EDITS[name])
     expected = tracer.logprobs(questions, responses, EDITS[name]).logprob
     assert scores.tolist() == pytest.approx(expected.tolist(), abs=1e-3)
 
@@ -109,3 +108,15 @@ def test_activations_are_read_at_the_chosen_token(tracer, eager, tokenizer, toke
     torch.testing.assert_close(
         found, reference.site_output(eager, ids, position, 3, "mlp"), atol=1e-4, rtol=1e-4
     )
+
+
+def test_a_model_that_is_edited_after_loading_is_noticed(swept, every_study, model, tokenizer, caplog):
+    detector = Detector.load(every_study.folder.path, "probe", model=model, tokenizer=tokenizer)
+    tracer, norm = Tracer.load(swept[0], model, tokenizer), model.model.norm
+    epsilon, norm.variance_epsilon = norm.variance_epsilon, 0.1
+    with pytest.raises(UserError, match=r"has changed.*undo"):
+        detector.score(QUESTIONS[0], "Kalomi")
+    tracer.logprobs(QUESTIONS[0], "Kalomi")
+    assert "has changed" in caplog.text
+    norm.variance_epsilon = epsilon
+    assert detector.score(QUESTIONS[0], "Kalomi").p_correct.notna().all()

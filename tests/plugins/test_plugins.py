@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-import torch
 
 import anchoring
 from anchoring import Anchor, Needs, Study, UserError, register
@@ -16,6 +15,7 @@ from anchoring.report.section import Section
 from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.across import run_across
 from anchoring.sweep.compose.grid import expand
+from tests.lm import reference
 from tests.report.offline import read_runs
 from tests.report.synthetic import make_job, make_sweep
 from tests.tiny import tiny_model
@@ -50,28 +50,28 @@ def test_the_examples_run_from_any_module_and_reach_the_report(lab, own_plugins,
     ]
     plugins = ["studies=[knockout,my_steering,detectors]", "detectors=[my_detector]", "anchor=my_anchor"]
     quick = ["device=cpu", "probe.folds=3", "plot.formats=[png]", "plot.dpi=30", "steering.scale=3"]
+    quick.append("steering.limit=12")
     assert main(["~local", *data, *plugins, *quick]) == 0
     sweep, results = SweepFolder(Path("outputs/default")), anchoring.load_results("outputs/default")
-    assert set(results.tables["detectors"].detector) == {"probe", "mass_mean"}
+    assert set(results.tables["detectors"].detector) == {"probe", "logits_min", "mass_mean"}
     assert results.per_example().query("anchor != 'question'").n_cut.unique().tolist() == [1]
     reducer = next(run for run in read_runs(sweep) if run.info.job_type == "reducer")
-    assert len(reducer.table("tables/steering")) == len(results.tables["steering"]) == 8
+    assert len(reducer.table("tables/steering")) == len(results.tables["steering"]) == 6
     assert reducer.file("figures/steering").exists()
 
     probed, saved = lab.job("probe.folds=3").probed(), results.per_example("steering")
     model, one, others = tiny_model(), probed.examples[0], probed.folds != probed.folds[0]
     right, wrong = (probed.clean(2)[others & side].mean(dim=0) for side in (probed.labels, ~probed.labels))
-    seen = []
-
-    def steer(module, inputs, output):
-        output[0, -1] += 3 * (right - wrong)
-
-    model.model.layers[2].mlp.register_forward_hook(steer)
-    model.model.layers[3].mlp.register_forward_hook(lambda *hook: seen.append(hook[2][:, -1]))
-    with torch.no_grad():
-        model(torch.tensor([one.row().ids]))
-    expected = probed.probes[3].logits(seen[0], probed.folds[:1]).sigmoid().item()
-    assert saved.set_index(["id", "layer"]).p_steered[one.question.id, 3] == pytest.approx(expected, abs=1e-4)
+    weight, start = probed.probes[2].weight[probed.folds[0]], one.prompt_length
+    step = 3 * (right - wrong).norm() * weight / weight.norm()
+    tokenizer = probed.workspace.checkpoint.tokenizer
+    response = tokenizer(" " + one.response, add_special_tokens=False).input_ids
+    model.set_attn_implementation("eager")
+    with reference.adding(model, "mlp", 2, -step, range(start - 1, 999)):
+        logprobs = reference.logprobs(model, [*one.input_ids[:start], *response])[start - 1 : -1]
+    own = saved.set_index(["id", "edit", "direction"]).loc[one.question.id, "subtract", "probe"]
+    assert own.logprob == pytest.approx(logprobs[range(len(response)), response].sum().item(), abs=1e-3)
+    assert own.response_before == one.response
 
     # As in a new process: the saved folder imports nothing, and loses nothing.
     own_plugins.forget()
@@ -184,7 +184,7 @@ def test_an_experiment_file_can_name_a_plug_in_and_set_its_keys():
     )
     points = expand(["experiment=mine"], config_dir=Path("conf"))[0].points
     assert [point.plugin_settings["steering"] for point in points] == [
-        {"scale": scale, "layer": 1} for scale in (1, 2)
+        {"scale": scale, "layer": 1, "limit": 200} for scale in (1, 2)
     ]
 
 

@@ -410,9 +410,9 @@ def test_an_outside_study_reaches_the_job_and_the_reducer(slurm, cli, own_plugin
     Path("elsewhere").mkdir()
     shutil.copy(Path(__file__).parents[2] / "examples" / "steering.py", "elsewhere/my_steering.py")
     monkeypatch.syspath_prepend(Path("elsewhere").absolute())
-    result = cli(*slurm, "studies=[knockout,my_steering]", "steering.layer=1", "launcher.wait=true")
+    result = cli(*slurm, "studies=[knockout,my_steering]", "steering.limit=6", "launcher.wait=true")
     assert result.code == 0, result.out
-    assert pd.read_csv(SWEEP.tables / "steering.csv").query("layer == 1").change.min() > 0
+    assert pd.read_csv(SWEEP.tables / "steering.csv").groupby("edit").n.sum().tolist() == [6, 6, 6]
     assert 'alt="steering"' in SWEEP.report.read_text()
 
 

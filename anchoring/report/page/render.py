@@ -59,6 +59,7 @@ def _report(inputs: ReportInputs, pictures: list[Picture], missing: list[str], *
             "id": f"study-{study}",
             "title": section.title,
             "text": section.text,
+            "terms": section.terms(tables) if isinstance(section, Section) else {},
             "notice": notices.get(study, ""),
             "figures": [_figure(one) for one in rest if one.study == study],
             "tables": _grids(inputs, dict(section.shown)),

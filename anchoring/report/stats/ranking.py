@@ -1,6 +1,7 @@
 """A detector's metrics on a sample and on its bootstrap resamples at once, all from 0 to 100."""
 
 import numpy as np
+import pandas as pd
 
 from anchoring.report.stats import aucs
 
@@ -34,11 +35,24 @@ def metrics(scores: np.ndarray, correct: np.ndarray, counts: np.ndarray) -> dict
     with np.errstate(invalid="ignore"):  # a resample can lack a class
         found = {"ap_wrong": precision / n_wrong}
     for percent in ABSTAIN:
-        withheld = len(scores) * percent / 100
-        lost = np.array([np.interp(withheld, *totals) for totals in zip(seen, right, strict=True)])
-        found[f"accuracy_abstain_{percent}"] = (n_right - lost) / (len(scores) - withheld)
+        withheld = (n_right + n_wrong) * percent / 100  # resamples of whole questions differ in size
+        lost = np.array([np.interp(*totals) for totals in zip(withheld, seen, right, strict=True)])
+        found[f"accuracy_abstain_{percent}"] = (n_right - lost) / (n_right + n_wrong - withheld)
     percentages = {name: 100 * values for name, values in found.items()}
     return {"auc": aucs.resampled(scores, correct, counts)} | percentages
+
+
+def best_on_other_folds(candidates: np.ndarray, correct: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Each example's score from the row of `candidates` that has the highest AUC outside its fold.
+
+    Scores are replaced by their ranks, so that folds which choose differently share one scale.
+    """
+    ranks, chosen = pd.DataFrame(candidates).rank(axis=1).to_numpy(), np.empty(len(correct))
+    for fold in np.unique(folds):
+        others = (folds != fold)[None].astype(float)
+        best = np.argmax([aucs.resampled(scores, correct, others)[0] for scores in candidates])
+        chosen[folds == fold] = ranks[best, folds == fold]
+    return chosen
 
 
 def calibration_error(p_correct: np.ndarray, correct: np.ndarray) -> float:

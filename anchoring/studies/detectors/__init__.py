@@ -3,10 +3,12 @@
 from anchoring.config import Config
 from anchoring.plugins import Cost, DetectorMethod, Limit, Needs, Study, detectors, register
 
+BASELINES = ("probe", "logits_min")
+
 
 def chosen_detectors(config: Config) -> list[DetectorMethod]:
-    """`probe` always runs: gains are measured against it, and it finds a new answer's pathway."""
-    return [detector for detector in detectors() if detector.name in (*config.detectors, "probe")]
+    """The baselines always run: gains are measured against them. `probe` also finds an answer's pathway."""
+    return [detector for detector in detectors() if detector.name in (*config.detectors, *BASELINES)]
 
 
 register(

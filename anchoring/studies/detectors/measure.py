@@ -12,62 +12,95 @@ from anchoring.detection import validation
 from anchoring.detection.evidence import gather
 from anchoring.detection.methods import Method
 from anchoring.detection.saved import describe_job, save_detectors
-from anchoring.detection.training import Parameters, Training
+from anchoring.detection.training import Evidence, Parameters, Training
 from anchoring.errors import NotApplicable, UserError
 from anchoring.job import StudyRequest
 from anchoring.pipeline.probed import Findings, ProbedJob
+from anchoring.pipeline.refits import run_on_halves
 from anchoring.plugins import find_detector
 from anchoring.probes.tuning import platt
-from anchoring.report.stats import aucs
+from anchoring.report.stats.intervals import FIXED, INTERVALS
+from anchoring.store.jobs import refits_part
 from anchoring.studies.detectors import chosen_detectors
 
 
 def run(probed: ProbedJob, request: StudyRequest) -> Findings:
+    """The half-samples are run here, and not by `Study.refits`, since the saved validation needs them."""
     config = request.config
     probed, left_out = probed.first(request.options.limit)
-    trainings, folds = training_sets(probed, config), probed.folds
-    tables, skipped, summaries = [], {}, {}
-    questions = [one.question.text for one in probed.examples]
-    saved: dict[str, Parameters] = {}
+    evidence = evidence_of(probed, config)
     methods = {one.name: one.load_method(config) for one in chosen_detectors(config)}
-    for name in probed.workspace.track("detectors", list(methods), "detector"):
-        try:
-            fitted = fit(name, probed, trainings, config)
-        except NotApplicable as reason:
-            skipped[name] = str(reason)
-            continue
-        scores, p_correct = calibrate(name, methods[name], fitted, trainings)
-        held_out = (folds, torch.arange(len(folds)))
-        columns = {"score": scores[held_out].numpy(), "p_correct": p_correct[held_out].numpy()}
-        tables.append(pd.DataFrame({"id": probed.ids(range(len(folds))), "detector": name} | columns))
-        saved[name] = fitted[-1] | validation.held_out_answers(p_correct[held_out], probed.labels, questions)
-        auc = aucs.auc("auc", columns["score"], probed.labels)
-        summaries[name] = validation.summarise(auc, probed.labels, [config.dataset.title], config.grader)
+    table, saved, skipped = cross_validate(list(methods), probed, evidence, config)
+
+    def run_on_half(half: ProbedJob) -> Findings:
+        names = [name for name in saved if methods[name].refitted]
+        table, _, _ = cross_validate(names, half.first(None)[0], evidence, config)
+        return Findings(table)
+
+    parts = run_on_halves(run_on_half, probed)
+    refits = parts.get(refits_part(), table.head(0).assign(half=0))
+    correct = dict(zip(probed.ids(range(len(probed.examples))), probed.labels.tolist(), strict=True))
+    questions = [one.question.text for one in probed.examples]
+    summaries, fixed = {}, []
+    for name, parameters in saved.items():
+        rows, refitted = (
+            own[own["detector"] == name].assign(correct=lambda rows: rows["id"].map(correct))
+            for own in (table, refits)
+        )
+        halves = dict(list(refitted.groupby("half")))
+        summaries[name] = validation.summarise(rows, halves, [config.dataset.title], config.grader)
+        p_correct = torch.tensor(rows["p_correct"].to_numpy())
+        parameters |= validation.held_out_answers(p_correct, probed.labels, questions)
+        if summaries[name][INTERVALS] == FIXED:
+            fixed.append(name)
 
     description = describe_job(config, probed.folder, probed.examples)
     save_detectors(probed.folder.study_files(request.name), saved, description, summaries)
     details: dict[str, Any] = {
         "passes": {name: methods[name].passes for name in saved},
         "not_applicable": skipped,
+        "not_refitted": fixed,
     }
     details["sampled"] = {
-        name: {"samples": own.samples, "tokens": trainings[0].evidence.samples(own).tokens.mean().item()}
+        name: {"samples": own.samples, "tokens": evidence.samples(own).tokens.mean().item()}
         for name in saved
         if (own := methods[name].sampling)
     }
-    return Findings(pd.concat(tables, ignore_index=True), left_out, details)
+    return Findings(table, left_out, details, parts)
 
 
-def training_sets(probed: ProbedJob, config: Config) -> list[Training]:
+def evidence_of(probed: ProbedJob, config: Config) -> Evidence:
+    return gather(probed.workspace, probed.examples, probed.clean, probed.contrast(config.knockout.mode))
+
+
+def cross_validate(
+    names: list[str], probed: ProbedJob, evidence: Evidence, config: Config
+) -> tuple[pd.DataFrame, dict[str, Parameters], dict[str, str]]:
+    """These detectors' held-out scores, their parameters from all examples, and why any did not apply."""
+    trainings, count = training_sets(probed, evidence, config), len(probed.examples)
+    held_out = (probed.folds, torch.arange(count))
+    tables, parameters, skipped = [], {}, {}
+    label = "detectors" if probed.half is None else f"detectors, half-sample {probed.half + 1}"
+    for name in probed.workspace.track(label, names, "detector"):
+        try:
+            fitted = fit(name, probed, trainings, config)
+        except NotApplicable as reason:
+            skipped[name] = str(reason)
+            continue
+        scores, p_correct = calibrate(name, find_detector(name).load_method(config), fitted, trainings)
+        columns = {"score": scores[held_out].numpy(), "p_correct": p_correct[held_out].numpy()}
+        tables.append(pd.DataFrame({"id": probed.ids(range(count)), "detector": name} | columns))
+        parameters[name] = fitted[-1]
+    return pd.concat(tables, ignore_index=True), parameters, skipped
+
+
+def training_sets(probed: ProbedJob, evidence: Evidence, config: Config) -> list[Training]:
     """One for each fold, without that fold; and last all the examples, for the detectors that are saved."""
-    evidence = gather(probed.workspace, probed.examples, probed.clean, probed.contrast(config.knockout.mode))
     by_fold = probed.probes.tensors["inner_auc"]
-    device = probed.workspace.checkpoint.device
+    device, c, kind = probed.workspace.checkpoint.device, config.probe.c, config.probe.kind
     return [
-        Training(
-            evidence, probed.labels, probed.folds, probed.folds != fold, layer_auc, config.probe.c, device
-        )
-        for fold, layer_auc in enumerate([*by_fold, by_fold.mean(dim=0)])
+        Training(evidence, probed.labels, probed.folds, probed.training(fold), auc, c, device, kind)
+        for fold, auc in enumerate([*by_fold, by_fold.mean(dim=0)])
     ]
 
 

@@ -1,4 +1,4 @@
-"""The detectors' section: each one's metrics on the same held-out examples, and its gain over `probe`."""
+"""The detectors' section: each one's metrics on the same held-out examples, and its gains."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -12,23 +12,26 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator
 
-from anchoring.report import latex, words
+from anchoring import plugins
+from anchoring.report import latex, sentences, words
 from anchoring.report.checks import applicable, beyond
 from anchoring.report.plots.dots import DOTS_CAPTION, Dots
 from anchoring.report.plots.panels import Panel
 from anchoring.report.plots.view import View
 from anchoring.report.section import Chart, Check, Claim, Find, OverSeeds, Section
 from anchoring.report.sentences import listed, spread, where
-from anchoring.report.stats import aucs, intervals, ranking
-from anchoring.report.stats.intervals import Estimate, estimate, unknown
+from anchoring.report.stats import aucs, bootstrap, intervals, ranking
+from anchoring.report.stats.intervals import FIXED, INTERVALS, PERCENT, REFITTED, Estimate, unknown
 from anchoring.report.tables import saved_job
 from anchoring.report.tables.catalogue import Tables
 from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.jobs import Result
+from anchoring.studies.detectors import BASELINES
 from anchoring.studies.detectors.cost_figure import CostPlot
 
-BASELINE = "probe"
-
+_BETTER_BASELINE = "the better of the probe and the lowest log-probability"
+_SMALLEST_GAIN = 2
+"""In AUC points, the smallest gain that would matter."""
 _MOST_DETECTORS = 3
 _LINEAR_GAIN = 5
 _GAIN_TICKS = (-80, -40, -20, -10, -5, -2.5, 0, 2.5, 5, 10, 20, 40, 80)
@@ -37,26 +40,38 @@ _GAIN_TICKS = (-80, -40, -20, -10, -5, -2.5, 0, 2.5, 5, 10, 20, 40, 80)
 def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
     rows, details = saved_job.read(job, study, "score", "p_correct"), study.note["details"]
     own = dict(list(rows.groupby("detector")))
-    correct = own[BASELINE]["correct"].to_numpy()
-    counts = ranking.resample(len(correct))
+    examples = own["probe"]
+    correct, counts = examples["correct"].to_numpy(), bootstrap.draws(examples["question"])
     drawn = {name: ranking.metrics(one["score"].to_numpy(), correct, counts) for name, one in own.items()}
-    enough = min(correct.sum(), (~correct).sum()) >= intervals.MIN_GROUP
-    length = _mean_length(own[BASELINE]["input_ids"])
+    baseline = _better_baseline(own, counts)
+    enough = min(correct.sum(), (~correct).sum()) >= intervals.fewest()
+    length = _mean_length(examples["input_ids"])
     table: list[dict[str, Any]] = []
     for name in words.detectors_in_order([*own, *details["not_applicable"]]):
         if name in details["not_applicable"]:
             table.append({"detector": name, "n": 0, "reason": details["not_applicable"][name]})
-        else:
-            row = {"detector": name, "n": len(correct)} | aucs.auc("auc", own[name]["score"], correct)
-            resampled = {"gain": drawn[name]["auc"] - drawn[BASELINE]["auc"]} | drawn[name]
-            for metric in [metric for metric in resampled if metric != "auc"]:
-                row |= _percentiles(metric, resampled[metric]) if enough else unknown(metric)
-            error = ranking.calibration_error(own[name]["p_correct"].to_numpy(), correct)
-            row |= {"accuracy": 100 * correct.mean(), "ece": error if enough else np.nan}
-            row |= _cost(details, name, length)
-            table.append(row | {"left_out": saved_job.left_out(study), "reason": ""})
-    columns = list(next(row for row in table if row["detector"] == BASELINE))
+            continue
+        row = {"detector": name, "n": len(correct)} | aucs.auc("auc", own[name]["score"], correct)
+        metrics = dict(drawn[name])
+        auc = metrics.pop("auc")
+        gains = {"gain_over_baseline": auc - baseline, "gain": auc - drawn["probe"]["auc"]}
+        for metric, resampled in (gains | metrics).items():
+            row |= _percentiles(metric, resampled) if enough else unknown(metric)
+        error = ranking.calibration_error(own[name]["p_correct"].to_numpy(), correct)
+        row |= {"accuracy": 100 * correct.mean(), "ece": error if enough else np.nan}
+        row |= _cost(details, name, length) | {"left_out": saved_job.left_out(study), "reason": ""}
+        table.append(row | {INTERVALS: FIXED if name in details.get("not_refitted", ()) else REFITTED})
+    columns = list(next(row for row in table if row["detector"] == "probe"))
     return {"detectors": pd.DataFrame(table, columns=columns)}
+
+
+def _better_baseline(own: dict[Any, pd.DataFrame], counts: np.ndarray) -> np.ndarray:
+    """Its AUC in each resample. Each fold is scored by the baseline that does better on the other folds."""
+    if not all(name in own for name in BASELINES):
+        return np.full(len(counts), np.nan)
+    correct, folds = own["probe"]["correct"].to_numpy(), own["probe"]["fold"].to_numpy(int)
+    scores = ranking.best_on_other_folds(np.array([own[name]["score"] for name in BASELINES]), correct, folds)
+    return aucs.resampled(scores, correct, counts)
 
 
 def _mean_length(sequences: Iterable[np.ndarray]) -> float:
@@ -74,12 +89,17 @@ def _cost(details: dict[str, Any], name: str, length: float) -> dict[str, float]
 
 
 def _percentiles(name: str, values: np.ndarray) -> Estimate:
-    return estimate(name, values[0], *np.nanpercentile(values[1:], [2.5, 97.5]))
+    return {column: end.item() for column, end in bootstrap.interval(name, values[:, None]).items()}
 
 
 def draw(view: View) -> Figure:
     dots = Dots(view, "detectors", ["detector"], _labels_in(view))
-    gain = dots.row("gain", "Gain over probe\n(AUC points)", line=0, height=1.2)
+    if _has_baseline(dots.frame.dropna(subset="gain")).all():
+        gain = dots.row(
+            "gain_over_baseline", "Gain over the better\nbaseline (AUC points)", line=0, height=1.2
+        )
+    else:
+        gain = dots.row("gain", "Gain over probe\n(AUC points)", line=0, height=1.2)
 
     def draw_gain(axes: Axes, panel: Panel) -> None:
         """On a linear axis, one detector that is 40 points behind would flatten all the others."""
@@ -107,28 +127,61 @@ def _labels_in(view: View) -> dict[str, str]:
 
 def _beats_probe(name: str, find: Find) -> list[Check]:
     row = applicable(find("detectors", detector=name))
-    return [beyond("AUC gain over probe", row, "gain", "no gain is shown")]
+    return [beyond("AUC gain over probe", row, "gain", "no gain is shown", size=_SMALLEST_GAIN)]
+
+
+def _has_baseline(rows: pd.DataFrame) -> pd.Series:
+    """False for the rows of a run that did not score both baselines."""
+    return rows.get("gain_over_baseline", pd.Series(np.nan, rows.index)).notna()
 
 
 def findings(tables: Tables) -> Iterator[str]:
     if "detectors" not in tables:
         return
     rows = tables.frames["detectors"].dropna(subset="gain")
-    rows = rows[rows["detector"] != "probe"]
-    better = [own for _, own in rows[rows["gain_low"] > 0].groupby("detector", sort=False)]
-    better.sort(key=lambda own: (-len(own), -own["gain"].mean()))
+    if len(rows) and _has_baseline(rows).all():
+        rows, gain, rival = rows[~rows["detector"].isin(BASELINES)], "gain_over_baseline", _BETTER_BASELINE
+    else:
+        rows, gain, rival = rows[rows["detector"] != "probe"], "gain", "the probe"
+    better = [own for _, own in rows[rows[f"{gain}_low"] > 0].groupby("detector", sort=False)]
+    better.sort(key=lambda own: (-len(own), -own[gain].mean()))
     parts = []
     for own in better[:_MOST_DETECTORS]:
         name = own["detector"].iloc[0]
         among = where(own, rows[rows["detector"] == name], tables)
-        parts.append(f"{words.detector(name)}{among} (by {spread(own, 'gain', decimals=1)})")
+        parts.append(f"{words.detector(name)}{among} (by {spread(own, gain, decimals=1)})")
     if further := len(better) - len(parts):
         parts.append(f"{further} more")
     count = rows["detector"].nunique()
     if parts:
-        yield f"Detectors that beat the probe's AUC, of {count} tried: {listed(parts)}."
+        yield f"Detectors whose AUC beats {rival}, of {count} tried: {listed(parts)}."
     elif count:
-        yield f"No detector is shown to beat the probe's AUC, of {count} tried."
+        yield f"No detector is shown to beat {rival} in AUC, of {count} tried."
+
+
+def summary(tables: Tables, job: str) -> Iterator[str]:
+    """A line for each detector, the best first."""
+    if "detectors" not in tables:
+        return
+    frame = tables.frames["detectors"]
+    for _, rows in frame[frame["job"] == job].groupby("result", sort=False):
+        with_gain = _has_baseline(rows).any()
+        yield "Detectors  AUC" + ", and its gain over the better of probe and logits_min" * int(with_gain)
+        width = rows["detector"].str.len().max()
+        for row in rows.sort_values("auc", ascending=False).to_dict("records"):
+            if pd.isna(row["passes"]):
+                numbers = f"not applicable: {row['reason']}"
+            else:
+                gain = sentences.estimate(row, "gain_over_baseline") if with_gain else ""
+                numbers = f"{sentences.estimate(row, 'auc'):<18}  {gain}"
+            yield f"  {row['detector']:<{width}}  {numbers}".rstrip()
+
+
+def terms(tables: Tables) -> dict[str, str]:
+    """What each detector of the table does, under its label."""
+    names = tables.frames["detectors"]["detector"] if "detectors" in tables else []
+    known = {one.name: one.description for one in plugins.detectors()}
+    return {label: known[name] for name, label in words.detector_labels(names).items() if known.get(name)}
 
 
 def latex_table(view: View) -> latex.Table:
@@ -149,15 +202,16 @@ def latex_table(view: View) -> latex.Table:
 SECTION = Section(
     title="Detectors",
     text=(
-        "Ways to tell right answers from wrong, on the same held-out examples. Gains are paired: each "
-        f"detector and the probe are scored on the same {ranking.RESAMPLES:,} bootstrap resamples."
+        "Ways to tell right answers from wrong, on the same held-out examples. The better baseline is the "
+        "probe or the lowest log-probability: for each fold, whichever does better on the other folds. Gains "
+        "are paired, so a detector and its baseline are always scored on the same examples."
     ),
     tables=("detectors",),
     tabulate=tabulate,
     charts=(
         Chart(
             "detectors",
-            f"Each detector's AUC, and its gain over the probe, on an axis that is linear within "
+            "Each detector's AUC and its gain. The gain's axis is linear within "
             f"{_LINEAR_GAIN} points of zero and logarithmic beyond. {DOTS_CAPTION}",
             "detectors",
             draw,
@@ -178,7 +232,10 @@ SECTION = Section(
         Claim("Mixture-of-Probes beats the probe", partial(_beats_probe, "mop")),
         Claim("Pathway Reweighting beats the probe", partial(_beats_probe, "pr")),
     ),
+    ranges=dict.fromkeys(("auc", "ap_wrong", "accuracy_abstain_20", "accuracy_abstain_50"), PERCENT),
     findings=findings,
+    summary=summary,
+    terms=terms,
     latex={"detectors": latex_table},
     over_seeds={"detectors": OverSeeds(("detector",), ("auc", "gain"))},
     headers={
@@ -189,5 +246,6 @@ SECTION = Section(
         "passes": "Extra passes",
         "tokens": "Tokens computed",
         "gain": "Gain over the probe",
+        "gain_over_baseline": "Gain over the better baseline",
     },
 )

@@ -22,6 +22,7 @@ register(
         f"{__name__}.report:SECTION",
         settings=TransferSettings(2000),
         across=f"{__name__}.measure:across",
+        refits=True,
         cost=Cost(passes=0),
     )
 )

@@ -3,7 +3,6 @@
 `run` is each job's half, which saves activations. `across` is the step that spans the jobs, with no model.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -19,44 +18,81 @@ from anchoring.job import StudyRequest
 from anchoring.lm.engine import cpu
 from anchoring.pipeline.probed import Findings, ProbedJob
 from anchoring.probes.tuning import Linear, Parameters, platt
-from anchoring.report.stats import aucs
 from anchoring.store.groups import JobGroup, Parts
+from anchoring.store.jobs import refits_part
 from anchoring.studies.transfer import OTHERS
-from anchoring.studies.transfer.pooling import SavedSet, best_layer, fit_pooled, save_for_pooling
+from anchoring.studies.transfer.pooling import (
+    SavedSet,
+    best_layer,
+    examples_table,
+    fit_pooled,
+    save_for_pooling,
+    saved_halves,
+)
 
 
 def run(probed: ProbedJob, request: StudyRequest) -> Findings:
     probed, left_out = probed.first(request.options.limit)
-    table, details = save_for_pooling(probed, request.name, request.options.layers)
+    if probed.half is not None:
+        return Findings(examples_table(probed))
+    details = save_for_pooling(probed, request.name, request.options.layers)
     card = describe_job(request.config, probed.folder, probed.examples)
-    return Findings(table, left_out, details | {"card": card})
+    return Findings(examples_table(probed), left_out, details | {"card": card})
 
 
 def across(group: JobGroup) -> dict[str, Parts]:
+    """The comparison on all the examples, and again on each half-sample that every job has."""
     cpu.use_allotted_cpus()
-    sets = [SavedSet(member) for member in group.members]
-    # Of several jobs on one data set, the largest is fitted on, and all are scored.
-    largest = {one.label: one for one in sorted(sets, key=lambda one: len(one.ids))}
-    if OTHERS in largest:
-        raise UserError(f"transfer.csv uses {OTHERS!r} for all other data sets: choose another dataset.name.")
-    every = tuple(sorted(largest))
-    trainings = {}
-    for one in sets:
-        others = tuple(label for label in every if label != one.label)
-        trainings[one] = {label: (label,) for label in others} | {OTHERS: others}
-    wanted = dict.fromkeys([every, *(labels for own in trainings.values() for labels in own.values())])
-    fits = {labels: _Fit([largest[label] for label in labels]) for labels in wanted}
-    for layer in sets[0].details["layers"]:  # one layer's activations are in memory at a time
-        activations = {one: one.activations(layer) for one in sets}
-        for fit in fits.values():
-            fit.add(layer, activations)
+    whole = _Comparison([SavedSet(member) for member in group.members])
+    shared = set.intersection(*(set(saved_halves(member)) for member in group.members))
+    halves = {half: _Comparison([SavedSet(one, half) for one in group.members]) for half in sorted(shared)}
+    _save(group, whole, halves)
+    parts, by_half = whole.tables(), {half: one.tables() for half, one in halves.items()}
+    for job, own in parts.items():
+        for part in list(own) if halves else ():
+            refitted = (tables[job][part].assign(half=half) for half, tables in by_half.items())
+            own[refits_part(part)] = pd.concat(refitted)
+    return dict(parts)
 
-    unseen = [(one, fits[trainings[one][OTHERS]]) for one in largest.values()]
-    _save(group, fits[every], unseen)
-    return {
-        one.member.name: _tables(one, {train: fits[labels] for train, labels in own.items()})
-        for one, own in trainings.items()
-    }
+
+class _Comparison:
+    """The fits that score each set: on each other data set, and on all the others."""
+
+    def __init__(self, sets: list[SavedSet]) -> None:
+        # Of several jobs on one data set, the largest is fitted on, and all are scored.
+        self.largest = {one.label: one for one in sorted(sets, key=lambda one: one.job_size)}
+        if OTHERS in self.largest:
+            raise UserError(
+                f"transfer.csv uses {OTHERS!r} for all other data sets: choose another dataset.name."
+            )
+        every = tuple(sorted(self.largest))
+        trainings = {}
+        for one in sets:
+            others = tuple(label for label in every if label != one.label)
+            trainings[one] = {label: (label,) for label in others} | {OTHERS: others}
+        wanted = dict.fromkeys([every, *(labels for own in trainings.values() for labels in own.values())])
+        fits = {labels: _Fit([self.largest[label] for label in labels]) for labels in wanted}
+        for layer in sets[0].details["layers"]:  # one layer's activations are in memory at a time
+            activations = {one: one.activations(layer) for one in sets}
+            for fit in fits.values():
+                fit.add(layer, activations)
+        self.on_all = fits[every]
+        self.fits = {
+            one: {train: fits[labels] for train, labels in own.items()} for one, own in trainings.items()
+        }
+
+    def tables(self) -> dict[str, dict[str, pd.DataFrame]]:
+        return {one.member.name: _tables(one, fits) for one, fits in self.fits.items()}
+
+    def unseen(self, detector: str) -> pd.DataFrame:
+        """Each data set's scores from the fit on all the others. A `new` question is in none of them."""
+        frames = []
+        for number, one in enumerate(self.largest.values()):
+            fit = self.fits[one][OTHERS]
+            columns = {"score": fit.scores(one)[detector].numpy(), "correct": one.labels.numpy()}
+            rows = pd.DataFrame(columns | {"question": one.questions, "dataset": number})
+            frames.append(rows.assign(new=fit.is_new(one).numpy()))
+        return pd.concat(frames, ignore_index=True)
 
 
 @dataclass
@@ -91,7 +127,7 @@ class _Fit:
         return ~torch.tensor(scored.questions.isin(pd.concat(one.seen for one in self.sets)).tolist())
 
 
-def _tables(scored: SavedSet, fits: dict[str, _Fit]) -> Parts:
+def _tables(scored: SavedSet, fits: dict[str, _Fit]) -> dict[str, pd.DataFrame]:
     scores, layers, trainings = [], [], []
     for train, fit in fits.items():
         new = fit.is_new(scored)
@@ -112,30 +148,29 @@ def _tables(scored: SavedSet, fits: dict[str, _Fit]) -> Parts:
     return {"scores": pd.concat(scores), "layers": pd.concat(layers), "trainings": pd.DataFrame(trainings)}
 
 
-def _save(group: JobGroup, fit: _Fit, unseen: Sequence[tuple[SavedSet, _Fit]]) -> None:
+def _save(group: JobGroup, whole: _Comparison, halves: dict[int, _Comparison]) -> None:
     """Save the detectors that are fitted on every set. The probe gives a new answer's pathway.
 
     They are for new kinds of question, so they are calibrated and validated on each set's scores from the
     fit without it.
     """
+    fit = whole.on_all
     layer = best_layer(fit.sets)
     probe = flatten({"probe": fit.probes[layer]})
     detectors = {PORTABLE: fit.portable, "probe": probe | {"layer": torch.tensor(layer)}}
-    labels = torch.cat([one.labels for one, _ in unseen])
-    datasets = torch.cat(
-        [torch.full_like(one.labels, at, dtype=torch.long) for at, (one, _) in enumerate(unseen)]
-    )
-    new = torch.cat([without.is_new(one) for one, without in unseen])
-    questions = pd.concat(one.questions for one, _ in unseen)[new.numpy()].tolist()
-    grader = fit.sets[0].member.folder.read_facts()["settings"]["grader"]
-    summaries = {}
+    grader, summaries = fit.sets[0].member.folder.read_facts()["settings"]["grader"], {}
     for name, parameters in detectors.items():
-        scores = torch.cat([without.scores(one)[name] for one, without in unseen])
+        rows = whole.unseen(name)
+        scores, labels, datasets, new = (
+            torch.tensor(rows[key].to_numpy()) for key in ("score", "correct", "dataset", "new")
+        )
         slope, intercept = parameters["calibration"] = platt(scores, labels)
-        p_correct = (slope * scores + intercept).sigmoid()
-        parameters |= validation.held_out_answers(p_correct[new], labels[new], questions, datasets[new])
-        auc = aucs.within("auc", scores[new], labels[new], datasets[new])
-        summaries[name] = validation.summarise(auc, labels[new], [one.label for one in fit.sets], grader)
+        p_correct, rows = (slope * scores + intercept).sigmoid(), rows.query("new")
+        parameters |= validation.held_out_answers(
+            p_correct[new], labels[new], list(rows["question"]), datasets[new]
+        )
+        refitted = {half: one.unseen(name).query("new") for half, one in halves.items()}
+        summaries[name] = validation.summarise(rows, refitted, [one.label for one in fit.sets], grader)
     cards = [one.details["card"] for one in fit.sets]
     description = cards[0] | {key: any(card[key] for card in cards) for key in OF_QUESTIONS}
     description |= {"jobs": [one.member.name for one in fit.sets]}

@@ -7,12 +7,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from anchoring import plugins
 from anchoring.report.plots.lines import LayerPlot
 from anchoring.report.plots.panels import Panel, PanelRow, grid, panels_of, select
 from anchoring.report.plots.style import GREY
 from anchoring.report.plots.view import View
 from anchoring.report.section import Chart, Curve, Section
 from anchoring.report.stats import aucs
+from anchoring.report.stats.intervals import PERCENT
 from anchoring.report.tables import saved_job
 from anchoring.report.tables.saved_job import SavedJob
 from anchoring.report.words import detector_labels
@@ -140,6 +142,8 @@ SECTION = Section(
         "transfer": "A data set's own probe is cross-validated on it, and is there for scale. Questions that "
         "it shares with a training set are not scored."
     },
+    ranges={"auc": PERCENT},
+    terms=lambda tables: {one.label: one.description for one in plugins.detectors() if one.name in DETECTORS},
     curves=(Curve("transfer_layers", "auc", where={"train": OTHERS}),),
     headers={
         "train": "Fitted on",
