@@ -46,7 +46,14 @@ def upgrade_facts(facts: Json) -> Json:
 
 def upgrade_job_config(config: Json) -> Json:
     """`config.yaml`. The first release had no reader."""
-    return {"reader": {}} | config
+    return {"reader": {}} | _upgrade_quantization(config)
+
+
+def _upgrade_quantization(config: Json) -> Json:
+    """Up to method version 4, which had no `probe.refits`, `8bit` had one scale for each row."""
+    if config["model"].get("quantization") != "8bit" or "refits" in config["probe"]:
+        return config
+    return config | {"model": config["model"] | {"quantization": "8bit_rows"}}
 
 
 def upgrade_examples(examples: "pd.DataFrame", facts: Json) -> "pd.DataFrame":
@@ -103,7 +110,7 @@ def upgrade_detector_card(card: Json) -> Json:
         "passages": False,
         "marked_questions": False,
     }
-    return unrecorded | card
+    return unrecorded | card | {"config": _upgrade_quantization(card["config"])}
 
 
 def upgrade_settings(settings: Json, method_version: int, load_tokenizer: Callable[[], Any]) -> Json:

@@ -24,6 +24,17 @@ def saved(release, pattern):
     return pd.read_parquet(path) if path.suffix == ".parquet" else json.loads(path.read_text())
 
 
+def test_probes_fitted_on_8_bit_rows_load_with_those():
+    def upgraded(probe):
+        config = {"model": {"quantization": "8bit"}, "probe": probe, "prompt": {}}
+        card = migrations.upgrade_detector_card({"config": config, "detectors": []})
+        return {
+            one["model"]["quantization"] for one in (card["config"], migrations.upgrade_job_config(config))
+        }
+
+    assert (upgraded({}), upgraded({"refits": 4})) == ({"8bit_rows"}, {"8bit"})
+
+
 def test_the_first_releases_job_gains_what_the_second_saved():
     facts = migrations.upgrade_facts(saved(FIRST, "job.json"))
     assert set(facts) >= set(saved(SECOND, "job.json"))
