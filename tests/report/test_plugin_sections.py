@@ -84,8 +84,8 @@ def unload():
     del known._active["study", "steering"]
 
 
-def steered(path, model="Tiny", code="0123abcd", n=N):
-    job = make_job(model)
+def steered(path, model="Tiny", code="0123abcd", n=N, **config):
+    job = make_job(model, **config)
     sweep = make_sweep(path, [job], n=N, depth=DEPTH, values=planted.cells())
     rows = pd.concat(
         pd.DataFrame({"id": IDS, "layer": k, "p_clean": CLEAN, "p_steered": CLEAN - k * SHIFT})[:n]
@@ -238,6 +238,18 @@ def test_a_merge_without_the_plugin_joins_its_tables_and_keeps_each_figure(tmp_p
         pd.testing.assert_frame_equal(merged, expected[name], check_dtype=False)
     assert len(list(tmp_path.glob("A+B/figures/steering*.png"))) == 2
     assert "report of B" in (tmp_path / "A+B/report.html").read_text()
+
+
+def test_a_saved_figure_that_shows_a_private_setting_is_not_exported(tmp_path, caplog):
+    load()
+    sweep, _ = (steered(tmp_path / "a", prompt={"system": text}) for text in ("s3cret", "other"))
+    build(sweep, formats=("svg",), figures=("steering",))
+    unload()
+    export(sweep.path, tmp_path / "shared")
+    exported = files(tmp_path / "shared")
+    assert [name for name in exported if name.startswith("steering.")] == ["steering.csv"]
+    assert [name for name, content in exported.items() if b"s3cret" in content] == []
+    assert "prompt.system" in caplog.text
 
 
 def test_results_that_the_saved_tables_lack_are_counted(tmp_path):
