@@ -20,6 +20,7 @@ SHARED_KEYS = frozenset(
         *("grader", "spans", "dtype", "model.dtype", "model.quantization"),
         *("llm.dtype", "reader.dtype", "nli.dtype", "prompt.answer_span", "heads.answers"),
         *("probe.site", "probe.token", "probe.kind", "knockout.mode", "knockout.heads"),
+        *("restatement.forms", "robustness.choices"),
         # Hashes. A plug-in's version, `<name>.code`, may leave too.
         *("model.commit", "llm.commit", "reader.commit", "nli.commit", "dataset.fingerprint"),
         # How the figures are drawn.
