@@ -41,12 +41,13 @@ def summarise(tables: Tables, missing: list[str], detailed: Collection[str] | No
 
 def _overview(tables: Tables, jobs: list[dict[str, Any]]) -> str:
     """A line for each job."""
-    rows = [("Job", "Accuracy", "Probe AUC", "")]
+    rows = [("Job", "Right answers", "Probe AUC", "")]
     for job in jobs:
         name, plain = job["job"], job | {INTERVALS: ""}
         warnings = sum(bool(row["warning"]) for row in _rows(tables, "health", name))
         skipped = sum((one.job, one.state) == (name, "not applicable") for one in tables.entries.values())
         notes = [
+            "responses supplied" if has_supplied_responses(tables.jobs[name].settings) else "",
             "no better than chance" if job["best_layers"] and not job["auc_low"] > 50 else "",
             f"{warnings} warning{'s' if warnings > 1 else ''}" if warnings else "",
             f"{skipped} not applicable" if skipped else "",
