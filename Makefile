@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 QUICK := tests/probes tests/text tests/lm/test_decoder.py tests/studies/test_knockout.py \
 	tests/report/test_statistics.py tests/report/test_tables.py tests/sweep/test_grid.py
 
-.PHONY: demo test quick lint bench install
+.PHONY: demo test quick lint validate bench install
 
 demo: $(VENV)/.installed
 	$(BIN)/anchoring experiment=demo $(ARGS)
@@ -24,6 +24,10 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The statistics in simulation. docs/statistics.md has the results, and what they cost.
+validate: $(VENV)/.installed
+	$(BIN)/python -m validation $(ARGS)
 
 bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)

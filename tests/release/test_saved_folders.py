@@ -44,7 +44,9 @@ def loaded(release):
 
 
 def read_tables(folder):
-    return {path.stem: pd.read_csv(path) for path in sorted((folder / "tables").glob("*.csv"))}
+    tables = {path.stem: pd.read_csv(path) for path in sorted((folder / "tables").glob("*.csv"))}
+    # These rows counted a change under any seed, and now give the mean over the seeds.
+    return tables | {"audit": tables["audit"][~tables["audit"]["measure"].str.startswith("seed_changes")]}
 
 
 def is_interval(column):
@@ -101,8 +103,15 @@ def test_its_intervals_are_the_same(release):
 
 
 @each_release
-def test_its_claims_are_the_same(release):
-    assert_has_rows(loaded(release).tables["claims"], read_tables(release / "sweep")["claims"], "claims")
+def test_its_claims_are_judged_by_todays_rules_and_say_what_their_intervals_omit(release):
+    released, claims = read_tables(release / "sweep")["claims"], loaded(release).tables["claims"]
+    both = released.merge(claims, how="left", on=["job", "claim"], suffixes=("_released", ""))
+    assert (
+        both["verdict"].isin(["supported", "contradicted", "inconclusive", "not applicable", "not run"]).all()
+    )
+    assert both.loc[both["verdict_released"] != "not run", "verdict"].ne("not run").all()
+    assert set(claims["intervals"]) <= {"probes fixed", ""}
+    assert set(loaded(release).tables["curves"]["intervals"]) == {"probes fixed"}
 
 
 @each_release

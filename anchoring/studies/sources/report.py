@@ -39,6 +39,7 @@ SOURCES = {
 }
 _SMALLEST_SHARE = 10
 """The smallest percentage of the signal that would matter."""
+_TYPE = "The match includes the answer's type: without groups, a donor's answer may be of any kind."
 _NO_SIGNAL = "the probe is not shown to tell right answers from wrong"
 
 
@@ -117,7 +118,7 @@ def _carries_signal(source: str, find: Find) -> list[Check]:
 
 
 _IN_A_SENTENCE = {
-    "match": "the match of question and answer",
+    "match": "the match of question and answer, which includes the answer's type",
     "answer": "the answer alone",
     "question": "the question alone",
     "kind": "the kind of question",
@@ -145,7 +146,7 @@ def latex_table(view: View) -> latex.Table:
     caption = (
         "Where the probe's signal comes from: each source's share (%) of the gap in its logit between right "
         "and wrong answers, with each fold at its best layer. The largest share is bold. A dash marks a "
-        "probe that does not tell right from wrong, or too few examples."
+        "probe that does not tell right from wrong, or too few examples. " + _TYPE
     )
     table = latex.Table("sources", caption + latex.method_note(view, "sources_best"), "Source", [], [])
     for column, rows in latex.columns_of(view, frame, view.facets("sources_best")):
@@ -196,13 +197,14 @@ SECTION = Section(
         ),
         Chart(
             "sources_shares",
-            f"Each source's share at the folds' best layers. {DOTS_CAPTION}",
+            f"Each source's share at the folds' best layers. {_TYPE} {DOTS_CAPTION}",
             "sources_best",
             draw_shares,
         ),
         Chart(
             "sources_size",
-            f"Each source's share against the model's size, at the folds' best layers. {SIZE_CAPTION}",
+            f"Each source's share against the model's size, at the folds' best layers. {_TYPE} "
+            f"{SIZE_CAPTION}",
             "sources_best",
             draw_sizes,
             fewest_models=2,
@@ -210,7 +212,8 @@ SECTION = Section(
     ),
     shown={
         "sources_best": "Each fold at its own best layer. A source's share is how much higher it is for "
-        "right answers than for wrong ones, as a percentage of the same difference in all four together."
+        "right answers than for wrong ones, as a percentage of the same difference in all four together. "
+        + _TYPE
     },
     curves=(Curve("sources", "gap", by="source"), Curve("sources", "share", by="source")),
     claims=(

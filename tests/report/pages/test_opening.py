@@ -4,16 +4,18 @@ import numpy as np
 import pandas as pd
 
 from anchoring.job import Cut
+from anchoring.report.claims import count_verdicts
 from anchoring.report.opening import doubts, findings
 from anchoring.report.page.grids import claims_grid
 from anchoring.report.tables.catalogue import Entry, Tables
+from anchoring.report.tables.saved_job import PATHWAYS
 
 TWO = "There are two pathways, not one shifted signal"
 CELLS = {cell.name: cell for cell in (Cut(), Cut("random"), Cut(heads="L0H0"), Cut(mode="renormalize"))}
 
 
 def between(name, value, half=2):
-    return {name: value, f"{name}_low": value - half, f"{name}_high": value + half}
+    return {name: value, f"{name}_low": value - half, f"{name}_high": value + half, "intervals": "refitted"}
 
 
 def job(name, auc=80, kept=100):
@@ -69,20 +71,49 @@ def test_delta_p_is_of_the_whole_cut_in_one_mode_and_leaves_out_small_groups():
     assert "−70.0 [−72.0, −68.0] for these Q-Anchored examples in 1 of 2 jobs, and −1 to +5 for" in found
     assert "Fewer than 10 examples are Q-Anchored in 1 of 2 jobs" in doubtful
     assert "25% fewer tokens than the exact one in 1 of 2 jobs" in doubtful
-    assert "No audit tested" in doubtful
-    assert "sweep `probe.seed`" in doubtful
+    assert "fixed" not in doubtful
 
 
-def test_a_control_that_does_half_as_much_is_a_doubt():
-    rows = [pathway(name, "Q-Anchored", -80) for name in "AB"]
-    rows += [pathway(name, "Q-Anchored", delta, "random-all-zero") for name, delta in (("A", 60), ("B", -41))]
-    (doubt,) = [one for one in doubts(tables_of("AB", pathways=rows), None) if "half as far" in one.text]
-    assert doubt.details == ["B on D: −41.0 against −80.0"]
+def test_intervals_that_hold_the_probes_fixed_say_so():
+    rows = [pathway("A", group, -70) | {"intervals": "probes fixed"} for group in PATHWAYS]
+    found, doubtful = said(tables_of("A", pathways=rows))
+    assert "[−72.0, −68.0; probes fixed]" in found
+    assert "probe.refits" in doubtful
 
 
-def test_seeds_are_compared_only_with_their_own_job():
-    rows = [pathway(name, "Q-Anchored", delta) for name, delta in (("A0", -79), ("A1", -30), ("B0", -5))]
-    assert "differs by up to 49.0 points" in said(tables_of(["A0", "A1", "B0"], pathways=rows))[1]
+def test_a_small_change_keeps_its_sign():
+    rows = [pathway(name, group, delta) for name, delta in (("A", -0.3), ("B", 4)) for group in PATHWAYS]
+    assert "−0.3 to +4 for" in said(tables_of("AB", pathways=rows))[0]
+
+
+def control(name, excess):
+    ids = {"job": name, "result": "random-all-zero", "clean_verdict": "says right"}
+    return ids | between("exact", -40) | between("random", -40 - excess) | between("excess", excess)
+
+
+def test_the_control_is_a_finding_or_a_doubt_by_its_paired_interval():
+    found, doubtful = said(tables_of("AB", control=[control("A", -20), control("B", -1)]))
+    assert "does more in 1 of 2 jobs: the paired difference is −20.0 [−22.0, −18.0]" in found
+    assert "not shown to do more than a random one in 1 of 2 jobs" in doubtful
+
+
+def test_seeds_of_one_setting_count_once():
+    rows = [control(name, excess) for name, excess in (("A0", -20), ("A1", -9), ("B0", -20), ("B1", 0))]
+    assert (
+        "in 1 of 2 settings, and with some seeds in 1 more"
+        in said(tables_of([r["job"] for r in rows], control=rows))[0]
+    )
+    assert "does more with every seed" in said(tables_of(["A0", "A1"], control=rows[:2]))[0]
+
+
+def test_the_pathway_is_said_to_restate_the_verdict_without_an_audit():
+    counts = {"A": [(48, 48), (52, 2)], "B": [(50, 25), (50, 25)]}
+    rows = [
+        pathway(name, group, -9, n=n) | {"n_says_right": says_right}
+        for name, own in counts.items()
+        for group, (n, says_right) in zip(PATHWAYS, own, strict=True)
+    ]
+    assert "restates the probe's verdict in 1 of 2 jobs: 98.0%" in said(tables_of("AB", pathways=rows))[1]
 
 
 def test_a_source_or_a_detector_is_named_only_if_its_interval_is_above_zero():
@@ -103,37 +134,42 @@ def test_a_source_or_a_detector_is_named_only_if_its_interval_is_above_zero():
     assert "No detector is shown" in found
 
 
-def test_the_audit_and_each_health_warning_reach_the_doubts():
-    counts = {"A": [(48, 2), (0, 50)], "B": [(25, 25), (25, 25)]}
-    verdicts = [
-        {"job": name, "result": "s", "clean_verdict": verdict, "n_q": q, "n_a": a}
-        for name, own in counts.items()
-        for verdict, (q, a) in zip(("says right", "says wrong"), own, strict=True)
-    ]
+def test_each_health_warning_reaches_the_doubts():
     measured = [("A", "truncated", 30), ("B", "truncated", 60), ("B", "empty", 5), ("A", "empty", 1)]
     health = [
         {"job": name, "result": "", "measure": measure, "label": "", "share": share, "warning": share > 2}
         for name, measure, share in measured
     ]
-    tables = tables_of("AB", audit_verdicts=verdicts, health=health)
+    tables = tables_of("AB", health=health)
     _, doubtful = said(tables)
-    assert "restates the probe's verdict in 1 of 2 jobs: 98.0% of the examples" in doubtful
     assert "30 to 60% of responses are truncated in both jobs" in doubtful
     assert "B on D: 5.0% of responses are empty" in doubtful
     assert [line[:13] for line in doubts(tables, None)[0].details] == ["A on D: 30.0%", "B on D: 60.0%"]
 
 
 def test_claims_are_counted_and_placed_by_job():
-    verdicts = {"C": "not run", "B": "not supported", "A": "supported"}
+    verdicts = {"C": "not run", "B": "contradicted", "A": "supported"}
     rows = [(TWO, verdict, name) for name, verdict in verdicts.items()] + [("Other", "not run", "A")]
     claims = pd.DataFrame(rows, columns=["claim", "verdict", "job"]).assign(
-        result="s", evidence="", reason=""
+        result="s",
+        evidence="",
+        reason="why",
+        as_stated=lambda own: own["verdict"],
+        experiment=lambda own: own["job"],
     )
     tables = tables_of("ABC")
     found, doubtful = said(tables, claims)
     assert f"“{TWO}” is supported in 1 of the 2 jobs with such a result." in found
-    assert f"“{TWO}” is not supported in 1 of the 2 jobs with such a result." in doubtful
+    assert f"“{TWO}” is contradicted in 1 of the 2 jobs with such a result: why." in doubtful
     grid = claims_grid(claims, tables)
     (row,) = grid.rows
-    assert [cell[0]["verdict"] for cell in row.cells] == ["supported", "not supported", "not run"]
-    assert (row.supported, row.judged, grid.not_run) == (1, 2, [("Other", "")])
+    assert [cell[0]["verdict"] for cell in row.cells] == ["supported", "contradicted", "not run"]
+    assert (row.supported, row.judged, grid.not_run) == (1, 2, [("Other", "why")])
+
+
+def test_seeds_give_one_verdict_and_must_agree_on_it():
+    verdicts = {"A0": "supported", "A1": "supported", "B0": "supported", "B1": "contradicted"}
+    tables = tables_of(verdicts)
+    claims = pd.DataFrame({"job": list(verdicts), "verdict": list(verdicts.values()), "result": "s"})
+    claims = claims.assign(claim=TWO, as_stated="supported", experiment=claims["job"].map(tables.experiment))
+    assert count_verdicts(claims) == {TWO: {"supported": 1, "inconclusive (supported as stated)": 1}}

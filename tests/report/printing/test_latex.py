@@ -60,8 +60,11 @@ def test_pathways_and_claims_have_the_tables_values(tables):
         )
     claims = inputs.labelled(tables)["claims"].query("model == @MODEL and dataset == 'PopQA'")
     cells = cells_of(files["claims.tex"])
-    for verdict, cell in (("supported", r"\textbf{\boldmath yes}"), ("not supported", "no")):
-        expected = {escape(claim) for claim in claims.loc[claims["verdict"] == verdict, "claim"]}
+    for pair, cell in (
+        (["supported", "supported"], r"\textbf{\boldmath yes / yes}"),
+        (["supported", "inconclusive"], "yes / ?"),
+    ):
+        expected = set(map(escape, claims["claim"][claims[["as_stated", "verdict"]].eq(pair).all(axis=1)]))
         assert expected
         assert {claim for claim, own in cells.items() if own == [cell]} == expected
 

@@ -62,7 +62,7 @@ def test_a_part_that_does_not_apply_says_why_and_the_rest_goes_on(bare):
     assert claim(tables, "more popular")["reason"] == "the data set has no popularity"
     assert claim(tables, "which pathway")["verdict"] == "not applicable"
     for words in ("two pathways", "more accurate", "Patching", "Removing"):
-        assert claim(tables, words)["verdict"] == "too few examples"
+        assert claim(tables, words)["verdict"] == "inconclusive"
 
 
 def test_what_is_missing_is_not_drawn_as_zero(bare):
@@ -90,7 +90,7 @@ def test_studies_of_a_few_examples_estimate_nothing(tmp_path):
         for kind, parts in planted.studies().items()
     }
     verdicts = tables_of(plant(tmp_path, **few)[0])["claims"].query("verdict != 'not run'")["verdict"]
-    assert verdicts.tolist() == ["too few examples"] * 10 + ["not applicable"]
+    assert verdicts.tolist() == ["inconclusive"] * 12 + ["not applicable"]
 
 
 def test_the_knockout_alone_has_no_claims(tmp_path):

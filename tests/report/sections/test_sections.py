@@ -49,7 +49,7 @@ def test_two_modes_from_the_probes_confidence_are_not_support(tmp_path):
     assert row["dip_p"] < 0.001
     assert row["rho_error"] > 0.8
     assert one(found["saliency"], quantity="to_all", scale="log10")["n_zero"] == 7
-    assert claim(found, "two modes")["verdict"] == "not supported"
+    assert claim(found, "two modes")["verdict"] == "inconclusive"
     assert "confidence" in claim(found, "two modes")["reason"]
 
 
@@ -69,7 +69,9 @@ def test_a_control_that_replaced_nothing_is_not_counted_as_one_that_held(tmp_pat
     found = tables_of(plant(tmp_path, asked=["patching"], patching={"": rows})[0])
     row = one(found["patching"], patch="control", pathway="Q-Anchored")
     assert (row["n"], row["flips"], row["left_out"], row["exact_less_control"]) == (25, 100, 50, 0)
-    assert claim(found, "Patching")["reason"] == "the control flips as many"
+    patching = claim(found, "Patching")
+    assert (patching["as_stated"], patching["verdict"]) == ("supported", "contradicted")
+    assert "control" in patching["reason"]
 
 
 def test_answer_only_is_read_at_each_folds_best_layer(tmp_path):
@@ -95,7 +97,9 @@ def test_a_gap_that_vanishes_within_the_clean_verdict_is_not_support(tables):
     gaps = tables["audit_gaps"].query("measure == 'accuracy'")
     assert gaps["gap"].tolist() == approx([100 / 3 - 20, 0, 0, 0])
     assert gaps["gap_low"].iloc[0] > 0
-    assert claim(tables, "more accurate")["verdict"] == "not supported"
+    assert claim(tables, "more accurate")["as_stated"] == "supported"
+    assert gaps["gap_high"].iloc[-1] > 5  # so a gap that matters is not ruled out
+    assert claim(tables, "more accurate")["verdict"] == "inconclusive"
     assert "same clean verdict" in claim(tables, "more accurate")["reason"]
 
 
@@ -106,8 +110,8 @@ def test_nor_is_one_that_cannot_be_told_from_the_verdict(tmp_path, q):
     sweep, job = plant(tmp_path, cells(cut=flip(q)), ["boundary"])
     set_examples(sweep, job, correct=np.append(INDEX % 20 == 0, [False] * 3))
     found = claim(tables_of(sweep), "more accurate")
-    assert found["verdict"] == "too few examples"
-    assert "may be the clean verdict's" in found["reason"]
+    assert found["verdict"] == "inconclusive"
+    assert "clean verdict" in found["reason"]
 
 
 def test_the_audit(tables):
@@ -122,8 +126,8 @@ def test_the_audit(tables):
         "auc_lost": 100 * roc_auc_score(CORRECT, CLEAN) - 50,
         "auc_text": 100,
         "auc_group": 50,
-        "seed_changes": 5,
-        "seed_changes_q": 100 * 20 / 150,
+        "seed_changes": 2.5,
+        "seed_changes_q": 100 * 10 / 150,
         "seed_changes_a": 0,
     }
     assert values[list(expected)].to_dict() == approx(expected)
@@ -178,5 +182,5 @@ def test_each_setting_of_a_study_gets_its_own_claim(tmp_path):
         save_studies(sweep, job, studies())
     claims = tables_of(sweep)["claims"]
     found = claims[claims["claim"].str.contains("abstains")].set_index("knockout.mode")["verdict"]
-    assert found.to_dict() == {"zero": "supported", "renormalize": "not supported"}
+    assert found.to_dict() == {"zero": "supported", "renormalize": "contradicted"}
     assert claim({"claims": claims}, "two modes")["reason"] == "add saliency to studies"
