@@ -33,6 +33,18 @@ def simulate(n: int, runs: int, folder: Path) -> None:
     print(f"\n## n = {n}, {runs} runs of each world\n")
     show(scores.coverage(estimates))
     show(scores.verdict_rates(claims))
+
+
+def simulate_nulls(n: int, runs: int, folder: Path) -> None:
+    """The knockout alone, which is cheap enough for many runs."""
+    found = [
+        run(Simulated(world, n, 1000 + seed), world, folder / f"null-{world}-{n}-{seed}")[0]
+        for seed in tqdm(range(runs), "no effect")
+        for world in (NO_SIGNAL, EQUAL_CUTS)
+    ]
+    estimates = pd.concat(found, ignore_index=True)
+    print(f"\n## The knockout alone: n = {n}, {runs} runs of each world without an effect\n")
+    show(scores.coverage(estimates))
     false_alarms("With no signal, AUCs that exclude 50", estimates, NO_SIGNAL, "jobs", 50)
     false_alarms("With equal cuts, excesses that exclude 0", estimates, EQUAL_CUTS, "control", 0)
 
@@ -67,13 +79,16 @@ def show(table: pd.DataFrame) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m validation", description=__doc__)
     parser.add_argument("overrides", nargs="*", help="for the demo's job, with --real")
-    parser.add_argument("--sizes", default="500:10,4000:3", help="each n with its runs of every world")
+    parser.add_argument("--sizes", default="500:6,4000:2", help="each n with its runs of every world")
+    parser.add_argument("--nulls", type=int, default=30, help="further runs of the worlds without an effect")
     parser.add_argument("--real", type=int, metavar="SPLITS", help="use the demo's activations instead")
     parser.add_argument("--folder", type=Path, default="outputs/validation", help="delete it to start anew")
     options = parser.parse_intermixed_args()
     if options.real:
         return resample(options.real, options.overrides, options.folder)
-    for size in options.sizes.split(","):
+    if options.nulls:
+        simulate_nulls(500, options.nulls, options.folder)
+    for size in filter(None, options.sizes.split(",")):
         n, runs = map(int, size.split(":"))
         simulate(n, runs, options.folder)
 

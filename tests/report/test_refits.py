@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from pytest import approx
 
 from anchoring.probes.crossfit import draw_halves
 from anchoring.report.checks import beyond
@@ -24,7 +23,7 @@ def test_halves_recover_a_spread_that_the_interval_over_examples_misses():
     rng, runs = np.random.default_rng(0), 4000
     pairs = [tuple(table(rng.normal(0, np.sqrt(2), runs)) for _ in "ab") for _ in range(5)]
     found = widen(table(rng.normal(0, 1, runs), half=0.4), pairs)
-    assert ((found["x_low"] < 0) & (found["x_high"] > 0)).mean() == approx(0.95, abs=0.012)
+    assert ((found["x_low"] < 0) & (found["x_high"] > 0)).mean() == pytest.approx(0.95, abs=0.012)
     assert (found["x_high"] - found["x"]).mean() < 1.3 * intervals.Z
 
 
@@ -32,7 +31,7 @@ def test_rows_are_matched_by_name_and_none_gets_an_interval_that_no_pair_measure
     whole = table([0, 0, 0, 0], 1, name=list("abcd"), intervals=[None, None, None, "probes fixed"])
     pair = table([9, 0, 9], name=list("dba")), table([0, 0, 0, 0], name=list("abcd"))
     found = widen(whole, [pair])
-    assert found["x_high"].tolist() == approx([12.706 * 4.5, 1, np.nan, 1], rel=1e-4, nan_ok=True)
+    assert found["x_high"].tolist() == pytest.approx([12.706 * 4.5, 1, np.nan, 1], rel=1e-4, nan_ok=True)
     assert found["intervals"].tolist() == ["refitted"] * 3 + ["probes fixed"]
     assert set(widen(table([0], 1), [])["intervals"]) == {"probes fixed"}
 
@@ -45,7 +44,7 @@ def test_responses_to_one_question_stay_in_one_half_and_count_once():
         assert torch.equal(one.among, ~other.among)
         assert (one.among.view(-1, 4) == one.among[::4, None]).all()
     copies = intervals.percent_of_questions("x", pd.Series(labels.numpy()), pd.Series(questions))
-    assert copies == approx(intervals.percent("x", labels[::4].numpy()))
+    assert copies == pytest.approx(intervals.percent("x", labels[::4].numpy()))
 
 
 @pytest.mark.parametrize("sign", [1, -1])

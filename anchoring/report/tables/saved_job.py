@@ -233,7 +233,8 @@ def read(job: SavedJob, study: Result, *numbers: str, part: str = "") -> pd.Data
         )
     table = table.set_index("id").sort_index(kind="stable")
     further = scored.drop(columns=table.columns, errors="ignore").loc[table.index]
-    return pd.concat([table, further], axis=1).astype({"correct": bool})
+    rows = pd.concat([table, further], axis=1)
+    return rows.assign(correct=rows["correct"].astype(bool))
 
 
 def sibling(job: SavedJob, study: Result, kind: str, use: Callable[[Result], pd.DataFrame]) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from math import inf
@@ -59,11 +59,18 @@ def run(probed: ProbedJob, request: StudyRequest) -> Findings:
 def pick_donor(host: Example, examples: Sequence[Example], seed: int) -> Example | None:
     """A donor with the same gold answer would leave the host's answer right."""
     gold = {alias.casefold() for alias in host.question.gold}
-    for donor in random.Random(f"{seed} donor {host.question.text}").sample(examples, len(examples)):
+    for donor in _shuffled(examples, random.Random(f"{seed} donor {host.question.text}")):
         offered, own = (_tokens(one, _swapped(one, host)) for one in (donor, host))
         if offered and offered != own and gold.isdisjoint(alias.casefold() for alias in donor.question.gold):
             return donor
     return None
+
+
+def _shuffled(examples: Sequence[Example], rng: random.Random) -> Iterator[Example]:
+    """Drawn one at a time, since the first is nearly always a donor."""
+    left = list(examples)
+    while left:
+        yield left.pop(rng.randrange(len(left)))
 
 
 def exact_patch(host: Example, donor: Example) -> Patch:
