@@ -71,6 +71,7 @@ def by_experiment(table: pd.DataFrame) -> pd.DataFrame:
         return found.pop() if len(found) == 1 else INCONCLUSIVE
 
     how: dict[str, Any] = {"as_stated": agreed, "verdict": agreed, "job": "first", "result": "first"}
+    how[INTERVALS] = lambda kinds: FIXED if kinds.eq(FIXED).any() else ""
     return table.groupby(["claim", "experiment"], sort=False, as_index=False).agg(how)
 
 
@@ -79,7 +80,7 @@ def count_verdicts(table: pd.DataFrame) -> dict[str, Counter[str]]:
     merged = by_experiment(table)
     merged = merged[merged["as_stated"].ne(NOT_RUN) | merged["verdict"].ne(NOT_RUN)]
     stated = (" (" + merged["as_stated"] + " as stated)").where(merged["as_stated"] != merged["verdict"], "")
-    said = merged["verdict"] + stated
+    said = merged["verdict"] + stated + merged[INTERVALS].replace(FIXED, f" [{FIXED}]")
     return {str(claim): Counter(own) for claim, own in said.groupby(merged["claim"], sort=False)}
 
 

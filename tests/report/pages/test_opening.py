@@ -154,6 +154,7 @@ def test_claims_are_counted_and_placed_by_job():
         result="s",
         evidence="",
         reason="why",
+        intervals="refitted",
         as_stated=lambda own: own["verdict"],
         experiment=lambda own: own["job"],
     )
@@ -171,5 +172,10 @@ def test_seeds_give_one_verdict_and_must_agree_on_it():
     verdicts = {"A0": "supported", "A1": "supported", "B0": "supported", "B1": "contradicted"}
     tables = tables_of(verdicts)
     claims = pd.DataFrame({"job": list(verdicts), "verdict": list(verdicts.values()), "result": "s"})
-    claims = claims.assign(claim=TWO, as_stated="supported", experiment=claims["job"].map(tables.experiment))
+    claims = claims.assign(
+        intervals="refitted",
+        claim=TWO,
+        as_stated="supported",
+        experiment=claims["job"].map(tables.experiment),
+    )
     assert count_verdicts(claims) == {TWO: {"supported": 1, "inconclusive (supported as stated)": 1}}
