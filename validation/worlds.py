@@ -81,7 +81,7 @@ class Simulated:
         # Two directions each get half of the examples, so they are stronger for the same AUC.
         size = {NO_SIGNAL: 0, TWO_PATHWAYS: np.sqrt(2)}.get(self.world, 1)
         direction = size * self.labels[:, None] * np.where(is_a[:, None], second, first)
-        self._signal = np.array(STRENGTHS)[:, None] * direction[:, None]
+        self._signal = np.array(STRENGTHS)[: self.depth, None] * direction[:, None]
         shown = {NUISANCE: 1.5 * trait, TWO_PATHWAYS: 1.5 * np.sign(trait)}.get(self.world, 0 * trait)
         self._marker = shown[:, None, None] * marker
         self._noise = self._draw_noise(rng, self.n)

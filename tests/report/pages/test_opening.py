@@ -127,7 +127,7 @@ def test_a_source_or_a_detector_is_named_only_if_its_interval_is_above_zero():
         for name, gain, half in (("probe", 0, 0), ("mop", 9, 9), ("pr", 2, 1), ("p_true", np.nan, 1))
     ]
     found, _ = said(tables_of("A", sources_best=sources, detectors=detectors))
-    assert "comes from the match of question and answer (30.0% [25.0, 35.0])." in found
+    assert "includes the answer's type (30.0% [25.0, 35.0])." in found
     assert "of 2 tried: Pathway Reweighting (by 2.0 [1.0, 3.0])." in found
     found, _ = said(tables_of("A", sources_best=sources[1:], detectors=detectors[:2]))
     assert "No source is shown" in found
