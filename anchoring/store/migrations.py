@@ -68,6 +68,8 @@ def upgrade_examples(examples: "pd.DataFrame", facts: Json) -> "pd.DataFrame":
     for name in ("exact_answer", "exact_question", "context_tokens"):
         if name not in examples:
             added[name] = pd.Series([np.array([])] * len(examples), examples.index, object)
+    if "copy_tokens" not in examples:  # unknown, since finding them takes the tokenizer
+        added["copy_tokens"] = None
     if "truncated" not in examples:  # a response that stopped by itself has fewer tokens than the limit
         generated = examples["input_ids"].map(len) - examples["prompt_length"]
         added["truncated"] = generated >= facts["settings"]["prompt.max_new_tokens"]
