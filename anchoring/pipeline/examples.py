@@ -3,14 +3,17 @@
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from anchoring.config import Token
 from anchoring.data.questions import Question
 from anchoring.errors import UserError
-from anchoring.lm.engine.layout import Row
+from anchoring.lm.engine.layout import Row, common_length
+from anchoring.lm.prompting.replies import token_texts
 from anchoring.pipeline import drops
 from anchoring.pipeline.answers import Answer
 from anchoring.plugins import find_anchor
+from anchoring.text.copies import find_copies
 from anchoring.text.grading import is_refusal
 from anchoring.text.question_spans import QuestionSpans
 from anchoring.text.spans import Span, overlapping
@@ -38,6 +41,8 @@ class Example:
     """The response ran out of tokens before it ended."""
     context_tokens: Positions = ()
     """The passage before the question, if there is one."""
+    copy_tokens: Positions = ()
+    """The tokens of the response, and of any reasoning, that repeat the question's exact words."""
 
     @property
     def other_tokens(self) -> Positions:
@@ -78,6 +83,7 @@ def make_example(
 
     answer_tokens = tuple(start + index for index in overlapping(answer.offsets, answered))
     question_tokens = in_question(asked.exact)
+    copies = overlapping(answer.offsets, _copies(question, answer, asked, answered))
     # Llama 3 and Qwen make one token of "?\n", which belongs to the template more than to the question.
     overhanging = {
         at for at, (_, stop) in enumerate(answer.prompt.offsets) if stop > len(question.text)
@@ -116,7 +122,16 @@ def make_example(
         dropped=dropped,
         truncated=answer.truncated,
         context_tokens=answer.prompt.context_tokens,
+        copy_tokens=tuple(start + index for index in copies if start + index not in answer_tokens),
     )
+
+
+def _copies(question: Question, answer: Answer, asked: QuestionSpans, answered: Sequence[Span]) -> list[Span]:
+    """Counted like `answer.offsets`, so those in the reasoning are negative."""
+    shift = len(answer.lead)
+    reasoned = find_copies(question.text, asked.exact, answer.lead, ())
+    said = find_copies(question.text, asked.exact, answer.text, answered)
+    return [*((start - shift, stop - shift) for start, stop in reasoned), *said]
 
 
 Patch = Mapping[int, tuple[int, ...]]
@@ -127,3 +142,14 @@ def substitute(example: Example, patch: Patch) -> Row:
     """The patched input, read at the token that the probes read before, wherever it has moved to."""
     ids = tuple(new for at, token in enumerate(example.row().ids) for new in patch.get(at, (token,)))
     return Row(ids, (len(ids) - 1,))
+
+
+def space_before_answer(tokenizer: Any, example: Example) -> str:
+    """The space that the exact answer's first token begins with: one inside a sentence, none at its start."""
+    return " " * token_texts(tokenizer, example.input_ids, example.answer_tokens[:1])[0].startswith(" ")
+
+
+def encode_in_text(tokenizer: Any, text: str) -> tuple[int, ...]:
+    """The tokens of `text` after a newline, since some tokenizers add a space to the start of a text."""
+    lead, whole = tokenizer(["\n", "\n" + text], add_special_tokens=False).input_ids
+    return tuple(whole[common_length(lead, whole) :])

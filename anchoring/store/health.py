@@ -9,6 +9,8 @@ from typing import Any
 
 import pandas as pd
 
+from anchoring.text.copies import find_copies
+
 COUNTED_BY_JOB = "health"
 """The key in `job.json` of the measures that need the grader, each with its `n` and `of`."""
 PROMPT = "prompt"
@@ -61,6 +63,13 @@ MEASURES = {
         "The control is the weaker cut in the others: use the audit's comparison of equal cuts.",
         low_is_bad=True,
     ),
+    "restated": Measure(
+        "Repeat the question",
+        "of responses hold a copy of the question's exact words",
+        25,
+        "The cut leaves copies alone, so an example can be A-Anchored just by restating: add restatement to "
+        "studies, or cut with anchor=question_everywhere.",
+    ),
     "late_match": Measure(
         "Right, but matched after the token read",
         "of right answers match after the token that is read",
@@ -108,6 +117,9 @@ def measure_health(examples: pd.DataFrame, facts: Mapping[str, Any]) -> pd.DataF
         )
         counts["question_cut"] = cut.sum(), whole.sum()
         counts["control_matched"] = (whole - cut >= cut).sum(), len(kept)
+    if "question_chars" in kept:
+        texts = kept[["question", "question_chars", "response", "answer_chars"]].to_numpy()
+        counts["restated"] = sum(bool(find_copies(*row)) for row in texts), len(kept)
     if facts.get("settings", {}).get("prompt.answer_span") == "gold":
         counts["gold_span"] = kept["correct"].sum(), len(kept)
     counts |= {name: (own["n"], own["of"]) for name, own in facts.get(COUNTED_BY_JOB, {}).items()}

@@ -1,7 +1,6 @@
 """Copies: the places where a response repeats the exact words of its question."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 
 from anchoring.text.spans import overlapping
 from anchoring.text.words import Span, Words, content, find_all, keys, span_of, split
@@ -18,12 +17,15 @@ def find_copies(
     asked, said = split(question), split(response)
     in_answer = set(overlapping([span_of([word]) for word in said], answer_chars))
     offsets = [span_of([word]) for word in asked]
-    copied: set[int] = set()
-    for span in question_chars:
-        phrase = [asked[index] for index in overlapping(offsets, [span])]
-        copied.update(*_repeats(phrase, said, in_answer))
-    runs = groupby(range(len(said)), copied.__contains__)
-    return tuple(span_of([said[index] for index in run]) for is_copy, run in runs if is_copy)
+    phrases = [[asked[index] for index in overlapping(offsets, [span])] for span in question_chars]
+    places = [place for phrase in phrases for place in _repeats(phrase, said, in_answer)]
+    copies: list[Span] = []
+    for start, stop in sorted(span_of(said[place.start : place.stop]) for place in places):
+        if copies and start < copies[-1][1]:
+            copies[-1] = copies[-1][0], max(stop, copies[-1][1])
+        else:
+            copies.append((start, stop))
+    return tuple(copies)
 
 
 def _repeats(phrase: Words, said: Words, in_answer: set[int]) -> Iterator[range]:

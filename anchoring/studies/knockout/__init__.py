@@ -25,4 +25,11 @@ register(Anchor("answer", lambda example, seed: example.answer_tokens, "answer t
 register(Anchor("subject", lambda example, seed: example.subject_tokens, "subject cut"))
 register(Anchor("property", lambda example, seed: example.property_tokens, "property cut"))
 register(Anchor("whole_question", lambda example, seed: example.whole_question_tokens, "whole question cut"))
+register(
+    Anchor(
+        "question_everywhere",
+        lambda example, seed: example.question_tokens + example.copy_tokens,
+        "question tokens and copies cut",
+    )
+)
 register(Anchor("context", lambda example, seed: example.context_tokens, "passage cut"))

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from anchoring.config import Token
-from anchoring.lm.engine.layout import Row, common_length
-from anchoring.lm.prompting.replies import token_texts
-from anchoring.pipeline.examples import Example
+from anchoring.lm.engine.layout import Row
+from anchoring.pipeline.examples import Example, encode_in_text, space_before_answer
 from anchoring.text.spans import covered_text
 
 
@@ -20,7 +19,9 @@ class Crosser:
     def __init__(self, examples: Sequence[Example], tokenizer: Any, token: Token) -> None:
         self.examples, self._tokenizer, self._token = examples, tokenizer, token
         self.whole_responses = all(map(self._is_only_its_answer, examples))
-        self._spaces = [] if self.whole_responses else [self._space(example) for example in examples]
+        self._spaces = (
+            [] if self.whole_responses else [space_before_answer(tokenizer, one) for one in examples]
+        )
 
     def row(self, question_of: int, answer_of: int) -> Row:
         """The crossed input, up to the token that the probes read. It must not be before the answer."""
@@ -34,8 +35,9 @@ class Crosser:
             )
             answer = donor.input_ids[donor.answer_tokens[0] : donor.answer_tokens[-1] + 1]
             if self._spaces[question_of] != self._spaces[answer_of]:
-                answer = self._encode(
-                    self._spaces[question_of] + covered_text(donor.response, donor.answer_chars)
+                answer = encode_in_text(
+                    self._tokenizer,
+                    self._spaces[question_of] + covered_text(donor.response, donor.answer_chars),
                 )
             ids = before + answer + (after if self._token == "final" else ())
         return Row(ids, (len(ids) - 1,))
@@ -45,13 +47,3 @@ class Crosser:
         ids, answer = example.input_ids, example.answer_tokens
         around = ids[example.prompt_length : answer[0]] + ids[answer[-1] + 1 :]
         return not any(map(str.isalnum, self._tokenizer.decode(around, skip_special_tokens=True)))
-
-    def _space(self, example: Example) -> str:
-        """The space that the answer's first token begins with: one inside a sentence, none at its start."""
-        start = example.answer_tokens[0]
-        return " " * token_texts(self._tokenizer, example.input_ids, [start])[0].startswith(" ")
-
-    def _encode(self, text: str) -> tuple[int, ...]:
-        """After a newline, since some tokenizers add a space to the start of a text."""
-        lead, whole = self._tokenizer(["\n", "\n" + text], add_special_tokens=False).input_ids
-        return tuple(whole[common_length(lead, whole) :])
