@@ -9,6 +9,8 @@ from importlib import import_module
 _IN_REPORT_ORDER = (
     "knockout",
     "sources",
+    "restatement",
+    "candidates",
     "tokens",
     "heads",
     "behaviour",

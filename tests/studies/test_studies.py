@@ -120,6 +120,7 @@ def test_studies_that_do_not_apply_say_so_and_the_rest_go_on(lab):
     reasons = {result.note["kind"]: result.note["not_applicable"] for result in ran.folder.studies()}
     assert {kind for kind, reason in reasons.items() if reason} == {
         "sources",
+        "candidates",
         "saliency",
         "answer_only",
         "awareness",
