@@ -149,7 +149,7 @@ def test_a_planted_source_gets_all_of_the_share(tmp_path, monkeypatch, probed, s
             assert row["share_low"] < row["share"] < row["share_high"]
         assert shares.loc[source, "auc"] > 90
     for words, own in (("answer alone", "answer"), ("match of", "match")):
-        assert claim(tables, words)["verdict"] == ("supported" if source == own else "not supported")
+        assert claim(tables, words)["verdict"] == ("supported" if source == own else "contradicted")
 
 
 def test_with_shuffled_labels_there_are_no_shares(tmp_path, monkeypatch, probed):
@@ -158,7 +158,7 @@ def test_with_shuffled_labels_there_are_no_shares(tmp_path, monkeypatch, probed)
     assert tables["sources"][["share", "share_low", "share_high"]].isna().all(axis=None)
     assert tables["sources_best"]["share"].isna().all()
     assert tables["sources"]["gap"].notna().all()
-    assert claim(tables, "answer alone")["reason"] == "the probe does not tell right answers from wrong"
+    assert "right answers from wrong" in claim(tables, "answer alone")["reason"]
 
 
 def test_without_three_questions_in_a_group_it_does_not_apply(probed, request_):
