@@ -15,6 +15,7 @@ import pytest
 
 import anchoring
 from anchoring.cli import main
+from anchoring.config.sharing import shared_settings
 from tests.release.releases import FIRST, RELEASES, SECOND
 
 FIRST_FIGURES = {
@@ -66,9 +67,12 @@ def assert_has_rows(table, released, name):
         assert found, f"{name}.csv lacks {dict(zip(released, row, strict=True))}"
 
 
-def assert_has_released_estimates(tables, folder):
+def assert_has_released_estimates(tables, folder, shared=False):
     """Each table and column of `folder` is still there, and all but intervals and claims are unchanged."""
     released = read_tables(folder)
+    if shared:  # a copy withholds private settings, such as the name of the reader's folder
+        settings = released["results"]["settings"].map(json.loads)
+        released["results"]["settings"] = settings.map(shared_settings).map(json.dumps)
     assert len(released) >= 23
     assert set(tables) >= set(released)
     for name, expected in released.items():
@@ -131,7 +135,7 @@ def test_it_exports(release, tmp_path):
     (sweep / "sweep.json").write_text(json.dumps(manifest))
     assert main(["export", str(sweep), str(tmp_path / "shared")]) == 0
     released = release / ("sweep" if release == FIRST else "export")  # the first's is of another sweep
-    assert_has_released_estimates(read_tables(tmp_path / "shared"), released)
+    assert_has_released_estimates(read_tables(tmp_path / "shared"), released, shared=True)
     assert_has_figures(tmp_path / "shared", {"delta_p"})
 
 
@@ -142,7 +146,7 @@ def test_its_export_plots_every_figure(release, tmp_path):
     if release == FIRST:
         quick += ["plot.models=[SmolLM2-135M-Instruct]", "plot.datasets=[PopQA]"]
     assert main(["plot", str(release / "export"), f"plot.folder={tmp_path}", *quick]) == 0
-    assert_has_released_estimates(read_tables(tmp_path), release / "export")
+    assert_has_released_estimates(read_tables(tmp_path), release / "export", shared=True)
     assert_has_figures(tmp_path, released_figures(release))
 
 
