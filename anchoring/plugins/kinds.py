@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from pydantic import PositiveInt
 
-from anchoring.config import Config, flatten, parse
+from anchoring.config import Config, ModelConfig, flatten, parse
 from anchoring.config.base import naming_values, section
 
 KNOCKOUT = "knockout"
@@ -125,6 +125,8 @@ class Study(Plugin):
     must then ask `job.score` for the same passes, and fit only on `job.training(fold)`."""
     parts: Callable[[Config], Sequence[Plugin]] | None = None
     """Other plug-ins that it runs, as `detectors` does. Their settings and needs count as its own."""
+    helpers: Callable[[Config], dict[str, ModelConfig]] = field(default=lambda config: {})
+    """Those of `Config.helpers` that it uses under other settings. They are fetched and pinned too."""
     row_selector: str | None = None
     """The config key that lists those parts. Leaving one out changes no other's rows."""
     only_add_rows: tuple[str, ...] = ()
@@ -143,6 +145,7 @@ class Study(Plugin):
         values = super().identity(config)
         for part in self.parts(config) if self.parts else ():
             values |= part.identity(config)
+        values |= {f"{self.key}.{key}": model.name for key, model in self.helpers(config).items()}
         if self.row_selector:
             values[self.row_selector] = sorted(set(getattr(config, self.row_selector)))
         return values

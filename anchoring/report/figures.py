@@ -149,7 +149,8 @@ def _variants(chart: Chart, view: View) -> Iterator[tuple[str, str, View]]:
         chosen = view.only(model=models) if models else view
         if not is_drawn(chart, chosen):
             continue
-        for number, (settings, page) in enumerate(chosen.pages(chart.table)):
+        pages = chosen.pages(chart.table) if chart.splits else [({}, chosen)]
+        for number, (settings, page) in enumerate(pages):
             words = [*models, *(f"{key}-{value}" for key, value in settings.items() if number)]
             scope = ", ".join(filter(None, [*models, facets.describe(settings)]))
             suffix = "".join(f"_{re.sub(r'[^a-z0-9.]+', '-', word.lower())[:40]}" for word in words)

@@ -65,6 +65,8 @@ class Chart:
     """The figure is left out when fewer models have rows in `table`."""
     wanted: "Callable[[View], bool]" = lambda _: True
     """Where this is false, the figure is drawn only if it is asked for by name."""
+    splits: bool = True
+    """False for a figure that chooses among the settings or compares them, and so is never split by them."""
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ _LAST_RESORT = {"model.commit", "dataset.fingerprint", "llm.commit", "nli.commit
 _FIRST = (
     *PAPER_DATASETS,
     *("question", "random", "all", "early", "middle", "late", "window"),
-    *("zero", "short", "mlp", "last_answer", "rules"),
+    *("zero", "short", "mlp", "last_answer", "rules", "tuned"),
 )
 
 

@@ -34,6 +34,14 @@ def delta_p(view: View) -> Figure:
     return _figure(lines, rows)
 
 
+def as_in_the_paper(view: View) -> Figure:
+    """The paper's probe, cut and layout. The font and the size stay those of the report."""
+    if "plain" not in view.selected("probe.kind"):
+        raise NotApplicable("it shows the plain probe: run probe.kind=plain.")
+    layout = {"style": "paper", "anchors": ("question",), "share": False, "chance_marks": False}
+    return delta_p(view.only(**{"probe.kind": ["plain"]}).with_options(**layout))
+
+
 def control(view: View) -> Figure:
     if "random" not in view.values("anchor"):
         raise NotApplicable("the random control was not run.")
@@ -184,6 +192,15 @@ def _not_applicable(view: View, panel: Panel, hue: str) -> list[str]:
 
 _GAPS = f"A group of fewer than {MIN_GROUP} leaves a gap."
 CHARTS = (
+    Chart(
+        "delta_p_paper",
+        "The paper's figure, with the probe that we infer it used: scikit-learn's default logistic "
+        f"regression. That probe is overconfident, so each flip is large even where it knows little. {_GAPS}",
+        "curves",
+        as_in_the_paper,
+        wanted=lambda view: "plain" in view.selected("probe.kind"),
+        splits=False,
+    ),
     Chart(
         "control",
         "The exact cut against a random one, on examples grouped by the probe's verdict before any cut. The "

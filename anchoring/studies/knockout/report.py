@@ -172,7 +172,7 @@ SECTION = Section(
         "curves": OverSeeds(("layer", "pathway"), ("delta_p", "share", "accuracy")),
         "pathways": OverSeeds(("pathway",), ("delta_p", "share", "accuracy")),
     },
-    opening_charts=(("control",), ("delta_p_seeds", "delta_p")),
+    opening_charts=(("delta_p_paper",), ("control",), ("delta_p_seeds", "sweep", "delta_p")),
     summary=sentences.summary,
     ranges={"share": PERCENT, "accuracy": PERCENT}
     | dict.fromkeys(("delta_p", "exact", "random"), (-100, 50)),
