@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from anchoring import plugins
-from anchoring.config import Config, LayersConfig, Mode, flatten
+from anchoring.config import Config, LayersConfig, Mode, ModelConfig, flatten
 from anchoring.config.base import naming_values, section
 from anchoring.config.method import Head, parse_heads
 from anchoring.errors import UserError
@@ -105,7 +105,7 @@ class Job:
     data_fingerprint: str
     """The hub commit, or a hash of the file's bytes."""
     helper_commits: dict[str, str] = field(default_factory=dict)
-    """As `model_commit`, for each of `Config.helpers`."""
+    """As `model_commit`, for each of its points' `helpers_of`."""
     siblings: tuple["Job", ...] = ()
     """The sweep's other jobs with the same `shared_passes`. Their probes read this job's passes too."""
 
@@ -203,6 +203,14 @@ class Job:
         for request in self.studies:
             needs |= plugins.find_study(request.kind).needs_in(request.config)
         return needs
+
+
+def helpers_of(point: Config) -> dict[str, ModelConfig]:
+    """The models that find the point's spans or grades, and then those that only its studies use."""
+    helpers = point.helpers
+    for study in _with_prerequisites(point.studies, point):
+        helpers |= study.helpers(point)
+    return helpers
 
 
 def _with_prerequisites(

@@ -7,7 +7,7 @@ import pandas as pd
 
 from anchoring import plugins
 from anchoring.data.load import fingerprint
-from anchoring.job import Job
+from anchoring.job import Job, helpers_of
 from anchoring.lm.loading.hub import resolve_commit
 from anchoring.pipeline.prepare import prepare
 from anchoring.pipeline.runner import open_workspace, run_job
@@ -18,6 +18,7 @@ STUDIES = [study.name for study in plugins.studies() if study.builtin and study.
 """The built-in studies that have something to do in float32."""
 EVERY_STUDY = (
     f"studies=[{','.join(STUDIES)}]",
+    "robustness.choices=[probe.site:residual]",
     "audit.seeds=1",
     "pr.epochs=1",
     "sources.limit=64",
@@ -63,7 +64,7 @@ class Lab:
         given = {override.partition("=")[0]: override for override in [*base, *overrides]}
         points = expand(list(given.values()), multirun=True)[0].points
         config = points[0]
-        helpers = {key: resolve_commit(model) for key, model in config.helpers.items()}
+        helpers = {key: resolve_commit(model) for key, model in helpers_of(config).items()}
         job = Job(tuple(points), resolve_commit(config.model), fingerprint(config.dataset, None), helpers)
         return Ran(job, JobFolder(config.folder / "jobs" / job.name))
 

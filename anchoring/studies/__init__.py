@@ -8,6 +8,7 @@ from importlib import import_module
 
 _IN_REPORT_ORDER = (
     "knockout",
+    "robustness",
     "sources",
     "restatement",
     "candidates",

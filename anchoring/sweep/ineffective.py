@@ -30,7 +30,7 @@ _WHEN_IT_COUNTS = {
     "layers": "It counts only with the knockout among the studies; layers.start or stop replaces a preset.",
     "anchor": "It counts only with the knockout among the studies; anchor.name replaces a preset.",
     "llm": "It counts only with grader=llm or spans=llm.",
-    "reader": "It counts only with prompt.answer_span=reader or gold.",
+    "reader": "It counts only with prompt.answer_span=reader or gold, or with the study robustness.",
     "nli": "It counts only with grader=nli.",
 }
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from anchoring.config import Config, ModelConfig, PlotConfig
 from anchoring.data.load import fingerprint, sample_of
 from anchoring.errors import UserError
-from anchoring.job import Job
+from anchoring.job import Job, helpers_of
 from anchoring.lm.loading import hub
 from anchoring.lm.loading.memory import (
     Footprint,
@@ -79,7 +79,8 @@ class Plan:
 
 def models(job: Job) -> list[tuple[ModelConfig, str]]:
     """The job's model and then its helpers, such as a judge, each with its commit."""
-    helpers = [(model, job.helper_commits[key]) for key, model in job.config.helpers.items()]
+    named = {key: model for point in job.points for key, model in helpers_of(point).items()}
+    helpers = [(named[key], commit) for key, commit in job.helper_commits.items()]
     return [(job.config.model, job.model_commit), *helpers]
 
 
@@ -88,7 +89,7 @@ def decoders(task: Task) -> list[tuple[ModelConfig, dict[str, Any]]]:
 
     One is in memory at a time. The encoders are left out: they are small, and use the CPU if a GPU is full.
     """
-    keys = ["model", *task.job.config.helpers]
+    keys = ["model", *task.job.helper_commits]
     found = zip(keys, models(task.job), task.shapes, strict=False)
     return [(model, shape) for key, (model, _), shape in found if shape and key not in ("reader", "nli")]
 
@@ -163,7 +164,7 @@ class _Input:
 
 def _inputs(point: Config, pins: dict[str, str]) -> list[_Input]:
     """A point's model, its data and its helpers, in the order of `Job`'s fields."""
-    helpers = (_model_input(model, pins) for model in point.helpers.values())
+    helpers = (_model_input(model, pins) for model in helpers_of(point).values())
     return [_model_input(point.model, pins), _data_input(point, pins), *helpers]
 
 
@@ -205,10 +206,23 @@ def _group(points: list[Config], commits: dict[str, Any]) -> list[Task]:
     for point in points:
         found = [(one.key, commits[one.key]) for one in _inputs(point, {})]
         pinned = [commit if isinstance(commit, str) else UNRESOLVED + digest(key) for key, commit in found]
-        job = Job((point,), pinned[0], pinned[1], dict(zip(point.helpers, pinned[2:], strict=True)))
-        name = job.name
-        earlier = tasks[name].job.points if name in tasks else ()
-        tasks[name] = Task(replace(job, points=(*earlier, point)), problems=_errors(dict(found).values()))
+        job = Job((point,), pinned[0], pinned[1], dict(zip(helpers_of(point), pinned[2:], strict=True)))
+        name, problems = job.name, _errors(dict(found).values())
+        if earlier := tasks.get(name):
+            commits_so_far = earlier.job.helper_commits
+            problems = (
+                earlier.problems
+                + problems
+                + [
+                    f"One job's studies cannot use two values of {key}.id: give each a name of its own."
+                    for key, commit in job.helper_commits.items()
+                    if commits_so_far.get(key, commit) != commit
+                ]
+            )
+            job = replace(
+                job, points=(*earlier.job.points, point), helper_commits=commits_so_far | job.helper_commits
+            )
+        tasks[name] = Task(job, problems=list(dict.fromkeys(problems)))
     return list(tasks.values())
 
 

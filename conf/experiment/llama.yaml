@@ -13,4 +13,5 @@ hydra:
     params:
       model: llama3_2_1b,llama3_2_3b,llama3_8b,llama3_70b
       dataset: popqa,triviaqa,hotpotqa,nq
+      probe.kind: plain,tuned
       anchor: question,random

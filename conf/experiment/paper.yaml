@@ -25,4 +25,5 @@ hydra:
         mistral_7b_v0_1,mistral_7b_v0_3,mistral_7b_instruct_v0_1,mistral_7b_instruct_v0_3,
         qwen3_8b,qwen3_32b
       dataset: popqa,triviaqa,hotpotqa,nq
+      probe.kind: plain,tuned
       anchor: question,random

@@ -19,4 +19,5 @@ hydra:
     params:
       model: smollm2_135m,smollm2_360m
       dataset: triviaqa,popqa,nq,hotpotqa
+      probe.kind: plain,tuned
       anchor: question,random
