@@ -242,7 +242,17 @@ class ProbedJob:
         self, label: str, indices: Sequence[int], rows: Sequence[Row], edit: Edit | None = None
     ) -> Tensor:
         """As `score`, but the probes' logits."""
-        return (self.whole or self)._logits_by_fit(label, indices, rows, edit)[self._fit]
+        if self.whole is None:
+            return self._logits_by_fit(label, indices, rows, edit)[0]
+        key, passes = (tuple(map(int, indices)), tuple(rows), value_key(edit)), self.whole.passes_of_halves
+        if key not in passes:
+            passes[key] = self.whole._logits_by_fit(label, indices, rows, edit)
+        return passes[key][self._fit].clone()
+
+    @cached_property
+    def passes_of_halves(self) -> dict[Any, Tensor]:
+        """The logits that one half-sample asked for. The others ask for the same, and need not look again."""
+        return {}
 
     def answer(
         self, label: str, indices: Sequence[int], edit: Edit | None = None, anchor: str = "question"

@@ -50,4 +50,5 @@ def run_on_halves(run: Callable[[ProbedJob], Findings], probed: ProbedJob) -> di
         for part, table in ({"": found.table} | found.parts).items():
             rows = table[table["id"].isin(ids)].assign(half=half)
             frames[refits_part(part)].append(rows.astype(dict.fromkeys(rows.select_dtypes(float), "float32")))
+    probed.passes_of_halves.clear()
     return {part: pd.concat(own, ignore_index=True) for part, own in frames.items()}

@@ -1,5 +1,5 @@
 # @package _global_
-# Every study on the paper's twelve models.
+# Every study but robustness, which takes five times the disk, on the paper's twelve models.
 defaults:
   - override /prompt: free
 grader: nli
@@ -8,7 +8,7 @@ studies:
    transfer]
 detectors:
   [p_true, logits_mean, logits_min, probe_default, probe, mop, mop_random_gate, mop_vanilla, pr, stacked,
-   question_only, self_consistency, semantic_entropy, stacked_sampled]
+   question_only, self_consistency, semantic_entropy, stacked_sampled, rauq, probe_logprobs]
 plot:
   panels:
     - [Llama-3.2-1B, Llama-3.2-3B]

@@ -7,7 +7,7 @@ name: reference-run  # outputs/reference holds the committed export
 dataset:
   limit: 500
 studies: [knockout, sources, audit, behaviour, transfer, detectors]
-detectors: [logits_mean, logits_min, probe_default, probe, mop, stacked]
+detectors: [logits_mean, logits_min, probe_default, probe, mop, stacked, rauq, probe_logprobs]
 behaviour:
   limit: 40
 plot:  # keeps the committed export under 8 MB

@@ -38,9 +38,9 @@ def test_a_dry_run_tells_the_cost_of_models_that_cannot_be_reached(cli, tmp_path
     result = cli(*LLAMA)
     assert result.code == 1
     assert result.err.count("error: meta-llama/") == 4
-    assert "Array of 4 jobs: Llama-3-70B (--requeue --gres=gpu:2" in result.out
+    assert "Array of 8 jobs in 4 tasks: Llama-3-70B (--requeue --gres=gpu:2" in result.out
     assert re.search(r"Llama-3-70B +NQ +free +0/2 +0/1 +≤4000 +2 +7\d\.\d GiB +\d{4} +4\.9 GiB", result.out)
-    arrays = re.findall(r"Array of (\d+) jobs.*gpu:(\d).*--time=(\d+)", result.out)
+    arrays = re.findall(r"jobs in (\d+) tasks.*gpu:(\d).*--time=(\d+)", result.out)
     hours = sum(int(jobs) * int(gpus) * int(minutes) for jobs, gpus, minutes in arrays) / 60
     assert len(arrays) == 3
     assert f"Asked for: {hours:g} GPU-hours" in result.out
@@ -52,7 +52,7 @@ def test_a_dry_run_tells_the_cost_of_models_that_cannot_be_reached(cli, tmp_path
 def test_packed_jobs_share_a_task_a_load_and_a_time_limit(cli, monkeypatch):
     disks(monkeypatch, lambda path: 2**40)
     out = cli(*LLAMA, "launcher.pack=true").out
-    assert "Array of 4 jobs in 1 task: Llama-3-70B" in out
+    assert "Array of 8 jobs in 1 task: Llama-3-70B" in out
     arrays = re.findall(r"jobs in (\d+) task.*gpu:(\d).*--time=(\d+)", out)
     assert sum(int(tasks) for tasks, _, _ in arrays) == 4
     assert f"Asked for: {sum(int(n) * int(gpus) * int(time) for n, gpus, time in arrays) / 60:g} GPU" in out

@@ -79,7 +79,8 @@ def test_presets_define_their_grids():
     for name, models, datasets in (("llama", 4, 4), ("paper", 12, 4), ("reference", 2, 4)):
         grid = points(f"experiment={name}")
         labels = {p.model.name for p in grid}
-        assert (len(labels), len(grid)) == (models, models * datasets * 2)
+        assert (len(labels), len(grid)) == (models, models * datasets * 2 * 2)
+        assert {p.probe.kind for p in grid} == {"plain", "tuned"}
         assert {p.prompt.name for p in grid} == {"free"}
         assert {label for panel in grid[0].plot.panels for label in panel} in (labels, set())
 
@@ -87,8 +88,8 @@ def test_presets_define_their_grids():
 def test_the_command_line_overrides_a_grid_key_by_key():
     (grid,) = expand(["experiment=llama", "model=smollm2_135m", "seed=1,2", "name=x"], multirun=True)
     assert {p.model.name for p in grid.points} == {"SmolLM2-135M-Instruct"}
-    assert len(grid.points) == 4 * 2 * 2
-    assert sorted(grid.swept) == ["anchor", "dataset", "seed"]
+    assert len(grid.points) == 4 * 2 * 2 * 2
+    assert sorted(grid.swept) == ["anchor", "dataset", "probe.kind", "seed"]
     assert grid.points[0].name == "x"
 
 

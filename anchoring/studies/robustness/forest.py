@@ -139,7 +139,7 @@ def _draw_measure(
         axes.axhspan(shaded - 0.5, shaded + 0.5, color="#f5f5f5", linewidth=0, zorder=0)
     axes.set(ylim=(len(order) - 0.5, -0.5), yticks=[])
     axes.set_xlabel(measure.label, fontsize="small")
-    axes.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 2.5, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
     axes.tick_params(labelbottom=True, labelsize="small", left=False)
     axes.grid(False)
 
