@@ -22,5 +22,5 @@ def cost(overrides: list[str], clock: Clock) -> Iterator[tuple[str, str]]:
         without, added = seconds(), seconds("studies=[knockout,sources,robustness]")
     yield (
         "The demo with `robustness`",
-        f"{(without + added) / without:.1f} times the job without it ({without:.0f} s, and {added:.0f} s more)",
+        f"{(without + added) / without:.1f} times the job without it ({without:.0f} s + {added:.0f} s)",
     )
