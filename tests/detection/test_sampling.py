@@ -56,12 +56,13 @@ def test_sampled_tokens_follow_the_models_distribution():
 
 def test_samples_share_their_prompt_and_do_not_depend_on_the_batch():
     model, computed = tiny_model(), []
+    decoder = Decoder(model)
     prompts = [[0, 5 + number, 9, 7, 8, 4, 3][: 5 + number] for number in range(3) for _ in range(4)]
     seeds = [str(number) for number in range(len(prompts))]
     with model.get_input_embeddings().register_forward_hook(
         lambda _, ids, out: computed.append(ids[0].numel())
     ):
-        together = generate(Decoder(model), prompts, 5, never, choose=Sampler(seeds))
+        together = generate(decoder, prompts, 5, never, choose=Sampler(seeds))
     assert sum(computed) == 1 + (4 + 5 + 6) + 4 * len(prompts)
     assert len({tuple(one.ids) for one in together}) == len(prompts)
     backwards = generate(Decoder(model, batch_tokens=4), prompts[::-1], 5, never, choose=Sampler(seeds[::-1]))

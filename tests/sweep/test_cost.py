@@ -135,7 +135,9 @@ def test_a_given_time_limit_wins_and_an_unknown_size_gets_two_hours():
 
 def test_detectors_that_share_their_samples_pay_for_them_once():
     names = ("probe", "semantic_entropy", "semantic_entropy,self_consistency")
-    none, one, two = (cost.seconds(task("studies=[detectors]", f"detectors=[{own}]")) for own in names)
+    none, one, two = (
+        cost.seconds(task("studies=[detectors]", "probe.refits=0", f"detectors=[{own}]")) for own in names
+    )
     assert 0 < two - one < (one - none) / 4
 
 

@@ -19,6 +19,7 @@ register(
         settings=Limit(),
         settings_key="detection",  # `detectors` is the list of them
         needs=Needs(cut_activations=True),
+        refits=True,
         parts=chosen_detectors,
         row_selector="detectors",
         cost=Cost(passes=0, probes=0.5),

@@ -24,20 +24,16 @@ from anchoring.store.jobs import refits_part
 from anchoring.studies.detectors import chosen_detectors
 
 
-def run(probed: ProbedJob, request: StudyRequest) -> Findings:
-    """The half-samples are run here, and not by `Study.refits`, since the saved validation needs them."""
+def run(job: ProbedJob, request: StudyRequest) -> Findings:
+    if job.half is not None:
+        return run_on_half(job, request)
     config = request.config
-    probed, left_out = probed.first(request.options.limit)
-    evidence = evidence_of(probed, config)
+    probed, left_out = job.first(request.options.limit)
+    evidence = _shared_evidence(job, request)
     methods = {one.name: one.load_method(config) for one in chosen_detectors(config)}
     table, saved, skipped = cross_validate(list(methods), probed, evidence, config)
 
-    def run_on_half(half: ProbedJob) -> Findings:
-        names = [name for name in saved if methods[name].refitted]
-        table, _, _ = cross_validate(names, half.first(None)[0], evidence, config)
-        return Findings(table)
-
-    parts = run_on_halves(run_on_half, probed)
+    parts = run_on_halves(lambda half: run_on_half(half, request), job)
     refits = parts.get(refits_part(), table.head(0).assign(half=0))
     correct = dict(zip(probed.ids(range(len(probed.examples))), probed.labels.tolist(), strict=True))
     questions = [one.question.text for one in probed.examples]
@@ -66,7 +62,23 @@ def run(probed: ProbedJob, request: StudyRequest) -> Findings:
         for name in saved
         if (own := methods[name].sampling)
     }
-    return Findings(table, left_out, details, parts)
+    return Findings(table, left_out, details)
+
+
+def run_on_half(half: ProbedJob, request: StudyRequest) -> Findings:
+    """A half-sample's scores. They are kept, since the saved validation needs them before the runner asks."""
+
+    def compare(whole: ProbedJob) -> Findings:
+        config, probed = request.config, half.first(request.options.limit)[0]
+        names = [one.name for one in chosen_detectors(config) if one.load_method(config).refitted]
+        return Findings(cross_validate(names, probed, _shared_evidence(half, request), config)[0])
+
+    return half.once(f"{request.name}, half {half.half}", compare)
+
+
+def _shared_evidence(job: ProbedJob, request: StudyRequest) -> Evidence:
+    limit = request.options.limit
+    return job.once(request.name, lambda whole: evidence_of(whole.first(limit)[0], request.config))
 
 
 def evidence_of(probed: ProbedJob, config: Config) -> Evidence:
