@@ -7,7 +7,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from validation import real, scores
-from validation.job import EVERY_STUDY, tables_of
+from validation.job import tables_of, with_claims
 from validation.worlds import EQUAL_CUTS, NO_SIGNAL, WORLDS, Sample, Simulated
 
 
@@ -25,7 +25,7 @@ def run(sample: Sample, world: str, saved: Path, **settings: object) -> tuple[pd
 
 def simulate(n: int, runs: int, folder: Path) -> None:
     found = [
-        run(Simulated(world, n, seed), world, folder / f"{world}-{n}-{seed}", **EVERY_STUDY)
+        run(Simulated(world, n, seed), world, folder / f"{world}-{n}-{seed}", **with_claims(world))
         for seed in tqdm(range(runs), f"n = {n}")
         for world in WORLDS
     ]
@@ -79,8 +79,8 @@ def show(table: pd.DataFrame) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m validation", description=__doc__)
     parser.add_argument("overrides", nargs="*", help="for the demo's job, with --real")
-    parser.add_argument("--sizes", default="500:6,4000:2", help="each n with its runs of every world")
-    parser.add_argument("--nulls", type=int, default=30, help="further runs of the worlds without an effect")
+    parser.add_argument("--sizes", default="500:4,4000:2", help="each n with its runs of every world")
+    parser.add_argument("--nulls", type=int, default=20, help="further runs of the worlds without an effect")
     parser.add_argument("--real", type=int, metavar="SPLITS", help="use the demo's activations instead")
     parser.add_argument("--folder", type=Path, default="outputs/validation", help="delete it to start anew")
     options = parser.parse_intermixed_args()

@@ -27,12 +27,15 @@ from anchoring.report.inputs import labelled
 from anchoring.store.sweeps import SweepFolder
 from validation import worlds
 
-EVERY_STUDY = {
-    "studies": ["knockout", "sources", "patching", "answer_only", "awareness", "audit", "detectors"],
-    "detectors": ["probe", "mop"],
-    "audit": {"seeds": 1},
-}
-"""Those with a claim, but for `saliency` and `boundary`, which need gradients and generated text."""
+
+def with_claims(world: str) -> dict[str, Any]:
+    """The settings of the studies that make the paper's claims, but for those that need a real model.
+
+    The detectors double a run's cost, so they run in one world where a mixture can gain and one where not.
+    """
+    studies = ["knockout", "sources", "patching", "answer_only", "awareness", "audit"]
+    studies += ["detectors"] if world in (worlds.ONE_SIGNAL, worlds.TWO_PATHWAYS) else []
+    return {"studies": studies, "detectors": ["probe", "mop"], "audit": {"seeds": 1}}
 
 
 def tables_of(sample: worlds.Sample, **settings: Any) -> dict[str, pd.DataFrame]:

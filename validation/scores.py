@@ -75,7 +75,7 @@ def verdict_rates(claims: pd.DataFrame) -> pd.DataFrame:
 
     table = {}
     for claim, signs in TRUTH.items():
-        rows = claims[claims["claim"] == claim]
+        rows = claims[claims["claim"].eq(claim) & claims["verdict"].ne("not run")]
         truth = rows["world"].map(dict(zip(WORLDS, signs, strict=True)))
         false, true = rows[truth == "-"], rows[truth == "+"]
         if len(rows):
