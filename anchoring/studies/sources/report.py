@@ -40,7 +40,7 @@ SOURCES = {
 _SMALLEST_SHARE = 10
 """The smallest percentage of the signal that would matter."""
 _TYPE = "The match includes the answer's type: without groups, a donor's answer may be of any kind."
-_NO_SIGNAL = "the probe is not shown to tell right answers from wrong"
+_NO_SIGNAL = "the probe does not tell right answers from wrong"
 
 
 def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
