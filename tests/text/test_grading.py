@@ -136,7 +136,7 @@ with (Path(__file__).parent / "grades.csv").open(newline="") as file:
 
 @pytest.mark.parametrize("row", GRADED[:-2], ids=lambda row: row["answer"])
 def test_graded_replies(row):
-    """The last two rows are left to `grader=nli`."""
+    """The last two rows are beyond the rules."""
     assert grade(row["reply"], row["answer"], row["question"]) == (row["should_be"] == "right")
 
 
