@@ -3,7 +3,9 @@
 defaults:
   - override /prompt: free
 grader: nli
-studies: [knockout, sources]
+studies: [knockout, sources, restatement]
+restatement:
+  forms: [own]
 plot:
   panels:
     - [Llama-3.2-1B, Llama-3.2-3B]

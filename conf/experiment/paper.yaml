@@ -5,7 +5,7 @@ defaults:
 grader: nli
 studies:
   [knockout, sources, tokens, heads, behaviour, patching, answer_only, saliency, boundary, awareness, audit, detectors,
-   transfer]
+   transfer, restatement, candidates]
 detectors:
   [p_true, logits_mean, logits_min, probe_default, probe, mop, mop_random_gate, mop_vanilla, pr, stacked,
    question_only, self_consistency, semantic_entropy, stacked_sampled, rauq, probe_logprobs]

@@ -106,7 +106,15 @@ def test_a_folds_gate_never_learns_from_its_own_pathways(probed):
         return torch.where(held_out[:, None], -probed.clean(layer), contrast.cut(layer))
 
     before, after = (
-        predict_pathway(probed.clean, one, probed.probes, probed.labels, probed.folds, torch.device("cpu"))
+        predict_pathway(
+            probed.clean,
+            one,
+            probed.probes,
+            probed.labels,
+            probed.folds,
+            probed.training,
+            torch.device("cpu"),
+        )
         for one in (contrast, replace(contrast, cut=other_in_fold_0))
     )
     assert torch.equal(before[held_out], after[held_out])

@@ -39,7 +39,7 @@ def test_a_dry_run_tells_the_cost_of_models_that_cannot_be_reached(cli, tmp_path
     assert result.code == 1
     assert result.err.count("error: meta-llama/") == 4
     assert "Array of 8 jobs in 4 tasks: Llama-3-70B (--requeue --gres=gpu:2" in result.out
-    assert re.search(r"Llama-3-70B +NQ +free +0/2 +0/1 +≤4000 +2 +7\d\.\d GiB +\d{4} +4\.9 GiB", result.out)
+    assert re.search(r"Llama-3-70B +NQ +free +0/2 +0/2 +≤4000 +2 +7\d\.\d GiB +\d{4} +4\.9 GiB", result.out)
     arrays = re.findall(r"jobs in (\d+) tasks.*gpu:(\d).*--time=(\d+)", result.out)
     hours = sum(int(jobs) * int(gpus) * int(minutes) for jobs, gpus, minutes in arrays) / 60
     assert len(arrays) == 3
