@@ -26,7 +26,7 @@ class GroupedDots:
     def __init__(self, view: View, table: str, groups: Mapping[str, str], parts: Mapping[str, Part]) -> None:
         """The panels and the note on intervals are those of `table`."""
         self._view, self._table, self._groups, self._parts = view, table, groups, parts
-        self._looks = {
+        self._looks: dict[str, dict[str, Any]] = {
             name: dot(part.colour, hollow=False) | {"marker": marker}
             for (name, part), marker in zip(parts.items(), _MARKERS, strict=False)
         }
@@ -47,7 +47,11 @@ class GroupedDots:
                 axes.plot(x, y, clip_on=False, in_layout=False, **self._looks[name])
             for at, group in enumerate(groups):
                 if rows.loc[rows["group"] == group, "value"].isna().all():
-                    place = {"transform": axes.get_xaxis_transform(), "ha": "center", "va": "center"}
+                    place: dict[str, Any] = {
+                        "transform": axes.get_xaxis_transform(),
+                        "ha": "center",
+                        "va": "center",
+                    }
                     axes.text(
                         at, 0.25, "no\nestimate", color=GREY, fontsize="x-small", in_layout=False, **place
                     )

@@ -66,7 +66,7 @@ def run(probed: ProbedJob, request: StudyRequest) -> Findings:
     layered: dict[str, Tensor] = {}
     for side in ("gold", "wrong"):
         sides = [(getattr(one, side), one.owner) for one in comparisons]
-        layered[side] = torch.stack([sum(logits[c, owner] for c in own) / len(own) for own, owner in sides])
+        layered[side] = torch.stack([torch.stack([logits[c, at] for c in own]).mean(0) for own, at in sides])
         table[f"logit_{side}"] = probed.at_best_layer(layered[side], owners).numpy()
         table[f"logprob_{side}"] = [sum(plan.logprobs[c] for c in own) / len(own) for own, _ in sides]
     return Findings(table, plan.left_out, parts=_by_layer(probed, table, owners, layered))

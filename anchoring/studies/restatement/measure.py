@@ -120,7 +120,7 @@ def _forms(probed: ProbedJob, request: StudyRequest) -> tuple[dict[str, Worded],
     forms = {}
     if "own" in request.options.forms:
         halves = {half: probed.in_half(half) for half in range(len(probed.refits))}
-        forms["own"] = Worded({None: probed, **halves}, indices)
+        forms["own"] = Worded({None: probed} | halves, indices)
     for form, examples in reworded.items():
         forms[form] = _fitted(probed, form, [examples[index] for index in indices], indices)
     return forms, left_out
@@ -171,4 +171,4 @@ def _fitted(probed: ProbedJob, form: str, examples: list[Example], indices: list
         probed, examples=examples, labels=labels, folds=folds, clean=clean, probes=probes, refits=refits
     )
     views = {number: job.in_half(place) for place, number in enumerate(halves)}
-    return Worded({None: job, **views}, list(range(len(examples))))
+    return Worded({None: job} | views, list(range(len(examples))))
