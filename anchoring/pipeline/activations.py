@@ -25,7 +25,7 @@ class Activations:
     def __call__(self, layer: int) -> Tensor:
         """Examples × width, in float32."""
         name = str(layer)
-        return torch.cat([_to_tensor(shard.read(name)[name]) for shard in self.shards])[: self.limit].float()
+        return torch.cat([to_tensor(shard.read(name)[name]) for shard in self.shards])[: self.limit].float()
 
     def first(self, limit: int | None) -> "Activations":
         return replace(self, limit=limit)
@@ -74,7 +74,7 @@ def _read(workspace: Workspace, rows: Sequence[Row], label: str, cut: Knockout |
 
     def compute(part: Sequence[Row]) -> Arrays:
         (found,) = workspace.checkpoint.decoder.read(part, site, cut)
-        return {str(layer): _to_array(values) for layer, values in enumerate(found.unbind(dim=1))}
+        return {str(layer): to_array(values) for layer, values in enumerate(found.unbind(dim=1))}
 
     shards = workspace.shards("read", [site, cut], rows, compute)
     deque(workspace.fill(label, shards), maxlen=0)
@@ -82,10 +82,10 @@ def _read(workspace: Workspace, rows: Sequence[Row], label: str, cut: Knockout |
 
 
 # NumPy has no bfloat16, so its bits are stored as int16.
-def _to_array(values: Tensor) -> np.ndarray:
+def to_array(values: Tensor) -> np.ndarray:
     return (values.view(torch.int16) if values.dtype == torch.bfloat16 else values).numpy()
 
 
-def _to_tensor(array: np.ndarray) -> Tensor:
+def to_tensor(array: np.ndarray) -> Tensor:
     values = torch.from_numpy(array)
     return values.view(torch.bfloat16) if values.dtype == torch.int16 else values

@@ -20,7 +20,7 @@ from anchoring.job import StudyRequest
 from anchoring.lm.engine.architecture import find_site
 from anchoring.lm.engine.edits import Knockout
 from anchoring.lm.engine.layout import Row
-from anchoring.pipeline.activations import Activations, _to_array, _to_tensor
+from anchoring.pipeline.activations import Activations, to_array, to_tensor
 from anchoring.pipeline.probed import Findings, ProbedJob
 from anchoring.pipeline.refits import fit_halves
 from anchoring.pipeline.variants import Answers, Variant
@@ -116,7 +116,7 @@ class _Selection(Activations):
 
     def __call__(self, layer: int) -> Tensor:
         name = f"{self.site}/{layer}"
-        every = torch.cat([_to_tensor(shard.read(name)[name]) for shard in self.shards])
+        every = torch.cat([to_tensor(shard.read(name)[name]) for shard in self.shards])
         return every[list(self.places)].float()
 
 
@@ -136,7 +136,7 @@ def _read_clean(probed: ProbedJob, variants: Sequence[Variant]) -> list[Activati
     def compute(part: Sequence[tuple[Row, tuple[Site, ...]]]) -> Arrays:
         (found,) = workspace.checkpoint.decoder.read([row for row, _ in part], sites)
         return {
-            f"{site}/{layer}": _to_array(values)
+            f"{site}/{layer}": to_array(values)
             for site, at_site in zip(sites, found.chunk(len(sites), dim=-1), strict=True)
             for layer, values in enumerate(at_site[[site in wanted for _, wanted in part]].unbind(dim=1))
         }
