@@ -67,7 +67,6 @@ def studied(lab, common):
     own = (
         "studies=[robustness]",
         f"robustness.choices=[{','.join(CHOICES)}]",
-        "robustness.refit_layers=null",
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Decoder, "read", counting)
@@ -104,6 +103,15 @@ def test_a_row_equals_the_job_with_that_key_set(lab, common, studied, row):
     assert set(found["labels_changed"]) == {changed}
     assert (changed > 0) == (row[0] in ("grader", "llmsknow"))
     assert set(found["tokens_changed"]) == {(both["read_token_x"] != both["read_token_y"]).sum()}
+
+
+def test_refitting_fewer_layers_changes_no_estimate(lab, common, studied):
+    choice = ("studies=[robustness]", "robustness.choices=[probe.site:attention]")
+    fewer = tables_of(lab.run(*common, *choice, "robustness.refit_layers=1", "name=fewer"))
+    found, expected = (one.frames["robustness"].query("value == 'attention'") for one in (fewer, studied[1]))
+    np.testing.assert_allclose(found["estimate"], expected["estimate"], atol=0.05)
+    assert set(found["intervals"]) == {"refitted"}
+    assert not np.allclose(found["estimate_low"], expected["estimate_low"], atol=0.05, equal_nan=True)
 
 
 def test_the_choices_share_their_passes(studied):

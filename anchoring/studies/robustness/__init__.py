@@ -40,7 +40,7 @@ _OF_LLMSKNOW = {"probe.kind": "plain", "grader": "substring", "prompt.answer_spa
 class RobustnessSettings:
     choices: tuple[Choice, ...] = tuple(one for one in get_args(Choice) if one != "grader:nli")
     """The rows. One that is the job's own setting is skipped."""
-    refit_layers: PositiveInt | None = 4
+    refit_layers: PositiveInt | None = None
     """A changed probe's half-samples choose among this many of its best layers; among all when null."""
 
 
@@ -83,6 +83,6 @@ STUDY: Study = register(
         f"{__name__}.report:SECTION",
         settings=RobustnessSettings(),
         helpers=_helpers,
-        cost=lambda options: Cost(passes=9, probes=len(options.choices)),
+        cost=lambda options: Cost(passes=9, probes=3 * len(options.choices)),
     )
 )

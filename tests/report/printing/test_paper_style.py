@@ -62,9 +62,9 @@ def test_delta_p_stands_alone_with_eight_colours_at_page_width(results):
 
 
 def test_the_papers_style_gives_the_control_a_figure_of_its_own(sources):
-    plain = ["delta_p", "accuracy", "share", "auc"]
+    plain = ["control", "delta_p", "accuracy", "share", "auc"]
     assert drawn_names(sources) == plain
-    assert drawn_names(sources, style="paper") == ["delta_p", "delta_p_control", *plain[1:]]
+    assert drawn_names(sources, style="paper") == [*plain[:2], "delta_p_control", *plain[2:]]
     assert drawn_names(sources, style="paper", anchors=("question", "random")) == plain
     assert drawn_names(sources, figures=("auc", "delta_p_control")) == ["delta_p_control", "auc"]
 
