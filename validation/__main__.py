@@ -25,7 +25,7 @@ def run(sample: Sample, world: str, saved: Path, **settings: object) -> tuple[pd
 
 def simulate(n: int, runs: int, folder: Path) -> None:
     found = [
-        run(Simulated(world, n, seed), world, folder / f"{world}-{n}-{seed}", **with_claims(world))
+        run(Simulated(world, n, 100 + seed), world, folder / f"{world}-{n}-{seed}", **with_claims(world))
         for seed in tqdm(range(runs), f"n = {n}")
         for world in WORLDS
     ]
@@ -38,7 +38,7 @@ def simulate(n: int, runs: int, folder: Path) -> None:
 def simulate_nulls(n: int, runs: int, folder: Path) -> None:
     """The knockout alone, which is cheap enough for many runs."""
     found = [
-        run(Simulated(world, n, 1000 + seed), world, folder / f"null-{world}-{n}-{seed}")[0]
+        run(Simulated(world, n, 2000 + seed), world, folder / f"null-{world}-{n}-{seed}")[0]
         for seed in tqdm(range(runs), "no effect")
         for world in (NO_SIGNAL, EQUAL_CUTS)
     ]

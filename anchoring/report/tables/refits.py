@@ -17,11 +17,15 @@ import pandas as pd
 from scipy import special
 
 from anchoring.errors import NotApplicable
-from anchoring.report.stats.intervals import FIXED, INTERVALS, POINTS_ONLY, REFITTED, estimates_in
+from anchoring.report.stats.intervals import FIXED, INTERVALS, POINTS_ONLY, REFITTED, Z, estimates_in
 from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.jobs import Result, refits_part
 
 Frames = Mapping[str, pd.DataFrame]
+
+_MORE_FOR_THE_FIT = 1 / 3
+"""A probe on half of the examples is more strongly regularised, so the variance that comes from its fit is
+less than twice the whole run's. Without this allowance, intervals for ΔP held 88% in simulation."""
 
 _NOTES = ("reason", "warning", INTERVALS)
 """Columns of text that describe a row's values, and do not say which row it is."""
@@ -58,9 +62,10 @@ def widen(table: pd.DataFrame, pairs: list[tuple[pd.DataFrame, pd.DataFrame]]) -
     differences = np.array([_values(a, table, names) - _values(b, table, names) for a, b in pairs])
     count = np.isfinite(differences).sum(axis=0)
     with np.errstate(invalid="ignore"):
-        error = np.sqrt(np.square(differences).sum(axis=0, where=np.isfinite(differences)) / count / 4)
-    margins = special.stdtrit(count, 0.975) * error
-    for name, margin in zip(names, margins.T, strict=True):
+        variances = np.square(differences).sum(axis=0, where=np.isfinite(differences)) / count / 4
+    for name, variance, multiplier in zip(names, variances.T, special.stdtrit(count, 0.975).T, strict=True):
+        of_examples = ((table[f"{name}_high"] - table[f"{name}_low"]).to_numpy(float) / (2 * Z)) ** 2
+        margin = multiplier * np.sqrt(variance + _MORE_FOR_THE_FIT * (variance - of_examples).clip(min=0))
         centre = table[name].to_numpy(float)
         for end, wider, edge in (
             ("_low", np.minimum, centre - margin),
