@@ -179,6 +179,11 @@ SECTION = Section(
     },
     findings=findings,
     doubts=doubts,
-    headers={"labels_changed": "Labels changed", "tokens_changed": "Read tokens changed"},
+    headers={
+        "choice": "Choice",
+        "estimate": "Estimate",
+        "labels_changed": "Labels changed",
+        "tokens_changed": "Read tokens changed",
+    },
     labels={"measure": {name: measure.label for name, measure in MEASURES.items()}},
 )
