@@ -89,13 +89,13 @@ def tabulate(job, result) -> dict[str, pd.DataFrame]:
 
 def draw(view) -> Figure:
     table = view.get("steering")
-    figure = Figure(figsize=(6, 0.9 + 0.25 * len(table)), layout="constrained")
+    figure = Figure(figsize=(7, 0.9 + 0.25 * len(table)), layout="constrained")
     axes, places = figure.subplots(), range(len(table))
     axes.axvline(0, color="grey", linewidth=0.6)
     axes.hlines(places, table["changed_excess_low"], table["changed_excess_high"])
     axes.plot(table["changed_excess"], places, "o")
     axes.set_yticks(places, table[["model", "dataset", "edit", "pathway"]].agg(", ".join, axis=1))
-    axes.set_xlabel("Answers changed, less random (points)")
+    axes.set_xlabel("Answers changed beyond\nrandom (points)")
     axes.invert_yaxis()
     return figure
 
