@@ -15,7 +15,7 @@ test: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q anchoring
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
-# Numbers, text and tables only: no subprocess, browser, cluster or real model.
+# A short selection, for use while editing.
 quick: $(VENV)/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest $(QUICK) $(ARGS)
 

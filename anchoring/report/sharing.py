@@ -143,4 +143,4 @@ def _shared_plot(plot: PlotConfig, private: Tables, shared: Tables) -> PlotConfi
     defaults = {key: v for key, v in vars(PlotConfig()).items() if not may_leave(f"plot.{key}", values)}
     chosen = View.of(private, replace(plot, models=(), datasets=())).allowed
     where = [f"{key}:{stand_ins.get((key, text), text)}" for key, texts in chosen.items() for text in texts]
-    return replace(plot, **defaults | {"where": tuple(where)})
+    return replace(replace(plot, **defaults), where=tuple(where))

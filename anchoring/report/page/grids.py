@@ -119,9 +119,9 @@ def claims_grid(claims: pd.DataFrame, tables: Tables) -> ClaimsGrid:
         for row in own.to_dict("records"):
             cells[row["job"]].append(row | {"title": _title(tables, row["job"], row["result"])})
         merged = by_experiment(own)
-        supported = merged[["as_stated", "verdict"]].eq(SUPPORTED).sum()
+        as_stated, supported = merged[["as_stated", "verdict"]].eq(SUPPORTED).sum()
         judged = merged["verdict"].isin([SUPPORTED, CONTRADICTED, INCONCLUSIVE]).sum()
-        rows.append(ClaimRow(str(claim), list(cells.values()), *supported, judged))
+        rows.append(ClaimRow(str(claim), list(cells.values()), as_stated, supported, judged))
     settings = [job.settings for job in tables.jobs.values()]
     models = [(model, len(list(own))) for model, own in groupby(one["model"] for one in settings)]
     others = [key for key in tables.keys(JOB) if key not in ("model", "dataset")]

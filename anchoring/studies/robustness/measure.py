@@ -232,9 +232,9 @@ def _score(workspace: Workspace, readers: Sequence[_Reader], anchor: str, cut: K
     seed, sites = workspace.config.seed, tuple(dict.fromkeys(reader.site for reader in readers))
     rows = [[one.row(one.anchor_tokens(anchor, seed)) for one in each.variant.examples] for each in readers]
     uses: dict[Row, _Uses] = defaultdict(tuple)
-    for reader, own in enumerate(rows):
+    for at, own in enumerate(rows):
         for index, row in enumerate(own):
-            uses[row] += ((reader, index),)
+            uses[row] += ((at, index),)
 
     def compute(part: Sequence[tuple[Row, _Uses]]) -> Arrays:
         lanes = workspace.checkpoint.decoder.read([row for row, _ in part], sites, cut)
