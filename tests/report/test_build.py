@@ -49,8 +49,10 @@ def test_the_files_and_the_summary(built):
 
 def test_the_report_is_self_contained_and_opens_with_a_figure(built):
     html = built[0].report.read_text()
-    assert html.count('src="data:image/png;base64,') == html.count("src=") == 4
-    places = [html.index(part) for part in ("<nav", "What was found", 'alt="delta_p"', "<table")]
+    assert html.count('src="data:image/png;base64,') == html.count("src=") == 5
+    places = [
+        html.index(part) for part in ("<nav", "What was found", 'alt="control"', 'alt="delta_p"', "<table")
+    ]
     assert places == sorted(places)
     assert "Right, in the curves" in html
     assert "kept_right" not in html
@@ -69,7 +71,7 @@ def test_the_report_imports_neither_torch_nor_wandb_when_disabled(built, tmp_pat
         "assert not {'torch', 'wandb'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, built[0].path, tmp_path], check=True)
-    assert (tmp_path / "figures/delta_p.png").exists()
+    assert (tmp_path / "figures/control.png").exists()
 
 
 def test_the_summary_is_printed_in_a_locale_without_greek(built, tmp_path):

@@ -127,9 +127,7 @@ def test_a_section_may_show_the_summary_over_seeds_of_its_table():
 
 def test_a_failed_check_in_numpy_terms_is_not_support(tmp_path):
     load(replace(SECTION, claims=(Claim("It is so", lambda find: [Check("", np.False_, "it is not")]),)))
-    assert (
-        planted.claim(load_results(steered(tmp_path).path).tables, "It is so")["verdict"] == "not supported"
-    )
+    assert planted.claim(load_results(steered(tmp_path).path).tables, "It is so")["verdict"] == "inconclusive"
 
 
 def test_versions_of_a_study_are_told_apart(tmp_path):
@@ -137,8 +135,8 @@ def test_versions_of_a_study_are_told_apart(tmp_path):
     steered(tmp_path, code="aa"), steered(tmp_path, code="bb")
     outcome = build(sweep := steered(tmp_path, code="cc", n=0))
     assert pd.read_csv(sweep.tables / "steering_total.csv")["steering.code"].tolist() == ["aa", "bb"]
-    assert "surer: 2 supported, 1 not applicable" in outcome.summary
-    assert 'title="Tiny on PopQA, steering.code=cc: not applicable"' in sweep.report.read_text()
+    assert "surer: 2 supported [probes fixed], 1 not applicable" in outcome.summary
+    assert 'title="Tiny on PopQA, steering.code=cc, as stated: not applicable"' in sweep.report.read_text()
     keys = curve_keys(collect(sweep))
     assert all(f"steering_delta_p/steering_code_{code}/Q_Anchored" in keys for code in ("aa", "bb"))
     before = files(tmp_path)
