@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 
@@ -20,8 +21,10 @@ def main() -> None:
     folder, overrides = Path(sys.argv[1]), sys.argv[2:]
     if folder.exists():
         raise SystemExit(f"{folder} may hold cached work: name a new folder.")
-    seconds, memory = demo(folder / "refitted", overrides)
-    base_seconds, base_memory = demo(folder / "fixed", [*overrides, "probe.refits=0"])
+    with ThreadPoolExecutor() as pool:  # side by side, so that a busy machine slows both alike
+        refitted = pool.submit(demo, folder / "refitted", overrides)
+        fixed = pool.submit(demo, folder / "fixed", [*overrides, "probe.refits=0"])
+    (seconds, memory), (base_seconds, base_memory) = refitted.result(), fixed.result()
     print(f"Time: {seconds:.0f} s against {base_seconds:.0f} s ({seconds / base_seconds - 1:+.0%})")
     print(f"Memory: {memory:.2f} GB against {base_memory:.2f} GB ({memory / base_memory - 1:+.0%})")
 

@@ -169,7 +169,7 @@ def test_a_model_loads_once_for_all_its_jobs_even_if_one_fails(
     monkeypatch.setattr(Checkpoint, "_load_weights", lambda *own: loads.append(own[0].dtype) or load(*own))
     monkeypatch.setattr("anchoring.sweep.local.reduce", lambda *_: None)
     grid = [f"dataset.path={unanswerable},{questions}", "model.dtype=float32,bfloat16", "probe.c=0.1"]
-    cli(*base, "-m", *grid, "dataset.limit=64", "probe.folds=3")
+    cli(*base, "-m", *grid, "dataset.limit=64", "probe.folds=3", "audit.float32_limit=0")
     assert loads == ["float32", "bfloat16"]
     logs = [log.read_text() for log in Path("outputs").rglob("log.txt")]
     assert (len(logs), sum("is still loaded" in log for log in logs)) == (4, 2)
