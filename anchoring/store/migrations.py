@@ -46,14 +46,7 @@ def upgrade_facts(facts: Json) -> Json:
 
 def upgrade_job_config(config: Json) -> Json:
     """`config.yaml`. The first release had no reader."""
-    return {"reader": {}} | _upgrade_quantization(config)
-
-
-def _upgrade_quantization(config: Json) -> Json:
-    """Up to method version 4, which had no `probe.refits`, `8bit` had one scale for each row."""
-    if config["model"].get("quantization") != "8bit" or "refits" in config["probe"]:
-        return config
-    return config | {"model": config["model"] | {"quantization": "8bit_rows"}}
+    return {"reader": {}} | config
 
 
 def upgrade_examples(examples: "pd.DataFrame", facts: Json) -> "pd.DataFrame":
@@ -112,15 +105,17 @@ def upgrade_detector_card(card: Json) -> Json:
         "passages": False,
         "marked_questions": False,
     }
-    return unrecorded | card | {"config": _upgrade_quantization(card["config"])}
+    return unrecorded | card
 
 
 def upgrade_settings(settings: Json, method_version: int, load_tokenizer: Callable[[], Any]) -> Json:
-    """The config of saved probes, with the keys under which today's code gives the model the same prompts.
+    """The config of saved probes, with the keys under which today's code has the same weights and prompts.
 
     Replies are read by today's rules, which only correct mistakes: running past the end of a turn, taking
     reasoning or a repeated `A:` for the answer, and keeping half of a character.
     """
+    if method_version <= 4 and settings["model"].get("quantization") == "8bit":  # it had a scale for each row
+        settings = settings | {"model": settings["model"] | {"quantization": "8bit_rows"}}
     if method_version > 1:
         return settings
     # Version 1 added no BOS of its own, and did not look for a chat template in `chat_template.json`.

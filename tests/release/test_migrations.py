@@ -25,14 +25,11 @@ def saved(release, pattern):
 
 
 def test_probes_fitted_on_8_bit_rows_load_with_those():
-    def upgraded(probe):
-        config = {"model": {"quantization": "8bit"}, "probe": probe, "prompt": {}}
-        card = migrations.upgrade_detector_card({"config": config, "detectors": []})
-        return {
-            one["model"]["quantization"] for one in (card["config"], migrations.upgrade_job_config(config))
-        }
+    def upgraded(method_version):
+        settings = migrations.upgrade_settings({"model": {"quantization": "8bit"}}, method_version, None)
+        return settings["model"]["quantization"]
 
-    assert (upgraded({}), upgraded({"refits": 4})) == ({"8bit_rows"}, {"8bit"})
+    assert (upgraded(4), upgraded(5)) == ("8bit_rows", "8bit")
 
 
 def test_the_first_releases_job_gains_what_the_second_saved():

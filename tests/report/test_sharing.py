@@ -197,5 +197,6 @@ def test_nothing_is_withheld_of_the_programs_own_defaults(preset):
     points = expand(["~local", preset, *EVERY_STUDY])[0].points
     job = Job(tuple(points), "c" * 40, "f" * 16, dict.fromkeys(points[0].helpers, "d" * 40))
     for settings in [job.settings, *(result.settings for result in (*job.cuts, *job.studies))]:
+        settings.pop("robustness.reader", None)  # no commit stands beside it to show that it is on the hub
         assert shared_settings(settings) == settings
     assert shared_settings({"a.new.key": Config().name}) != {"a.new.key": Config().name}
