@@ -65,13 +65,13 @@ def test_the_report_imports_neither_torch_nor_wandb_when_disabled(built, tmp_pat
         "import sys; from pathlib import Path; from anchoring.config import PlotConfig, WandbConfig;"
         "from anchoring.report import build, export, registry, results;"
         "import anchoring.report.wandb.tracking;"
-        "first = registry.charts()[:1]; registry.charts = lambda: first;"
+        "one = [c for c in registry.charts() if c.name == 'delta_p']; registry.charts = lambda: one;"
         "plot = PlotConfig(dpi=30, formats=(), folder=sys.argv[2], anchors=('question',), share=False);"
         "build.build_report([Path(sys.argv[1])], plot, WandbConfig(mode='disabled'));"
         "assert not {'torch', 'wandb'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, built[0].path, tmp_path], check=True)
-    assert (tmp_path / "figures/control.png").exists()
+    assert (tmp_path / "figures/delta_p.png").exists()
 
 
 def test_the_summary_is_printed_in_a_locale_without_greek(built, tmp_path):

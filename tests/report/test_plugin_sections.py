@@ -284,7 +284,7 @@ def test_saved_detectors_and_anchors_that_are_not_registered_are_shown(tmp_path)
     table = results.tables["detectors"]
     assert table["detector"].tolist() == ["probe", "mop", "entropy"]
     assert table["auc"][1] == table["auc"][2]
-    chart = next(chart for chart in registry.charts() if chart.name == "delta_p")
+    chart = next(chart for chart in registry.sections()["knockout"].charts if chart.name == "delta_p")
     figure = figures.draw(chart, View.of(collect(sweep), replace(QUICK, anchors=("verbs",))))
     assert figure.axes[0].get_ylabel().endswith("verbs-0123abcd cut")
 
