@@ -31,7 +31,7 @@ from validation import worlds
 def with_claims(world: str) -> dict[str, Any]:
     """The settings of the studies that make the paper's claims, but for those that need a real model.
 
-    The detectors double a run's cost, so they run in one world where a mixture can gain and one where not.
+    The detectors double a run's cost, so they run in only one world with two pathways and one without.
     """
     studies = ["knockout", "sources", "patching", "answer_only", "awareness", "audit"]
     studies += ["detectors"] if world in (worlds.ONE_SIGNAL, worlds.TWO_PATHWAYS) else []

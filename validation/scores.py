@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from anchoring.report.stats.intervals import Z
+from anchoring.report.stats.intervals import INTERVALS, REFITTED, Z
 from validation.worlds import TRUTH, WORLDS
 
 ESTIMATES = {
@@ -28,13 +28,14 @@ ESTIMATES = {
 
 
 def estimates_of(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    """One run's estimates: their `kind`, `name`, `value`, `low` and `high`."""
+    """One run's refitted estimates: their `kind`, `name`, `value`, `low` and `high`."""
     rows = [
         (kind, str([table, column, *(row[key] for key in keys)]), *ends)
         for kind, places in ESTIMATES.items()
         for table, column, keys in places
         if table in tables
         for row in tables[table].to_dict("records")
+        if row[INTERVALS] == REFITTED
         if np.isfinite(ends := [row[column + end] for end in ("", "_low", "_high")]).all()
     ]
     return pd.DataFrame(rows, columns=["kind", "name", "value", "low", "high"])

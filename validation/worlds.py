@@ -32,7 +32,7 @@ TRUTH = {
     "Activations tell which pathway is in use": "---++",
     "The cut removes truth signal": "-++++",
     "Truth signal survives the cut": "--+++",
-    "Mixture-of-Probes beats the probe": "----+",
+    "Mixture-of-Probes beats the probe": "----?",  # one linear probe can read both directions
 }
 """For each of `WORLDS`, whether a claim is true (+) or false (-) by design, or the design leaves it open."""
 

@@ -318,7 +318,7 @@ def test_simultaneous_submissions_queue_each_job_once(slurm, cli):
     script = (
         "import os, sys; from anchoring.cli import main; from anchoring.sweep import launch; "
         "submit = launch.submit; "
-        "launch.submit = lambda plan: (os.write(1, b'.'), input(), submit(plan))[-1]; "
+        "launch.submit = lambda plan: (print('planned', flush=True), input(), submit(plan))[-1]; "
         "sys.exit(main(sys.argv[1:]))"
     )
     launches = [
@@ -329,7 +329,7 @@ def test_simultaneous_submissions_queue_each_job_once(slurm, cli):
         )
         for seeds in ("seed=0,1", "seed=1,2")
     ]
-    assert [launch.stdout.read(1) for launch in launches] == [b".", b"."]
+    assert all(b"planned\n" in launch.stdout for launch in launches)
     for launch in launches:
         os.write(launch.stdin.fileno(), b"\n")
     assert sum(b"1 job already in the queue" in launch.communicate()[0] for launch in launches) == 1

@@ -59,7 +59,10 @@ def _gain_among_says_right(rows: pd.DataFrame) -> intervals.Estimate:
     """
     clean, gate = rows["logit_clean"].to_numpy(), special.logit(rows["p_q_anchored"].clip(1e-7, 1 - 1e-7))
     both, alone = (_held_out(np.column_stack(features), rows) for features in ([clean, gate], [clean]))
-    return aucs.gain("gain_says_right", both, alone, rows["flipped"])
+    # Each fold has its own probe, and so its own rate of flips. Ranks within a fold say nothing of that.
+    ranks = pd.DataFrame({"both": both, "alone": alone}).groupby(rows["fold"].to_numpy())
+    within = (ranks.rank() - 0.5) / ranks.transform("count")
+    return aucs.gain("gain_says_right", within["both"], within["alone"], rows["flipped"])
 
 
 def _from_confidence(rows: pd.DataFrame) -> np.ndarray:

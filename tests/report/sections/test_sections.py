@@ -184,3 +184,12 @@ def test_each_setting_of_a_study_gets_its_own_claim(tmp_path):
     found = claims[claims["claim"].str.contains("abstains")].set_index("knockout.mode")["verdict"]
     assert found.to_dict() == {"zero": "supported", "renormalize": "contradicted"}
     assert claim({"claims": claims}, "two modes")["reason"] == "add saliency to studies"
+
+
+def test_knowing_the_fold_is_not_knowing_the_pathway():
+    from anchoring.studies.awareness.report import predictors
+
+    rng, fold = np.random.default_rng(0), INDEX % 5
+    rate, logit = 0.1 + 0.2 * fold, rng.uniform(0.1, 3, N)
+    rows = {"fold": fold, "flipped": rng.random(N) < rate, "p_q_anchored": rate, "logit_clean": logit}
+    assert abs(predictors(pd.DataFrame(rows | {"p_clean": 0.8}))[0]["gain_says_right"]) < 8
