@@ -124,7 +124,7 @@ def generation(work: Workload) -> Iterator[Line]:
     theirs = partial(peers.generate, work.model, max_new_tokens=prompter.config.max_new_tokens, ends=ends)
     with peers.stock(work.model):
         seconds, results = _at_best_batch_size(work, theirs, work.prompts)
-    same = sum(ours.ids == ids for ours, ids in zip(completions, results, strict=True))
+    same = sum(list(ours.ids) == ids for ours, ids in zip(completions, results, strict=True))
     if checkpoint.dtype == "float32" and same < len(results):  # below float32, rounding settles near-ties
         raise AssertionError(f"only {same} of {len(results)} answers equal those of `generate`")
     yield (

@@ -104,7 +104,7 @@ def _adds_to_confidence(find: Find) -> list[Check]:
         "they are not shown to add to the clean logit",
     )
     label = "AUC added to the clean logit, where the probe says right"
-    return [*_predicts_pathway(find), beyond(label, row, "gain_says_right", otherwise, size=5)]
+    return [*_predicts_pathway(find), beyond(label, row, "gain_says_right", otherwise)]
 
 
 SECTION = Section(
