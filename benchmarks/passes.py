@@ -117,14 +117,15 @@ def arithmetic(work: Workload) -> Iterator[Line]:
 def generation(work: Workload) -> Iterator[Line]:
     checkpoint, prompter = work.checkpoint, work.prompter
     shipped, same_kernel, completions = _ours(work, partial(complete, checkpoint, prompter, work.prompts))
+    word = checkpoint.tokenizer.encode("a", add_special_tokens=False)  # a blank line ends no answer
     ends = [
         *checkpoint.end_tokens,
-        *(id for id in range(len(checkpoint.tokenizer)) if prompter.ends_line([id])),
+        *(id for id in range(len(checkpoint.tokenizer)) if prompter.ends([*word, id])),
     ]
     theirs = partial(peers.generate, work.model, max_new_tokens=prompter.config.max_new_tokens, ends=ends)
     with peers.stock(work.model):
         seconds, results = _at_best_batch_size(work, theirs, work.prompts)
-    same = sum(list(ours.ids) == ids for ours, ids in zip(completions, results, strict=True))
+    same = sum(ours.ids == ids for ours, ids in zip(completions, results, strict=True))
     if checkpoint.dtype == "float32" and same < len(results):  # below float32, rounding settles near-ties
         raise AssertionError(f"only {same} of {len(results)} answers equal those of `generate`")
     yield (
