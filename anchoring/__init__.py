@@ -12,7 +12,7 @@ from anchoring import detection, studies  # noqa: F401 - importing them register
 # torch's threads spin while they wait, by default 300,000 times, and so keep the thread that they wait for
 # off a busy machine's cores. OpenMP reads this once, when torch is imported. See docs/performance.md.
 if "OMP_WAIT_POLICY" not in os.environ:
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 # Resolved on first use, so that `import anchoring` loads neither torch nor pandas.
 _EXPORTS = {
