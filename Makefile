@@ -1,8 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-QUICK := tests/probes tests/text tests/lm/test_decoder.py tests/studies/test_knockout.py \
-	tests/report/test_statistics.py tests/report/test_tables.py tests/sweep/test_grid.py
+QUICK := tests/probes/test_crossfit.py tests/text tests/studies/test_knockout.py tests/report/test_statistics.py \
+	tests/report/pages/test_opening.py tests/sweep/test_grid.py --deselect tests/text/test_grading.py::test_agreement_with_people
 
 .PHONY: demo test quick lint validate bench install
 
@@ -17,7 +17,7 @@ test: $(VENV)/.installed-dev
 
 # A short selection, for use while editing.
 quick: $(VENV)/.installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest $(QUICK) $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 $(QUICK) $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
