@@ -102,6 +102,7 @@ def describe_job(config: Config, job: JobFolder, examples: Sequence[Example]) ->
     model |= {key: values["model"][key] for key in _OPTIONAL_MODEL_SETTINGS if values["model"].get(key)}
     return {
         "method_version": facts["settings"]["method_version"],
+        "probe.kind": config.probe.kind,
         "named_subjects": any(example.question.subject for example in examples),
         "revision": facts["settings"]["model.commit"],
         "llm_revision": facts["settings"].get("llm.commit") if config.spans == "llm" else None,
@@ -180,7 +181,7 @@ def find_detectors(path: Path, detector: str | None, job: str | None) -> Path:
         ]
         if len(fitted_on_job) == 1:
             return path / fitted_on_job[0]
-    return path / choose_job({name: card["method_version"] for name, card in cards.items()}, job)
+    return path / choose_job(cards, job)
 
 
 def _folders(path: Path, *patterns: str) -> list[Path]:
@@ -250,17 +251,17 @@ def find_job(path: Path, job: str | None) -> JobFolder:
     if (sweep := SweepFolder(path)).manifest.is_file():
         sweep.read()  # refuses a later release's format
     folders = {one.absolute().name: JobFolder(one) for one in (path, *sorted(path.glob("jobs/*")))}
-    versions = {
-        name: folder.read_facts()["settings"]["method_version"]
+    jobs = {
+        name: folder.read_facts()["settings"]
         for name, folder in folders.items()
         if folder.probes.is_file() and folder.probe_choices.is_file()
     }
-    if not versions:
+    if not jobs:
         raise UserError(
             f"{path} has no job with fitted probes: name the folder of a finished run, such as "
             "outputs/demo. An exported folder has no probes."
         )
-    return folders[choose_job(versions, job)]
+    return folders[choose_job(jobs, job)]
 
 
 def _read_settings(path: Path) -> dict[str, Any]:

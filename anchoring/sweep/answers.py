@@ -63,16 +63,16 @@ def write_answers(sweep: Path, target: Path, job: str | None = None) -> str:
 
 
 def _choose_job(sweep: SweepFolder, part: str | None) -> JobFolder:
-    versions = {
-        name: job["settings"].get("method_version")
+    jobs = {
+        name: job["settings"]
         for name, job in sweep.read()["jobs"].items()
         if sweep.job(name).examples.exists()
     }
-    if not versions:
+    if not jobs:
         raise UserError(
             f"{sweep.path} has no saved answers: name the folder of a sweep that has run, not an export."
         )
-    return sweep.job(choose_job(versions, part))
+    return sweep.job(choose_job(jobs, part))
 
 
 def _row(example: dict[str, Any], custom_folds: bool) -> dict[str, Any]:
