@@ -21,7 +21,7 @@ _USAGE = """anchoring [-m] [--dry-run] [key=value ...]
        anchoring status DIR
        anchoring cancel DIR
        anchoring plot DIR [DIR ...] [plot.key=value ...]
-       anchoring export DIR [DIR ...] DEST [--add]
+       anchoring export DIR [DIR ...] DEST [--add] [--per-example]
        anchoring answers DIR FILE
        anchoring detect DIR FILE"""
 
@@ -198,10 +198,11 @@ def _export(arguments: list[str]) -> int:
     parser.add_argument("sweeps", nargs="+", type=_path, metavar="DIR", help="sweeps or exports to merge")
     parser.add_argument("destination", type=_path, metavar="DEST")
     parser.add_argument("--add", action="store_true", help="keep the results of an earlier export in DEST")
+    parser.add_argument("--per-example", action="store_true", help="add each example's numbers, with no text")
     options = parser.parse_intermixed_args(arguments)
     from anchoring.report.export import export
 
-    export(options.sweeps, options.destination, add=options.add)
+    export(options.sweeps, options.destination, add=options.add, per_example=options.per_example)
     print(f"Exported to {options.destination}")
     return 0
 

@@ -22,7 +22,7 @@ from anchoring.pipeline.refits import fit_halves
 from anchoring.pipeline.runner import run_studies
 from anchoring.pipeline.workspace import Workspace
 from anchoring.probes.crossfit import assign_folds
-from anchoring.report.collect import tabulate
+from anchoring.report.collect import collect
 from anchoring.report.inputs import labelled
 from anchoring.store.sweeps import SweepFolder
 from validation import worlds
@@ -39,15 +39,20 @@ def with_claims(world: str) -> dict[str, Any]:
 
 
 def tables_of(sample: worlds.Sample, **settings: Any) -> dict[str, pd.DataFrame]:
-    """The tables of a job with these config settings, and with both the exact and the random cut."""
     with TemporaryDirectory() as scratch:
-        values = {"output_dir": scratch, "shard_size": 4096} | settings
-        points = [plugins.config_from(values | {"anchor": {"name": name}}) for name in ("question", "random")]
-        job, sweep = Job(tuple(points), "simulated", "simulated"), SweepFolder(Path(scratch) / "sweep")
-        probed = _probed(sample, job, sweep)
-        probed.refits = fit_halves(probed)
-        run_studies(probed, job)
-        return labelled(tabulate(sweep, {job.name: {"settings": job.settings}}, []))
+        return labelled(collect(simulated_sweep(sample, Path(scratch), **settings)))
+
+
+def simulated_sweep(sample: worlds.Sample, folder: Path, **settings: Any) -> SweepFolder:
+    """Run a job with these config settings, and with both the exact and the random cut."""
+    values = {"output_dir": str(folder), "shard_size": 4096} | settings
+    points = [plugins.config_from(values | {"anchor": {"name": name}}) for name in ("question", "random")]
+    job, sweep = Job(tuple(points), "simulated", "simulated"), SweepFolder(folder / "sweep")
+    sweep.register([job], [])
+    probed = _probed(sample, job, sweep)
+    probed.refits = fit_halves(probed)
+    run_studies(probed, job)
+    return sweep
 
 
 def _probed(sample: worlds.Sample, job: Job, sweep: SweepFolder) -> ProbedJob:

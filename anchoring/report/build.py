@@ -10,7 +10,7 @@ from typing import Literal
 
 from anchoring.config import PlotConfig, WandbConfig
 from anchoring.errors import UserError
-from anchoring.report import saved_sections
+from anchoring.report import per_example, saved_sections
 from anchoring.report.claims import describe_verdicts
 from anchoring.report.collect import has_jobs
 from anchoring.report.inputs import ReportInputs
@@ -24,7 +24,7 @@ from anchoring.report.wandb.publish import publish
 from anchoring.report.wandb.tracking import tolerated
 from anchoring.store.io import json_bytes
 from anchoring.store.jobs import JobFolder
-from anchoring.store.outputs import replace_outputs
+from anchoring.store.outputs import read_record, replace_outputs
 from anchoring.store.sheets import csv_text
 from anchoring.store.sweeps import SweepFolder
 
@@ -68,7 +68,8 @@ def build_report(
     missing = inputs.missing(report.pictures)
     notices = inputs.saved_sections.notices(inputs.tables, _folders(inputs))
     summary = summarise(inputs.tables, missing, detailed=ran or ())
-    blocks = [summary, describe_verdicts(inputs.verdicts), *notices.values()]
+    verdicts = describe_verdicts(inputs.labelled[CLAIMS], inputs.tables) if CLAIMS in inputs.labelled else ""
+    blocks = [summary, verdicts, *notices.values()]
     return Outcome("\n\n".join(filter(None, [*blocks, "\n".join(places)])), missing)
 
 
@@ -84,10 +85,16 @@ def report_files(report: Report) -> dict[str, bytes]:
     return files | pages(inputs, pictures, report.missing)
 
 
-def write_copy(out: SweepFolder, report: Report, kind: Literal["plot", "export"], remedy: str) -> None:
+def write_copy(
+    out: SweepFolder,
+    report: Report,
+    kind: Literal["plot", "export"],
+    remedy: str,
+    further: dict[str, bytes] | None = None,
+) -> None:
     """Write a `shared_report` with a `sweep.json` of its own, so that it can be plotted and merged."""
     manifest = json_bytes(report.inputs.manifest | {"plot": asdict(report.plot), "copy": kind})
-    _write(out, report.inputs, {out.manifest.name: manifest} | report_files(report), remedy)
+    _write(out, report.inputs, {out.manifest.name: manifest} | report_files(report) | (further or {}), remedy)
 
 
 def _write(out: SweepFolder, inputs: ReportInputs, files: dict[str, bytes], remedy: str) -> None:
@@ -95,6 +102,8 @@ def _write(out: SweepFolder, inputs: ReportInputs, files: dict[str, bytes], reme
     in_place = out in inputs.sweeps
     rebuildable = in_place and has_jobs(out)
     keep = [out.manifest.name] if in_place else []
+    if in_place and not rebuildable:  # an export's per-example numbers cannot be made again
+        keep += [name for name in read_record(out.path) or () if name.startswith(f"{per_example.FOLDER}/")]
     if not rebuildable:  # a plug-in's tables cannot be made again without `jobs/` and the plug-in
         unloaded = inputs.saved_sections.notices(inputs.tables)
         with suppress(UserError):  # a damaged record is replaced or refused like any other file

@@ -75,6 +75,15 @@ def by_experiment(table: pd.DataFrame) -> pd.DataFrame:
     return table.groupby(["claim", "experiment"], sort=False, as_index=False).agg(how)
 
 
+def by_probe(table: pd.DataFrame, tables: Tables) -> dict[str, pd.DataFrame]:
+    """The claims table for each kind of probe, under a label that is empty if there is only one kind."""
+    kinds = tables.by_probe()
+    return {
+        f"{kind} probe" if len(kinds) > 1 else "": table[table["job"].isin(own.jobs)]
+        for kind, own in kinds.items()
+    }
+
+
 def count_verdicts(table: pd.DataFrame) -> dict[str, Counter[str]]:
     """For each claim that was run, how many results reach each pair of verdicts."""
     merged = by_experiment(table)
@@ -84,12 +93,14 @@ def count_verdicts(table: pd.DataFrame) -> dict[str, Counter[str]]:
     return {str(claim): Counter(own) for claim, own in said.groupby(merged["claim"], sort=False)}
 
 
-def describe_verdicts(counts: dict[str, Counter[str]]) -> str:
+def describe_verdicts(table: pd.DataFrame, tables: Tables) -> str:
     """The verdicts for a terminal, with counts where a claim has several."""
-    lines = []
-    for claim, own in counts.items():
-        words = [f"{n} {verdict}" if own.total() > 1 else verdict for verdict, n in own.most_common()]
-        lines.append(f"{claim}: {', '.join(words)}")
+    said = defaultdict(list)
+    for probe, rows in by_probe(table, tables).items():
+        for claim, own in count_verdicts(rows).items():
+            words = [f"{n} {verdict}" if own.total() > 1 else verdict for verdict, n in own.most_common()]
+            said[claim].append(", ".join(words) + (probe and f" with the {probe}"))
+    lines = [f"{claim}: {'; '.join(own)}" for claim, own in said.items()]
     heading = "Claims, after our controls (tables/claims.csv has the evidence):"
     return "\n  ".join([heading, *lines]) if lines else ""
 

@@ -9,6 +9,7 @@ from anchoring.errors import UserError
 from anchoring.report.build import write_copy
 from anchoring.report.inputs import ReportInputs
 from anchoring.report.page.render import shrink
+from anchoring.report.per_example import FOLDER, per_example_files
 from anchoring.report.sharing import shared_report
 from anchoring.store.io import read_once
 from anchoring.store.outputs import RECORD
@@ -18,13 +19,16 @@ _DPI = 150
 
 
 @read_once()
-def export(folders: Path | Sequence[Path], destination: Path, *, add: bool = False) -> None:
+def export(
+    folders: Path | Sequence[Path], destination: Path, *, add: bool = False, per_example: bool = False
+) -> None:
     """Write everything afresh from the tables, so that no stray file of the source can come along.
 
     Args:
         folders: sweeps or exports, which are merged. A result that is in several is taken from the first,
             and so are the plot settings.
         add: keep the results that an earlier export in `destination` has, in place of replacing them.
+        per_example: also write each example's numbers. Adding to an export that has them always does.
     """
     out = SweepFolder(destination.expanduser())
     paths = [folders] if isinstance(folders, Path) else list(folders)
@@ -43,7 +47,9 @@ def export(folders: Path | Sequence[Path], destination: Path, *, add: bool = Fal
         for picture in report.pictures
     ]
     saved_plot = replace(report.plot, dpi=plots[0].dpi)  # from which `anchoring plot` starts
-    write_copy(out, replace(report, pictures=pictures, plot=saved_plot), "export", "export to a new folder")
+    numbers = per_example_files(inputs) if per_example or (add and (out.path / FOLDER).exists()) else {}
+    report = replace(report, pictures=pictures, plot=saved_plot)
+    write_copy(out, report, "export", "export to a new folder", numbers)
 
 
 def _check(out: SweepFolder, inputs: list[Path]) -> None:

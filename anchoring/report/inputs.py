@@ -1,6 +1,5 @@
 """One or more sweep folders, read as one."""
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,7 +11,7 @@ import pandas as pd
 from anchoring.config.sharing import stand_in
 from anchoring.errors import UserError
 from anchoring.report import registry
-from anchoring.report.claims import claims, count_verdicts
+from anchoring.report.claims import claims
 from anchoring.report.collect import collect
 from anchoring.report.figures import Picture
 from anchoring.report.saved_sections import SavedSections
@@ -45,10 +44,6 @@ class ReportInputs:
     def labelled(self) -> dict[str, pd.DataFrame]:
         """Every table as it is written."""
         return labelled(self.tables)
-
-    @cached_property
-    def verdicts(self) -> dict[str, Counter[str]]:
-        return count_verdicts(self.labelled[CLAIMS]) if CLAIMS in self.labelled else {}
 
     @cached_property
     def damage(self) -> list[str]:

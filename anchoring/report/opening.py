@@ -3,7 +3,8 @@
 A sentence says that something is so only for the jobs whose interval shows it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import pandas as pd
 
@@ -23,6 +24,36 @@ def headline_claims(claims: pd.DataFrame | None) -> dict[str, pd.DataFrame]:
 
 
 def findings(tables: Tables, claims: pd.DataFrame | None) -> list[Sentence]:
+    return _for_each_probe(_findings, tables, claims)
+
+
+def doubts(tables: Tables, claims: pd.DataFrame | None) -> list[Sentence]:
+    return _for_each_probe(_doubts, tables, claims)
+
+
+def _for_each_probe(
+    say: Callable[[Tables, pd.DataFrame | None], list[Sentence]], tables: Tables, claims: pd.DataFrame | None
+) -> list[Sentence]:
+    """No range or count mixes two kinds of probe. What is said of every kind is said once, and first."""
+    said = {
+        kind: say(own, None if claims is None else claims[claims["job"].isin(own.jobs)])
+        for kind, own in tables.by_probe().items()
+    }
+    if len(said) < 2:
+        return next(iter(said.values()), [])
+    common: dict[str, Sentence] = {}
+    labelled = []
+    for kind, sentences in said.items():
+        for one in sentences:
+            if all(one.text in [other.text for other in own] for own in said.values()):
+                earlier = common[one.text].details if one.text in common else []
+                common[one.text] = replace(one, details=earlier + one.details)
+            else:
+                labelled.append(replace(one, text=f"{kind.capitalize()} probe: {one.text}"))
+    return [*common.values(), *labelled]
+
+
+def _findings(tables: Tables, claims: pd.DataFrame | None) -> list[Sentence]:
     of_studies = [section.findings(tables) for section in registry.sections().values()]
     texts = [_probe(tables), *of_studies, _supported(tables, claims)]
     return [Sentence(text) for text in map(" ".join, texts) if text]
@@ -53,7 +84,7 @@ def _supported(tables: Tables, claims: pd.DataFrame | None) -> Iterator[str]:
             yield f"“{text}” is supported{where(own, rows[rows['verdict'] != NOT_RUN], tables)}."
 
 
-def doubts(tables: Tables, claims: pd.DataFrame | None) -> list[Sentence]:
+def _doubts(tables: Tables, claims: pd.DataFrame | None) -> list[Sentence]:
     return [
         *_health(tables),
         *_chance(tables),

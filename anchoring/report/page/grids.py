@@ -1,7 +1,7 @@
 """Tables as the report prints them: readers' words, and each estimate with its interval in one cell."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import groupby, takewhile
 from typing import Any
@@ -16,6 +16,7 @@ from anchoring.report.claims import (
     NOT_RUN,
     SUPPORTED,
     by_experiment,
+    by_probe,
 )
 from anchoring.report.sentences import estimate, minus
 from anchoring.report.stats.intervals import FIXED, INTERVALS, estimates_in
@@ -88,10 +89,8 @@ class ClaimRow:
     claim: str
     cells: list[list[dict[Any, Any]]]
     """For each job, its rows of `claims.csv` with a `title`. A job can have several results of one study."""
-    supported_as_stated: int
-    supported: int
-    judged: int
-    """How many results have a verdict. Those that differ only in their seeds count as one."""
+    tallies: list[str]
+    """For each kind of probe, how many results support it as stated and after our controls."""
 
 
 @dataclass(frozen=True)
@@ -110,7 +109,7 @@ class ClaimsGrid:
 
 
 def claims_grid(claims: pd.DataFrame, tables: Tables) -> ClaimsGrid:
-    rows, not_run = [], []
+    rows, not_run, probes = [], [], by_probe(claims, tables)
     for claim, own in claims.groupby("claim", sort=False):
         if own[["as_stated", "verdict"]].eq(NOT_RUN).all(axis=None):
             not_run.append((str(claim), "; ".join(own["reason"].unique())))
@@ -118,10 +117,7 @@ def claims_grid(claims: pd.DataFrame, tables: Tables) -> ClaimsGrid:
         cells: dict[str, list[dict[Any, Any]]] = {job: [] for job in tables.jobs}
         for row in own.to_dict("records"):
             cells[row["job"]].append(row | {"title": _title(tables, row["job"], row["result"])})
-        merged = by_experiment(own)
-        as_stated, supported = merged[["as_stated", "verdict"]].eq(SUPPORTED).sum()
-        judged = merged["verdict"].isin([SUPPORTED, CONTRADICTED, INCONCLUSIVE]).sum()
-        rows.append(ClaimRow(str(claim), list(cells.values()), as_stated, supported, judged))
+        rows.append(ClaimRow(str(claim), list(cells.values()), list(_tallies(probes, str(claim)))))
     settings = [job.settings for job in tables.jobs.values()]
     models = [(model, len(list(own))) for model, own in groupby(one["model"] for one in settings)]
     others = [key for key in tables.keys(JOB) if key not in ("model", "dataset")]
@@ -129,6 +125,15 @@ def claims_grid(claims: pd.DataFrame, tables: Tables) -> ClaimsGrid:
         f"{one['dataset']} {facets.describe({k: one.get(k) for k in others})}".strip() for one in settings
     ]
     return ClaimsGrid(models, jobs, rows, not_run)
+
+
+def _tallies(probes: dict[str, pd.DataFrame], claim: str) -> Iterator[str]:
+    """Of the results that have a verdict. Those that differ only in their seeds count as one."""
+    for probe, rows in probes.items():
+        merged = by_experiment(rows[rows["claim"] == claim])
+        as_stated, supported = merged[["as_stated", "verdict"]].eq(SUPPORTED).sum()
+        if judged := merged["verdict"].isin([SUPPORTED, CONTRADICTED, INCONCLUSIVE]).sum():
+            yield f"{as_stated} and {supported} of {judged}" + (probe and f" ({probe})")
 
 
 def _title(tables: Tables, job: str, result: str) -> str:

@@ -17,6 +17,7 @@ from anchoring import plugins
 from anchoring.errors import UserError
 from anchoring.naming import digest
 from anchoring.report.tables import facets
+from anchoring.store.choose import probe_kind
 from anchoring.store.migrations import upgrade_table
 from anchoring.store.outputs import verified
 from anchoring.store.sheets import read_csv
@@ -56,7 +57,8 @@ class Tables:
         self.entries = {(e.job, e.result): e for e in sorted(entries, key=self._order)}
         self.jobs = {job: self.jobs[job] for job, _ in self.entries}
         self.swept = list(dict.fromkeys(swept))
-        self.frames = {name: self._sorted(frame) for name, frame in frames.items() if len(frame)}
+        ordered = {name: self._sorted(frame) for name, frame in frames.items() if len(frame)}
+        self.frames = {name: frame for name, frame in ordered.items() if len(frame)}
         self._keys: dict[tuple[str, tuple[str, ...]], list[str]] = {}
 
     def __contains__(self, name: str) -> bool:
@@ -78,6 +80,14 @@ class Tables:
         """A name that results share if they differ only in their seeds. They are one piece of evidence."""
         settings = {key: value for key, value in self.jobs[job].settings.items() if key not in facets.SEEDS}
         return digest([settings, result])[:8]
+
+    def by_probe(self) -> dict[str, "Tables"]:
+        """The jobs of each kind of probe. They read the same answers, so they are not counted together."""
+        kinds = {job: probe_kind(entry.settings) for job, entry in self.jobs.items()}
+        return {
+            kind: Tables((e for e in self.entries.values() if kinds[e.job] == kind), self.frames, self.swept)
+            for kind in sorted(set(kinds.values()))
+        }
 
     def keys(self, kind: str = JOB, ignore: tuple[str, ...] = ()) -> list[str]:
         """The settings that become columns for one kind of result, leaving out those in `ignore`."""

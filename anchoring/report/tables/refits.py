@@ -97,19 +97,26 @@ def _values(half: pd.DataFrame, table: pd.DataFrame, names: list[str]) -> np.nda
 def _tabulate_halves(
     tabulate: Callable[[SavedJob, Result], Frames], job: SavedJob, result: Result
 ) -> dict[int, Frames]:
+    found, token = {}, POINTS_ONLY.set(True)
+    try:
+        for half, views in half_views(job, result).items():
+            with suppress(NotApplicable):
+                found[half] = tabulate(*views)
+    finally:
+        POINTS_ONLY.reset(token)
+    return found
+
+
+def half_views(job: SavedJob, result: Result) -> dict[int, tuple[SavedJob, Result]]:
+    """The job and the result as each half-sample has them. Halves 0 and 1 are a pair, then 2 and 3."""
     if refits_part() not in result.note["parts"] or not job.modes:
         return {}
     reference = job.cut(mode=job.modes[0])
     assert reference is not None
-    found, token = {}, POINTS_ONLY.set(True)
-    try:
-        for half in job.refit_rows(result).keys() & job.refit_rows(reference, "folds").keys():
-            view = _HalfJob(job, half, job.refit_rows(reference, "folds")[half].set_index("id"))
-            with suppress(NotApplicable):
-                found[half] = tabulate(view, view.view_of(result))
-    finally:
-        POINTS_ONLY.reset(token)
-    return dict(sorted(found.items()))
+    folds = job.refit_rows(reference, "folds")
+    halves = sorted(job.refit_rows(result).keys() & folds.keys())
+    views = [_HalfJob(job, half, folds[half].set_index("id")) for half in halves]
+    return {view.half: (view, view.view_of(result)) for view in views}
 
 
 class _HalfJob(SavedJob):

@@ -186,7 +186,7 @@ class SavedJob:
     def at_best_layer(self, scores: CutScores) -> pd.DataFrame:
         """Each example's values at the best layer of its fold, indexed by id.
 
-        Its columns: `layer`, `p_clean`, `p_cut`, `delta_p`, `flipped`, `logit_clean`, `n_cut`, `n_exact`.
+        Its columns are `layer`, `delta_p`, `flipped`, and the fields of `CutScores`.
         """
         layer = self.best_layer_of(self.examples.loc[scores.ids])
         rows = np.arange(len(layer))
@@ -194,6 +194,7 @@ class SavedJob:
         columns = {"layer": layer, "p_clean": clean, "p_cut": cut, "delta_p": delta_p(clean, cut)}
         columns |= {"flipped": flipped(clean, cut), "n_cut": scores.n_cut, "n_exact": scores.n_exact}
         columns["logit_clean"] = scores.logit_clean[rows, layer]
+        columns["logit_cut"] = scores.logit_cut[rows, layer]
         return pd.DataFrame(columns, index=scores.ids.rename("id"))
 
     def scored(self, mode: str) -> pd.DataFrame:

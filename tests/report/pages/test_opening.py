@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from anchoring.job import Cut
-from anchoring.report.claims import count_verdicts
+from anchoring.report.claims import count_verdicts, describe_verdicts
 from anchoring.report.opening import doubts, findings
 from anchoring.report.page.grids import claims_grid
 from anchoring.report.tables.catalogue import Entry, Tables
@@ -29,10 +29,11 @@ def pathway(name, group, delta, cell="question-all-zero", n=30, n_cut=4):
 
 
 def tables_of(names, **frames):
-    """A job's name is its model, then its seed."""
+    """A job's name is its model, then its seed. One in lower case has the plain probe."""
     entries = []
     for name in names:
-        settings = {"model": name[0], "dataset": "D", "seed": name[1:]}
+        settings = {"model": name[0].upper(), "dataset": "D", "seed": name[1:]}
+        settings["probe.kind"] = "plain" if name.islower() else "tuned"
         entries += [Entry(name, "", "job", "done", "", settings), Entry(name, "s", "audit", "done", "", {})]
         entries += [Entry(name, key, "knockout", "done", "", cell.settings) for key, cell in CELLS.items()]
     return Tables(entries, {name: pd.DataFrame(rows) for name, rows in frames.items()}, [])
@@ -165,7 +166,7 @@ def test_claims_are_counted_and_placed_by_job():
     grid = claims_grid(claims, tables)
     (row,) = grid.rows
     assert [cell[0]["verdict"] for cell in row.cells] == ["supported", "contradicted", "not run"]
-    assert (row.supported, row.judged, grid.not_run) == (1, 2, [("Other", "why")])
+    assert (row.tallies, grid.not_run) == (["1 and 1 of 2"], [("Other", "why")])
 
 
 def test_seeds_give_one_verdict_and_must_agree_on_it():
@@ -179,3 +180,22 @@ def test_seeds_give_one_verdict_and_must_agree_on_it():
         experiment=claims["job"].map(tables.experiment),
     )
     assert count_verdicts(claims) == {TWO: {"supported": 1, "inconclusive (supported as stated)": 1}}
+
+
+def test_no_range_or_count_mixes_the_two_kinds_of_probe():
+    aucs = {"a": 70, "b": 72, "A": 80, "B": 85}
+    tables = tables_of(aucs, jobs=[job(name, auc, kept=70) for name, auc in aucs.items()])
+    claims = pd.DataFrame({"job": list(aucs), "verdict": ["supported"] * 3 + ["inconclusive"]})
+    claims = claims.assign(claim=TWO, result="s", reason="", evidence="", intervals="refitted")
+    claims = claims.assign(as_stated=claims["verdict"], experiment=claims["job"])
+    plain, _, tuned, _ = (one.text for one in findings(tables, claims))
+    assert (plain[:12], plain[-32:]) == ("Plain probe:", "in both jobs, with AUC 70 to 72.")
+    assert (tuned[:12], tuned[-32:]) == ("Tuned probe:", "in both jobs, with AUC 80 to 85.")
+    common, only_tuned = doubts(tables, claims)
+    assert common.text == "30% of the answers are left out of the curves in both jobs."
+    assert only_tuned.text.startswith(f"Tuned probe: “{TWO}” is inconclusive in 1 of 2 jobs")
+    (row,) = claims_grid(claims, tables).rows
+    assert row.tallies == ["2 and 2 of 2 (plain probe)", "1 and 1 of 2 (tuned probe)"]
+    assert describe_verdicts(claims, tables).endswith(
+        "2 supported with the plain probe; 1 supported, 1 inconclusive with the tuned probe"
+    )
