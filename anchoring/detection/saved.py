@@ -1,7 +1,7 @@
 """Saving detectors, and loading saved probes with the model and settings that they were fitted with.
 
 A `Detector` loads a folder of detectors, and a `Tracer` loads a job's probes. Both get their model and their
-settings from `FittedModel`. The *card* is `detectors.json`, which docs/detectors.md describes.
+settings from `FittedModel`. The *card* is `detectors.json`, which docs/saved-format.md describes.
 """
 
 from collections import defaultdict

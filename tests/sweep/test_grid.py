@@ -246,7 +246,7 @@ def test_the_manuals_yaml_works(own):
 
 def test_every_key_is_documented():
     text = (CONF.parent / "docs/config.md").read_text()
-    keys = [key for key in key_types() if not key.startswith(("plot", "wandb"))]
+    keys = list(key_types())
     leaves = {key for key in keys if not any(other.startswith(f"{key}.") for other in keys)}
     rows = re.findall(r"^\| (`[^|]+) \|", text.partition("\n## Keys")[2], re.MULTILINE)
     assert {key for row in rows for key in re.findall("`(.+?)`", row)} == leaves
