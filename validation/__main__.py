@@ -25,7 +25,7 @@ def run(sample: Sample, world: str, saved: Path, **settings: object) -> tuple[pd
 
 def simulate(n: int, runs: int, folder: Path) -> None:
     found = [
-        run(Simulated(world, n, 100 + seed), world, folder / f"{world}-{n}-{seed}", **with_claims(world))
+        run(Simulated(world, n, 1000 + seed), world, folder / f"{world}-{n}-{seed}", **with_claims(world))
         for seed in tqdm(range(runs), f"n = {n}")
         for world in WORLDS
     ]
@@ -33,18 +33,6 @@ def simulate(n: int, runs: int, folder: Path) -> None:
     print(f"\n## n = {n}, {runs} runs of each world\n")
     show(scores.coverage(estimates))
     show(scores.verdict_rates(claims))
-
-
-def simulate_nulls(n: int, runs: int, folder: Path) -> None:
-    """The knockout alone, which is cheap enough for many runs."""
-    found = [
-        run(Simulated(world, n, 2000 + seed), world, folder / f"null-{world}-{n}-{seed}")[0]
-        for seed in tqdm(range(runs), "no effect")
-        for world in (NO_SIGNAL, EQUAL_CUTS)
-    ]
-    estimates = pd.concat(found, ignore_index=True)
-    print(f"\n## The knockout alone: n = {n}, {runs} runs of each world without an effect\n")
-    show(scores.coverage(estimates))
     false_alarms("With no signal, AUCs that exclude 50", estimates, NO_SIGNAL, "jobs", 50)
     false_alarms("With equal cuts, excesses that exclude 0", estimates, EQUAL_CUTS, "control", 0)
 
@@ -79,16 +67,13 @@ def show(table: pd.DataFrame) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m validation", description=__doc__)
     parser.add_argument("overrides", nargs="*", help="for the demo's job, with --real")
-    parser.add_argument("--sizes", default="500:4,4000:2", help="each n with its runs of every world")
-    parser.add_argument("--nulls", type=int, default=20, help="further runs of the worlds without an effect")
+    parser.add_argument("--sizes", default="500:16,4000:5", help="each n with its runs of every world")
     parser.add_argument("--real", type=int, metavar="SPLITS", help="use the demo's activations instead")
     parser.add_argument("--folder", type=Path, default="outputs/validation", help="delete it to start anew")
     options = parser.parse_intermixed_args()
     if options.real:
         return resample(options.real, options.overrides, options.folder)
-    if options.nulls:
-        simulate_nulls(500, options.nulls, options.folder)
-    for size in filter(None, options.sizes.split(",")):
+    for size in options.sizes.split(","):
         n, runs = map(int, size.split(":"))
         simulate(n, runs, options.folder)
 

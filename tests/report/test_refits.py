@@ -24,17 +24,27 @@ def test_halves_recover_a_spread_that_the_interval_over_examples_misses(variance
     rng, runs = np.random.default_rng(0), 4000
     pairs = [tuple(table(rng.normal(0, np.sqrt(variance_of_a_half), runs)) for _ in "ab") for _ in range(5)]
     found = widen(table(rng.normal(0, 1, runs), half=0.4), pairs)
-    assert 0.92 < ((found["x_low"] < 0) & (found["x_high"] > 0)).mean() < 0.98
-    assert (found["x_high"] - found["x"]).mean() < 1.5 * intervals.Z
+    assert 0.94 < ((found["x_low"] < 0) & (found["x_high"] > 0)).mean() < 0.99
+    assert (found["x_high"] - found["x"]).mean() < 1.65 * intervals.Z
 
 
 def test_rows_are_matched_by_name_and_none_gets_an_interval_that_no_pair_measured():
     whole = table([0, 0, 0, 0], 1, name=list("abcd"), intervals=[None, None, None, "probes fixed"])
     pair = table([9, 0, 9], name=list("dba")), table([0, 0, 0, 0], name=list("abcd"))
     found = widen(whole, [pair])
-    assert found["x_high"].tolist() == pytest.approx([65.917, 1, np.nan, 1], rel=1e-4, nan_ok=True)
+    assert found["x_high"].tolist() == pytest.approx([73.623, 1, np.nan, 1], rel=1e-4, nan_ok=True)
     assert found["intervals"].tolist() == ["refitted"] * 3 + ["probes fixed"]
     assert set(widen(table([0], 1), [])["intervals"]) == {"probes fixed"}
+
+
+def test_an_auc_gets_no_allowance_however_its_table_names_it():
+    def tables(value, half=0.0):
+        own = table([value] * 2, half, measure=["delta_p_q", "auc_cut"])
+        return own.join(table([value] * 2, half).rename(columns=lambda name: name.replace("x", "auc")))
+
+    found = widen(tables(0), [(tables(1), tables(-1))] * 5)
+    assert found["x_high"].tolist() == pytest.approx([2.5706 * np.sqrt(5 / 3), 2.5706], rel=1e-4)
+    assert found["auc_high"].tolist() == pytest.approx([2.5706] * 2, rel=1e-4)
 
 
 def test_responses_to_one_question_stay_in_one_half_and_count_once():

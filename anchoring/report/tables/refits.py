@@ -23,9 +23,10 @@ from anchoring.store.jobs import Result, refits_part
 
 Frames = Mapping[str, pd.DataFrame]
 
-_MORE_FOR_THE_FIT = 1 / 3
-"""A probe on half of the examples is more strongly regularised, so the variance that comes from its fit is
-less than twice the whole run's. Without this allowance, intervals for ΔP held 88% in simulation."""
+_MORE_FOR_THE_FIT = 2 / 3
+"""A probe on half of the examples is more strongly regularised, so a cut moves it less, and the variance that
+comes from its fit is less than twice the whole run's. Without this allowance, intervals for ΔP held 86% to
+89% in simulation. An AUC gets none, since it does not depend on the size of the logits."""
 
 _NOTES = ("reason", "warning", INTERVALS)
 """Columns of text that describe a row's values, and do not say which row it is."""
@@ -65,7 +66,8 @@ def widen(table: pd.DataFrame, pairs: list[tuple[pd.DataFrame, pd.DataFrame]]) -
         variances = np.square(differences).sum(axis=0, where=np.isfinite(differences)) / count / 4
     for name, variance, multiplier in zip(names, variances.T, special.stdtrit(count, 0.975).T, strict=True):
         of_examples = ((table[f"{name}_high"] - table[f"{name}_low"]).to_numpy(float) / (2 * Z)) ** 2
-        margin = multiplier * np.sqrt(variance + _MORE_FOR_THE_FIT * (variance - of_examples).clip(min=0))
+        allowance = np.where(_is_auc(table, name), 0, _MORE_FOR_THE_FIT)
+        margin = multiplier * np.sqrt(variance + allowance * (variance - of_examples).clip(min=0))
         centre = table[name].to_numpy(float)
         for end, wider, edge in (
             ("_low", np.minimum, centre - margin),
@@ -74,6 +76,11 @@ def widen(table: pd.DataFrame, pairs: list[tuple[pd.DataFrame, pd.DataFrame]]) -
             own = table[name + end].to_numpy(float)
             table[name + end] = np.where(refitted, wider(own, edge), own)
     return table
+
+
+def _is_auc(table: pd.DataFrame, name: str) -> list[bool]:
+    """For each row. A table names an estimate in its heading, or in the column `measure`."""
+    return ["auc" in f"{name}_{measure}".split("_") for measure in table.get("measure", [""] * len(table))]
 
 
 def _values(half: pd.DataFrame, table: pd.DataFrame, names: list[str]) -> np.ndarray:
