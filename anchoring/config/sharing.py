@@ -22,7 +22,7 @@ SHARED_KEYS = frozenset(
         *("probe.site", "probe.token", "probe.kind", "knockout.mode", "knockout.heads"),
         *("restatement.forms", "robustness.choices"),
         # Hashes. A plug-in's version, `<name>.code`, may leave too.
-        *("model.commit", "llm.commit", "reader.commit", "nli.commit", "dataset.fingerprint"),
+        *("model.commit", "llm.commit", "reader.commit", "nli.commit"),
         # How the figures are drawn.
         *("plot.style", "plot.figures", "plot.models", "plot.datasets", "plot.anchors", "plot.panels"),
         *("plot.grouping", "plot.delta", "plot.spread", "plot.width", "plot.xlabel", "plot.ylabel"),
@@ -38,6 +38,13 @@ SHARED_VALUES: dict[str, Collection[str]] = {
 """Keys that may leave only with these values."""
 HUB_MODELS = ("llm", "reader", "nli")
 """Keys that may leave only if they name a model on the hub, and not a folder or a server's model."""
+BENCHMARKS = (
+    "akariasai/PopQA",
+    "google-research-datasets/nq_open",
+    "hotpotqa/hotpot_qa",
+    "mandarjoshi/trivia_qa",
+)
+"""The presets' data sets. Any other's fingerprint on the hub is private: it has the id, config and split."""
 
 _HUB_COMMIT = re.compile(r"[0-9a-f]{40}")
 _STAND_IN = re.compile(r"withheld-[0-9a-f]{8}")
@@ -59,6 +66,7 @@ def may_leave(key: str, settings: Mapping[str, Any]) -> bool:
         or key.endswith(".code")
         or value in SHARED_VALUES.get(key, ())
         or (key in HUB_MODELS and bool(_HUB_COMMIT.fullmatch(settings.get(f"{key}.commit", ""))))
+        or (key == "dataset.fingerprint" and ("@" not in value or value.partition(":")[0] in BENCHMARKS))
     )
 
 

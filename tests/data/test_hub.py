@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from anchoring.config.sharing import shared_settings
 from anchoring.data.load import fingerprint, load_questions
 from anchoring.errors import UserError
 from tests.data.local_hub import LocalHub, keep_to_one_host
@@ -113,6 +114,16 @@ def test_presets_from_parquet(hub, online, preset, name, gold, group):
     (folder / "README.md").write_text(card)
     (question,) = online(load_questions, preset(name)).questions
     assert (question.text, question.gold, question.group) == (PARQUET[name]["question"], gold, group)
+
+
+def test_only_a_benchmarks_fingerprint_is_shared_since_it_names_the_rows(hub, online, preset):
+    def shared(dataset):
+        publish(hub, dataset.hub.id, "A")
+        return shared_settings({"dataset.fingerprint": online(fingerprint, dataset)})["dataset.fingerprint"]
+
+    assert shared(preset("hub", id="clinic/patients", split="ward_7", label="A")).startswith("withheld-")
+    for name in ("popqa", *PARQUET):
+        assert shared(preset(name)).endswith(hub.main[preset(name).hub.id])
 
 
 @pytest.mark.parametrize("typed", [False, True])
