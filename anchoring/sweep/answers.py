@@ -30,7 +30,7 @@ _SUFFIXES = (".csv", ".jsonl", ".ndjson")
 _NAMED_COLUMNS = ("context", "response", "correct", "exact_answer", "exact_question")
 _OPTIONAL_COLUMNS = ("context", "answer", "subject", "property", "popularity", "group", "dropped")
 _REUSED_SECTIONS = ("model", "prompt", "probe", "seed")
-"""The settings that still matter once the answers, grades and spans are given."""
+"""The settings that still matter once the answers, grades and spans are given. `model.shapes` does not."""
 
 
 def write_answers(sweep: Path, target: Path, job: str | None = None) -> str:
@@ -119,9 +119,13 @@ def _as_cell(value: Any) -> Any:
 def _saved_settings(folder: JobFolder) -> dict[str, Any]:
     try:
         settings = flatten(yaml.safe_load(read_bytes(folder.config)))
-        return {key: value for key, value in settings.items() if key.split(".")[0] in _REUSED_SECTIONS}
     except (yaml.YAMLError, AttributeError) as error:
         raise unreadable(folder.config, error) from None
+    return {
+        key: value
+        for key, value in settings.items()
+        if key.split(".")[0] in _REUSED_SECTIONS and not key.startswith("model.shapes.")
+    }
 
 
 def _job_overrides(settings: dict[str, Any]) -> list[str]:

@@ -5,6 +5,7 @@ import json
 import shlex
 import subprocess
 import sys
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -28,7 +29,8 @@ EXAMPLES = [
     ("Who won?", ("Bo",), "Bo?\r\nNo.\rSo\r\nBo\r\nLee", True, ((13, 15), (17, 20)), ((4, 7),)),
 ]
 SETTINGS = [
-    "model.id=me/mine",
+    "model=llama3_8b",
+    "model.revision=v1",
     "prompt=free",
     'prompt.template="It\'s, \\${x}:\n{question}"',
     r"prompt.system=Write \\n or \nu.\nBe brief.",
@@ -59,7 +61,7 @@ def test_the_printed_command_reads_the_same_examples(sweep, tmp_path, name):
         printed_config(write_answers(sweep, tmp_path / name, "one")),
         expand(SETTINGS)[0].points[0],
     )
-    assert (config.model, config.prompt) == (before.model, before.prompt)
+    assert (replace(config.model, shapes=before.model.shapes), config.prompt) == (before.model, before.prompt)
     assert config.folder == sweep.with_name("my run, 1-edited")
     questions = load_questions(config.dataset, None, group_by=config.probe.group_by).questions
     questions.sort(key=lambda question: question.id)
