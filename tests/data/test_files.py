@@ -84,6 +84,13 @@ def test_each_form_gives_the_same_questions(save, name):
     assert found(save(FORMS[name], name)) == EXPECTED
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("text", ["£5 in €?\nWho?\n", "一番高い山は？\n", "Qui est né?"])
+def test_unicode_is_recognised_whatever_it_starts_with(save, text, encoding):
+    questions = read_unanswered(save(text.encode(encoding), "a.txt"), Columns()).questions
+    assert [question.text for question in questions] == text.splitlines()
+
+
 def test_parquet(tmp_path):
     pq.write_table(pa.table(BY_COLUMN), tmp_path / "mine.parquet")
     assert found(tmp_path / "mine.parquet") == EXPECTED
