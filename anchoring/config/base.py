@@ -1,6 +1,8 @@
 """What every config section shares: it is frozen, takes no unknown key, and explains a bad value."""
 
+from collections.abc import Callable
 from dataclasses import field, fields, is_dataclass
+from functools import cache
 from typing import Any, TypeVar, cast, dataclass_transform
 
 import pydantic
@@ -10,6 +12,7 @@ from anchoring.errors import UserError
 T = TypeVar("T")
 
 _RULES = pydantic.ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+_adapter: Callable[[type], pydantic.TypeAdapter[Any]] = cache(pydantic.TypeAdapter)
 
 
 @dataclass_transform(frozen_default=True)
@@ -39,7 +42,7 @@ def naming_values(section: Any) -> dict[str, Any]:
 def parse(cls: type[T], values: Any, prefix: str = "") -> T:
     """Build a section from plain values, or say in one sentence which key, under `prefix`, is wrong."""
     try:
-        return pydantic.TypeAdapter(cls).validate_python(values)
+        return _adapter(cls).validate_python(values)
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         key = ".".join(

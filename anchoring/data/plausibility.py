@@ -70,14 +70,10 @@ def check(
             name for name in table.columns if name not in used and any(same_name(name, u) for u in usual)
         ]
         if unused and getattr(columns, field) is None:
-            needs = (
-                " and a response column"
-                if field in ("correct", "exact_answer") and not columns.response
-                else ""
-            )
-            notes.append(
-                f"The column {unused[0]!r} is not used: that takes {setting(field, unused[0])}{needs}."
-            )
+            takes = setting(field, unused[0])
+            if field in ("correct", "exact_answer") and not columns.response:
+                takes += " and a response column"
+            notes.append(f"The column {unused[0]!r} is not used: that takes {takes}.")
     return notes
 
 
@@ -129,12 +125,8 @@ def _states_its_answer(question: Question) -> bool:
     if not question.gold or "?" in question.text:
         return False
     answer = question.gold[0]
-    is_name = re.search(r"[^\W\d]{2}|^\d{4}$", answer) and answer.lower() not in (
-        "true",
-        "false",
-        "yes",
-        "no",
-    )
+    is_verdict = answer.lower() in ("true", "false", "yes", "no")
+    is_name = re.search(r"[^\W\d]{2}|^\d{4}$", answer) and not is_verdict
     return bool(is_name and re.search(rf"(?<!\w){re.escape(answer)}(?!\w)", question.text, re.IGNORECASE))
 
 

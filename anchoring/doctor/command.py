@@ -3,7 +3,6 @@
 import json
 import shutil
 import sys
-import time
 import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -17,10 +16,10 @@ from anchoring.doctor.checks import Finding, attempt, check_folders, check_hub, 
 from anchoring.job import Job
 from anchoring.store.io import read_json, write_json
 from anchoring.store.sweeps import SweepFolder
-from anchoring.sweep.control import patient_snapshot
+from anchoring.sweep.control import watch
 from anchoring.sweep.hardware import on_gpu
 from anchoring.sweep.plan import Task, choose_gpus
-from anchoring.sweep.slurm.commands import active_ids, call, sbatch, setup_failure, try_out
+from anchoring.sweep.slurm.commands import call, sbatch, setup_failure, try_out
 from anchoring.sweep.slurm.options import as_flags, job_options, reducer_options
 from anchoring.sweep.status import slurm_log
 
@@ -107,10 +106,11 @@ def check_node(config: Config, dtypes: Sequence[str]) -> Iterator[Finding]:
     try:
         text = f"queued job {id} ({' '.join(as_flags(options))}). Waiting for it; Ctrl-C cancels it"
         yield Finding("ok", "SLURM", text)
-        ending = _wait(scratch, id)
+        *_, entries = watch(scratch)
     except BaseException:
         call("scancel", id)
         raise
+    ending = entries[id].state if id in entries else "no longer listed"
     if findings.name in (path.name for path in scratch.path.iterdir()):  # listing refreshes NFS's cache
         yield from (Finding(**finding) for finding in read_json(findings))
         shutil.rmtree(scratch.path, ignore_errors=True)
@@ -122,11 +122,3 @@ def check_node(config: Config, dtypes: Sequence[str]) -> Iterator[Finding]:
             f"Unless it was cancelled, the node cannot write to {scratch.path}: choose a shared output_dir."
         )
         yield Finding("fail", "node", f"The job ended as {ending} and left no log. {remedy}")
-
-
-def _wait(scratch: SweepFolder, id: str) -> str:
-    """Returns the job's last state."""
-    start = time.monotonic()
-    while active_ids(entries := patient_snapshot(scratch)):
-        time.sleep(min(30, 1 + (time.monotonic() - start) / 60))
-    return entries[id].state if id in entries else "no longer listed"

@@ -33,10 +33,6 @@ def checksum_path(path: Path) -> Path:
     return path.with_name(f".{path.name}.sha256")
 
 
-def checksum_line(path: Path, data: bytes) -> bytes:
-    return f"{sha256(data)}  {path.name}\n".encode()
-
-
 def has_checksum(path: Path) -> bool:
     return checksum_path(path).exists()
 
@@ -49,7 +45,7 @@ def matches(path: Path, data: bytes) -> bool | None:
         return None
 
 
-def fault(path: Path, data: bytes) -> str | None:
+def _fault(path: Path, data: bytes) -> str | None:
     """What is wrong with `data` as the content of `path`, or None.
 
     Without a checksum, this can tell only whether the file is complete.
@@ -77,11 +73,6 @@ def _is_whole(suffix: str, data: bytes) -> bool:
 
 _NAME = re.compile(r"\.(?:(?P<machine>[0-9a-f]{8})-(?P<pid>\d{1,9})-)?[0-9a-f]{32}\.partial")
 _ABANDONED_AFTER_S = 24 * 3600
-
-
-def partial_path(path: Path) -> Path:
-    """A unique name beside `path` that says which process writes it."""
-    return path.with_name(f".{machine_id()}-{os.getpid()}-{uuid.uuid4().hex}.partial")
 
 
 def clear_stale(folder: Path) -> None:
@@ -139,8 +130,8 @@ def read_once() -> Iterator[None]:
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a unique name beside `path`, and rename it to `path` once it is written."""
-    partial = partial_path(path)
+    """Yield a unique name beside `path` that says which process writes it, and then rename it to `path`."""
+    partial = path.with_name(f".{machine_id()}-{os.getpid()}-{uuid.uuid4().hex}.partial")
     if verified := _verified.get():
         verified.forget(path)
     try:
@@ -179,7 +170,7 @@ def write_checked(path: Path, data: bytes) -> None:
 
     The checksum goes first, so that an interruption cannot leave a result without one.
     """
-    write_bytes(checksum_path(path), checksum_line(path, data))
+    write_bytes(checksum_path(path), f"{sha256(data)}  {path.name}\n".encode())
     write_bytes(path, data)
 
 
@@ -203,7 +194,7 @@ def read_bytes(path: Path) -> bytes:
         return verified.contents[path]
     try:
         data = path.read_bytes()
-        problem = fault(path, data)
+        problem = _fault(path, data)
     except OSError as error:
         raise unreadable(path, error.strerror or error) from error
     if problem:
@@ -244,6 +235,6 @@ def read_table(path: Path, columns: list[str] | None = None) -> "pd.DataFrame":
 
 def unreadable(path: Path, cause: object) -> UserError:
     remedy = "run the sweep's command again"
-    if not has_checksum(path):
-        remedy = f"delete it and {remedy}" if path.exists() else remedy
+    if path.exists() and not has_checksum(path):
+        remedy = f"delete it and {remedy}"
     return UserError(f"Cannot read {path} ({' '.join(str(cause).split())}). Restore it, or {remedy}.")

@@ -151,10 +151,10 @@ class JobFolder:
         return self.path / name.rpartition("-")[0] / name
 
     def cuts(self) -> list[Result]:
-        return self._saved("effects")
+        return [result for result in self._noted("effects") if result.done]
 
     def studies(self) -> list[Result]:
-        return self._saved("studies")
+        return [result for result in self._noted("studies") if result.done]
 
     def is_complete(self, job: Job) -> bool:
         if not self.has([cut.name for cut in job.cuts], [study.name for study in job.studies]):
@@ -180,9 +180,6 @@ class JobFolder:
 
     def _noted(self, kind: str) -> list[Result]:
         return [Result(note.parent, note.stem) for note in sorted((self.path / kind).glob("*.json"))]
-
-    def _saved(self, kind: str) -> list[Result]:
-        return [result for result in self._noted(kind) if result.done]
 
 
 def _are_file_names(names: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from anchoring.errors import UserError
@@ -59,12 +60,11 @@ def cancel(sweep: SweepFolder) -> str:
 def follow(sweep: SweepFolder) -> int:
     """Wait until SLURM has nothing left of the sweep. Returns the reducer's exit code."""
     print("Following the sweep. Ctrl-C stops watching, and the jobs go on.", flush=True)
-    start, shown = time.monotonic(), ""
-    while active_ids(entries := patient_snapshot(sweep)):
-        if (line := tally(job_states(sweep, entries, verify=False))) != shown:
+    shown = ""
+    for entries in watch(sweep):
+        if active_ids(entries) and (line := tally(job_states(sweep, entries, verify=False))) != shown:
             print(f"{time.strftime('%H:%M:%S')} {line}", flush=True)
             shown = line
-        time.sleep(min(30, 1 + (time.monotonic() - start) / 60))  # gentler on the controller as time passes
     with read_once():
         record_endings(sweep, entries)
         states = describe(sweep, entries)
@@ -79,14 +79,19 @@ def follow(sweep: SweepFolder) -> int:
     return 0 if read_json(note) == {"exit_code": 0} else 1
 
 
-def patient_snapshot(sweep: SweepFolder) -> dict[str, Entry]:
-    """A busy or restarting controller is no reason to stop following."""
-    deadline = time.monotonic() + _SLURM_OUTAGE_S
+def watch(sweep: SweepFolder) -> Iterator[dict[str, Entry]]:
+    """Poll SLURM, and yield each view of the sweep's jobs. In the last one, all have ended."""
+    start = answered = time.monotonic()
     while True:
         try:
-            return snapshot(sweep)
-        except UserError as error:
-            if time.monotonic() > deadline:
+            entries, answered = snapshot(sweep), time.monotonic()
+        except UserError as error:  # a busy or restarting controller is no reason to stop
+            if time.monotonic() - answered > _SLURM_OUTAGE_S:
                 raise
             log.warning("%s Trying again.", error)
             time.sleep(10)
+            continue
+        yield entries
+        if not active_ids(entries):
+            return
+        time.sleep(min(30, 1 + (time.monotonic() - start) / 60))  # gentler on the controller as time passes

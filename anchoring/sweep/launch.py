@@ -68,10 +68,8 @@ def prefetch(plan: Plan) -> int:
         if commit.startswith(UNRESOLVED):
             continue
         try:
-            print(
-                f"{id}{f' with {model.adapter}' if model.adapter else ''}: {hub.download(model, commit)}",
-                flush=True,
-            )
+            name = f"{id} with {model.adapter}" if model.adapter else id
+            print(f"{name}: {hub.download(model, commit)}", flush=True)
         except UserError as error:
             problems.append(str(error))
     for problem in dict.fromkeys(problems):

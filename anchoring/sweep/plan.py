@@ -138,7 +138,7 @@ def make_plan(grid: Grid, *, fetch: bool = True) -> Plan:
     inputs = {one.key: one for point in grid.points for one in _inputs(point, pins)}
     if any(one.remote and key not in pins for key, one in inputs.items()):
         import_module("huggingface_hub.file_download")  # threads that race to import it can fail
-    commits = _attempt({key: one.resolve for key, one in inputs.items()})
+    commits = _side_by_side({key: one.resolve for key, one in inputs.items()})
     tasks = _group(grid.points, commits)
     for task in tasks:
         task.done = not task.problems and sweep.job(task.job.name).is_complete(task.job)
@@ -186,19 +186,20 @@ def _data_input(point: Config, pins: dict[str, str]) -> _Input:
     return _Input(repr((dataset, point.data_dir)), False, lambda: fingerprint(dataset, point.data_dir))
 
 
-def _attempt(calls: Mapping[Any, Callable[[], T]], threads: int = 16) -> dict[Any, T | UserError]:
-    """Each call's result or its error. They mostly wait for the hub, so they run side by side."""
+def _attempt(call: Callable[..., T], *arguments: Any, **options: Any) -> T | UserError:
+    """The call's result, or its error."""
+    try:
+        return call(*arguments, **options)
+    except UserError as error:
+        return error
 
-    def attempt(call: Callable[[], T]) -> T | UserError:
-        try:
-            return call()
-        except UserError as error:
-            return error
 
-    if threads == 1 or len(calls) < 2:  # in this thread, where Ctrl-C reaches it
-        return {key: attempt(call) for key, call in calls.items()}
-    with ThreadPoolExecutor(threads) as pool:
-        return dict(zip(calls, pool.map(attempt, calls.values()), strict=True))
+def _side_by_side(calls: Mapping[str, Callable[[], T]]) -> dict[str, T | UserError]:
+    """Attempt calls that mostly wait for the hub."""
+    if len(calls) < 2:  # in this thread, where Ctrl-C reaches it
+        return {key: _attempt(call) for key, call in calls.items()}
+    with ThreadPoolExecutor(16) as pool:
+        return dict(zip(calls, pool.map(_attempt, calls.values()), strict=True))
 
 
 def _group(points: list[Config], commits: dict[str, Any]) -> list[Task]:
@@ -210,15 +211,12 @@ def _group(points: list[Config], commits: dict[str, Any]) -> list[Task]:
         name, problems = job.name, _errors(dict(found).values())
         if earlier := tasks.get(name):
             commits_so_far = earlier.job.helper_commits
-            problems = (
-                earlier.problems
-                + problems
-                + [
-                    f"One job's studies cannot use two values of {key}.id: give each a name of its own."
-                    for key, commit in job.helper_commits.items()
-                    if commits_so_far.get(key, commit) != commit
-                ]
-            )
+            problems = earlier.problems + problems
+            problems += [
+                f"One job's studies cannot use two values of {key}.id: give each a name of its own."
+                for key, commit in job.helper_commits.items()
+                if commits_so_far.get(key, commit) != commit
+            ]
             job = replace(
                 job, points=(*earlier.job.points, point), helper_commits=commits_so_far | job.helper_commits
             )
@@ -244,7 +242,7 @@ def _check_models(tasks: list[Task], commits: dict[str, Any]) -> None:
     used = {_model_key(model): model for task in tasks for model, _ in models(task.job)}
     if any(_model_input(model, {}).remote for model in used.values()):
         import_module("huggingface_hub.file_download")
-    configs = _attempt(
+    configs = _side_by_side(
         {
             key: partial(hub.read_config, model, commits[key])
             for key, model in used.items()
@@ -257,12 +255,11 @@ def _check_models(tasks: list[Task], commits: dict[str, Any]) -> None:
             task.shapes.append(_usable_shape(found if isinstance(found, dict) else model.shape))
             task.problems += _errors([found])
             if isinstance(found, dict):
-                check = partial(require_loadable, model, found, adapter=hub.has_adapter(model, commit))
-                task.problems += _errors(_attempt({"format": check}).values())
+                adapter = hub.has_adapter(model, commit)
+                task.problems += _errors([_attempt(require_loadable, model, found, adapter=adapter)])
         if shape := task.shapes[0]:
             depth, heads = depth_and_width(shape)[0], _query_heads(shape)
-            ranges = {cut.name: partial(cut.check, depth, heads) for cut in task.job.cuts}
-            task.problems += _errors(_attempt(ranges, threads=1).values())
+            task.problems += _errors(_attempt(cut.check, depth, heads) for cut in task.job.cuts)
 
 
 def _query_heads(shape: dict[str, Any]) -> int | None:
@@ -296,8 +293,8 @@ def _check_rows(tasks: list[Task], commits: dict[str, Any], fetch: bool) -> None
         data = _data_input(config, {})
         return isinstance(commits[data.key], str) and (fetch or not data.remote)
 
-    calls = {key(task.job.config): partial(measure, task.job) for task in tasks if readable(task.job.config)}
-    sizes = _attempt(calls, threads=1)
+    jobs = {key(task.job.config): task.job for task in tasks if readable(task.job.config)}
+    sizes = {rows: _attempt(measure, job) for rows, job in jobs.items()}
     for task in tasks:
         found = sizes.get(key(task.job.config))
         unread = task.job.config.dataset.limit, Lengths()

@@ -38,7 +38,8 @@ def register(plan: Plan, taken: Collection[str] = ()) -> None:
     for job in sound:
         folder = sweep.job(job.name)
         if job.name not in taken and (damage(folder.config) or not folder.is_complete(job)):
-            write_checked(folder.config, as_yaml(job.config, _contents(job)).encode())
+            heading = "The job's first grid point at its latest launch, which asked for these results:"
+            write_checked(folder.config, as_yaml(job.config, [heading, ", ".join(job.result_names)]).encode())
     for task in refused:
         folder, asked = sweep.job(task.job.name), known.get(task.job.name)
         if task.job.name not in taken and not (asked and folder.has(asked["cells"], asked["studies"])):
@@ -99,13 +100,6 @@ def _escaped(value: Any) -> Any:
     if isinstance(value, tuple):
         return [_escaped(item) for item in value]
     return value.replace("${", "\\${") if isinstance(value, str) else value
-
-
-def _contents(job: Job) -> list[str]:
-    return [
-        "The job's first grid point at its latest launch, which asked for these results:",
-        ", ".join(job.result_names),
-    ]
 
 
 def versions() -> dict[str, str]:

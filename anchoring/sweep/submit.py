@@ -3,7 +3,7 @@
 import shlex
 import shutil
 from collections.abc import Collection, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from anchoring.config import LauncherConfig
@@ -31,9 +31,9 @@ _MAX_ARRAY = 1000  # SLURM's default MaxArraySize is 1001
 class Array:
     options: SbatchOptions
     launcher: LauncherConfig
-    packs: list[list[Job]] = field(default_factory=list)
+    packs: list[list[Job]]
     """The jobs of each task: those that share their passes, or with `launcher.pack` all of a model's."""
-    after: list[str] = field(default_factory=list)
+    after: list[str]
     """The SLURM ids to wait for: active runs of the same jobs, with fewer cuts or studies."""
 
     @property
@@ -42,12 +42,8 @@ class Array:
 
     @property
     def size(self) -> str:
-        tasks = (
-            f" in {count(len(self.packs), 'task')}"
-            if self.launcher.pack or len(self.packs) < len(self.jobs)
-            else ""
-        )
-        return count(len(self.jobs), "job") + tasks
+        jobs, tasks = count(len(self.jobs), "job"), count(len(self.packs), "task")
+        return f"{jobs} in {tasks}" if self.launcher.pack or len(self.packs) < len(self.jobs) else jobs
 
     @property
     def kind(self) -> tuple[SbatchOptions, LauncherConfig, bool]:
@@ -109,17 +105,15 @@ def plan_arrays(plan: Plan, entries: dict[str, Entry]) -> list[Array]:
     arrays: list[Array] = []
     active = {name: id for name, id in ids.items() if id in active_ids(entries)}
     for pack in plan_packs([task for task in plan.pending if task.job.name not in taken], active):
-        job, minutes = pack[0].job, time_limit(*pack)
-        options, launcher = job_options(job.config, minutes), job.config.launcher
-        after = [active[task.job.name] for task in pack if task.job.name in active]
-        kind = (options | {"time": job.config.model.timeout_min}, launcher, bool(after))
-        same = (a for a in arrays if a.kind == kind)
-        array = next((a for a in same if len(a.packs) < _MAX_ARRAY), None)
-        if array is None:
-            arrays.append(array := Array(options, launcher))
-        array.options["time"] = max(minutes, int(array.options["time"] or 0))
-        array.packs.append([task.job for task in pack])
-        array.after = list(dict.fromkeys(array.after + after))
+        jobs, minutes = [task.job for task in pack], time_limit(*pack)
+        after = list(dict.fromkeys(active[job.name] for job in jobs if job.name in active))
+        new = Array(job_options(jobs[0].config, minutes), jobs[0].config.launcher, [jobs], after)
+        if array := next((a for a in arrays if a.kind == new.kind and len(a.packs) < _MAX_ARRAY), None):
+            array.options["time"] = max(minutes, int(array.options["time"] or 0))
+            array.packs.append(jobs)
+            array.after = list(dict.fromkeys(array.after + after))
+        else:
+            arrays.append(new)
     return arrays
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from anchoring.text.spans import overlapping
+from anchoring.text.spans import overlapping, union
 from anchoring.text.words import Span, Words, content, find_all, keys, span_of, split
 
 
@@ -19,13 +19,7 @@ def find_copies(
     offsets = [span_of([word]) for word in asked]
     phrases = [[asked[index] for index in overlapping(offsets, [span])] for span in question_chars]
     places = [place for phrase in phrases for place in _repeats(phrase, said, in_answer)]
-    copies: list[Span] = []
-    for start, stop in sorted(span_of(said[place.start : place.stop]) for place in places):
-        if copies and start < copies[-1][1]:
-            copies[-1] = copies[-1][0], max(stop, copies[-1][1])
-        else:
-            copies.append((start, stop))
-    return tuple(copies)
+    return union(span_of(said[place.start : place.stop]) for place in places)
 
 
 def _repeats(phrase: Words, said: Words, in_answer: set[int]) -> Iterator[range]:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from anchoring.text import choices, letters, maths
 from anchoring.text.assertions import asking_part, asserted_indices
 from anchoring.text.matching import places
-from anchoring.text.refusals import is_refusal, without_doubts
+from anchoring.text.refusals import is_refusal as is_refusal
+from anchoring.text.refusals import without_doubts
 from anchoring.text.reply import Reply
 from anchoring.text.spelling import terms
 from anchoring.text.words import (
@@ -22,17 +23,6 @@ from anchoring.text.words import (
     without_echo,
     word_set,
 )
-
-__all__ = [
-    "GRADERS",
-    "earliest_answer",
-    "exact",
-    "grade",
-    "is_refusal",
-    "matching_span",
-    "rules_decide",
-    "substring",
-]
 
 _HEDGE = re.compile(
     r"(?:about|around|approximately|roughly|nearly|almost|over|more than|at least|up to|typically|usually"
@@ -123,14 +113,9 @@ def _stated(response: str, aliases: list[str], question: str) -> Span | None:
         form
         for alias in aliases
         for form in ([alias] if _is_related_page_title(alias, aliases) else _forms(alias, reply))
+        # "City of Velk", less its hedge, is only the subject of "What is Velk the capital of?".
+        if form in aliases or offered or not _alias_is_in_question(form, aliases[0], asked)
     )
-    # "City of Velk", less its hedge, is only the subject of "What is Velk the capital of?".
-    given = [
-        form
-        for form in forms
-        if form not in aliases and not offered and _alias_is_in_question(form, aliases[0], asked)
-    ]
-    forms = dict.fromkeys(form for form in forms if form not in given)
     # TriviaQA's further aliases are Wikipedia's redirects, such as "History of tea": they describe nothing.
     loose = set(_forms(aliases[0], reply) if len(aliases) > _FEW else forms)
     spans = (span for form in forms for span in _matches(response, reply, offered, form, form in loose))

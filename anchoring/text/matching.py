@@ -7,34 +7,21 @@ from itertools import dropwhile, pairwise, permutations
 from anchoring.text.choices import NAME_LINKS
 from anchoring.text.reply import TITLES, Reply
 from anchoring.text.spelling import MONTHS, Date, are_kin, dates, is_ordinal, root
-from anchoring.text.words import LINKS, Word, Words, content, find_all, fold, keys, word_set
+from anchoring.text.words import LINKS, Word, Words, content, find_all, fold, keys, word_map, word_set
 
 _PERSON = word_set(
     "who whom whose actor actress author writer singer artist composer director president player poet "
     "novelist painter scientist man woman person"
 )
-_DEMONYMS = {
-    **{
-        "england": "english",
-        "scotland": "scottish",
-        "wale": "welsh",
-        "ireland": "irish",
-        "britain": "british",
-    },
-    **{"france": "french", "spain": "spanish", "germany": "german", "greece": "greek", "poland": "polish"},
-}
+_DEMONYMS = word_map(
+    "england:english scotland:scottish wale:welsh ireland:irish britain:british france:french spain:spanish "
+    "germany:german greece:greek poland:polish"
+)
 _OFFICES = word_set("president minister governor senator mayor chancellor")
-_NICKNAMES = {
-    **{
-        "bill": "william",
-        "bob": "robert",
-        "dave": "david",
-        "dick": "richard",
-        "jim": "jame",
-        "joe": "joseph",
-    },
-    **{"kate": "katherine", "mike": "michael", "steve": "stephen", "tom": "thoma", "tony": "anthony"},
-}
+_NICKNAMES = word_map(
+    "bill:william bob:robert dave:david dick:richard jim:jame joe:joseph kate:katherine mike:michael "
+    "steve:stephen tom:thoma tony:anthony"
+)
 """As `terms` spells them, like the demonyms."""
 _NEAR = 12
 """How many words a description may be spread over."""
@@ -51,15 +38,8 @@ def places(reply: Reply, alias: Words, loose: bool) -> Iterator[range]:
     else:
         rules = [_respaced, _word_variant, _nationality, *([_partial_description] if loose else [])]
         if not set(keys(content(alias))).isdisjoint(reply.said):
-            rules += [
-                _in_order,
-                _reordered,
-                _listed,
-                _person,
-                _name_without_title,
-                _quantity,
-                _rest_in_question,
-            ]
+            rules += [_in_order, _reordered, _listed]
+            rules += [_person, _name_without_title, _quantity, _rest_in_question]
     for rule in rules:
         for place in filter(reply.asserts, rule(reply, alias)):
             if not _is_only_from_question(reply, alias, place):

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
 
-from anchoring.text.spans import occurrences, overlapping
+from anchoring.text.spans import occurrences, overlapping, union
 from anchoring.text.words import AUXILIARIES, Span, Word, Words, content, span_of, split, word_set
 
 _EMPTY = word_set(
@@ -158,7 +158,7 @@ def question_spans(
     property = _outside(occurrences(named_property or "", text), subject)[:1]
     if not subject:
         guessed_subject, guessed_property = (words, ()) if every_word else key_words(text)
-        return QuestionSpans((), property, _union([*guessed_subject, *(property or guessed_property)]))
+        return QuestionSpans((), property, union([*guessed_subject, *(property or guessed_property)]))
     if named_property and not property:
         property = _outside(words, subject)
     return QuestionSpans(subject, property, tuple(sorted(subject + property)))
@@ -169,26 +169,15 @@ def with_picks(
 ) -> QuestionSpans:
     """Fill what the row does not name with a model's picks, and what is still missing with the key words."""
     guessed_subject, guessed_property = key_words(text)
-    subject = named.subject or _union(subject) or guessed_subject
+    subject = named.subject or union(subject) or guessed_subject
     property = named.property or _outside(property, subject) or _outside(guessed_property, subject)
-    return QuestionSpans(subject, property, _union([*subject, *property]))
+    return QuestionSpans(subject, property, union([*subject, *property]))
 
 
 def marked_by_user(phrases: Sequence[Span], named: QuestionSpans) -> QuestionSpans:
     """The user's phrases are the exact spans. A subject or a property that the row names stays one."""
-    return QuestionSpans(named.subject, named.property, _union(phrases))
+    return QuestionSpans(named.subject, named.property, union(phrases))
 
 
 def _outside(spans: Iterable[Span], taken: Sequence[Span]) -> tuple[Span, ...]:
     return tuple(span for span in spans if not overlapping([span], taken))
-
-
-def _union(spans: Iterable[Span]) -> tuple[Span, ...]:
-    """The spans in order, with those that overlap made one."""
-    joined: list[Span] = []
-    for start, stop in sorted(spans):
-        if joined and start < joined[-1][1]:
-            joined[-1] = joined[-1][0], max(stop, joined[-1][1])
-        else:
-            joined.append((start, stop))
-    return tuple(joined)

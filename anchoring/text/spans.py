@@ -1,11 +1,11 @@
 """Spans as character offsets: finding a phrase in a text, and the tokens that a span covers."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from anchoring.text.words import Span, find_all, keys, span_of, split
 
-__all__ = ["Span", "covered_text", "locate", "occurrences", "overlapping"]
+__all__ = ["Span", "covered_text", "locate", "occurrences", "overlapping", "union"]
 
 
 def locate(phrase: str, text: str) -> Span | None:
@@ -20,6 +20,17 @@ def overlapping(offsets: Sequence[Span], spans: Sequence[Span]) -> list[int]:
         for index, (start, stop) in enumerate(offsets)
         if any(start < last and first < stop and first < last for first, last in spans)
     ]
+
+
+def union(spans: Iterable[Span]) -> tuple[Span, ...]:
+    """The spans in order, with those that overlap made one."""
+    joined: list[Span] = []
+    for start, stop in sorted(spans):
+        if joined and start < joined[-1][1]:
+            joined[-1] = joined[-1][0], max(stop, joined[-1][1])
+        else:
+            joined.append((start, stop))
+    return tuple(joined)
 
 
 def occurrences(phrase: str, text: str) -> list[Span]:

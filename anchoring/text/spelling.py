@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import takewhile
 from typing import NamedTuple
 
-from anchoring.text.words import FUNCTION_WORDS, Word, Words, split
+from anchoring.text.words import FUNCTION_WORDS, Word, Words, split, word_map
 
 _CARDINALS = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
@@ -30,30 +30,14 @@ ORDINALS = dict(zip(_ORDINALS.split(), _VALUES, strict=True)) | {
 SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 MONTHS = {name[:size]: month for month, name in enumerate(_MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
 _STARTS_NUMBER = {*CARDINALS, *ORDINALS, "minus", "negative", "half", "a", "i", "v"}
-_DENOMINATORS = {
-    "half": 2,
-    "halve": 2,
-    "quarter": 4,
-    "third": 3,
-    "fourth": 4,
-    "fifth": 5,
-    "eighth": 8,
-    "tenth": 10,
+_DENOMINATORS = {"half": 2, "halve": 2, "quarter": 4} | {
+    name: ORDINALS[name] for name in ("third", "fourth", "fifth", "eighth", "tenth")
 }
-_SHORT_FORMS = {
-    **{"st": "saint", "mt": "mount", "dr": "doctor", "jr": "junior", "bce": "bc", "ce": "ad", "v": "vs"},
-    **{"versus": "vs", "hr": "hour", "hrs": "hour", "yr": "year", "yrs": "year", "ft": "foot", "lb": "pound"},
-    **{"lbs": "pound", "km": "kilometer", "kg": "kilogram", "cm": "centimeter", "mm": "millimeter"},
-    **{
-        "feet": "foot",
-        "teeth": "tooth",
-        "men": "man",
-        "women": "woman",
-        "children": "child",
-        "mice": "mouse",
-    },
-    **{"geese": "goose", "grey": "gray", "news": "news", "false": "false"},
-}
+_SHORT_FORMS = word_map(
+    "st:saint mt:mount dr:doctor jr:junior bce:bc ce:ad v:vs versus:vs hr:hour hrs:hour yr:year yrs:year "
+    "ft:foot lb:pound lbs:pound km:kilometer kg:kilogram cm:centimeter mm:millimeter feet:foot teeth:tooth "
+    "men:man women:woman children:child mice:mouse geese:goose grey:gray news:news false:false"
+)
 _ENDINGS = (
     (r"(?<=..)ies$", "y"),
     (r"(?<=...)ie$", "y"),

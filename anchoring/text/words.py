@@ -14,6 +14,11 @@ def word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
+def word_map(text: str) -> dict[str, str]:
+    """Pairs written as `feet:foot mice:mouse`."""
+    return dict(pair.split(":") for pair in text.split())
+
+
 ARTICLES = word_set("a an the")
 AUXILIARIES = word_set(
     "am is are was were do does did has have had can could may might must shall should will would "

@@ -67,10 +67,8 @@ def _records(value: Any, origin: str, rate: Rate) -> list[Any] | None:
     if len(held) == 1:
         return list(value[held[0]])
     if all(isinstance(part, dict) for part in value.values()):
-        if not rate(list(value)) and _find_questions(
-            list(value.items()), origin, rate
-        ):  # rows under their ids
-            return list(value.values())
+        if not rate(list(value)) and _find_questions(list(value.items()), origin, rate):
+            return list(value.values())  # rows under their ids
         index = dict.fromkeys(key for part in value.values() for key in part)
         return [{name: part.get(key) for name, part in value.items()} for key in index]  # pandas' default
     if all(isinstance(part, list) for part in value.values()) and len(set(map(len, value.values()))) == 1:

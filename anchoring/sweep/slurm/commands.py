@@ -19,16 +19,8 @@ from anchoring.store.sweeps import SweepFolder
 from anchoring.sweep.slurm.options import as_flags, for_queries, for_sbatch, given, using_environment
 
 _ENDED = {
-    "BOOT_FAIL",
-    "CANCELLED",
-    "COMPLETED",
-    "DEADLINE",
-    "FAILED",
-    "NODE_FAIL",
-    "OUT_OF_MEMORY",
-    "PREEMPTED",
-    "REVOKED",
-    "TIMEOUT",
+    *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY"),
+    *("BOOT_FAIL", "DEADLINE", "NODE_FAIL", "PREEMPTED", "REVOKED"),
 }
 _TIMEOUT_S = 60
 

@@ -121,14 +121,7 @@ _SITE_VARIABLES = (
     *("SLURM_CLUSTERS", "SLURM_CONF", "SLURM_DEBUG_FLAGS", "SLURM_EXIT_", "SLURM_HINT", "SLURM_JWT"),
     *("SLURM_TIME_FORMAT", "SLURM_UMASK"),
 )
-_DISTRIBUTED_TORCH_VARIABLES = (
-    "MASTER_ADDR",
-    "MASTER_PORT",
-    "RANK",
-    "WORLD_SIZE",
-    "LOCAL_RANK",
-    "LOCAL_WORLD_SIZE",
-)
+_TORCHRUN_VARIABLES = ("MASTER_ADDR", "MASTER_PORT", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
 _OPTION_OF = {
     "SBATCH_ARRAY_INX": "array",
     "SBATCH_MEM_PER_NODE": "mem",
@@ -175,7 +168,7 @@ def using_environment(environment: dict[str, str]) -> Iterator[None]:
 
 
 def _comes_from_allocation(name: str) -> bool:
-    return name in _DISTRIBUTED_TORCH_VARIABLES or (
+    return name in _TORCHRUN_VARIABLES or (
         name.startswith(_ALLOCATION_VARIABLES) and not name.startswith(_SITE_VARIABLES)
     )
 
