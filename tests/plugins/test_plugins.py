@@ -50,7 +50,7 @@ def test_the_examples_run_from_any_module_and_reach_the_report(lab, own_plugins,
     ]
     plugins = ["studies=[knockout,my_steering,detectors]", "detectors=[my_detector]", "anchor=my_anchor"]
     quick = ["device=cpu", "probe.folds=3", "plot.formats=[png]", "plot.dpi=30", "steering.scale=3"]
-    quick.append("steering.limit=12")
+    quick += ["steering.limit=12", "plot.figures=[steering]", f"cache_dir={lab.root / '.cache'}"]
     assert main(["~local", *data, *plugins, *quick]) == 0
     sweep, results = SweepFolder(Path("outputs/default")), anchoring.load_results("outputs/default")
     assert set(results.tables["detectors"].detector) == {"probe", "logits_min", "mass_mean"}

@@ -56,17 +56,15 @@ def no_figures():
         yield
 
 
-def launch(lab, sweep, studies="[knockout,detectors]"):
+def launch(lab, sweep):
     options = [
         f"model.id={lab.root / 'model'}",
         "dataset=file",
-        "probe.refits=0",
         f"dataset.path={lab.root / 'questions.jsonl'}",
     ]
     options += [f"output_dir={sweep.parent}", f"name={sweep.name}", f"cache_dir={lab.root / 'damage-cache'}"]
-    return main(
-        [*options, "device=cpu", "probe.folds=3", f"studies={studies}", "detectors=[probe]", "~local"]
-    )
+    options += ["~local", "device=cpu", "wandb.mode=disabled", "probe.folds=3", "probe.refits=0"]
+    return main([*options, "studies=[knockout,detectors]", "detectors=[probe]"])
 
 
 @pytest.fixture(scope="module")

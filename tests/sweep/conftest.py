@@ -1,6 +1,9 @@
 import json
+import os
+import shutil
 import subprocess
 import sys
+import tempfile
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -91,12 +94,33 @@ def unanswerable(questions):
 @pytest.fixture(scope="session")
 def base(tiny, questions):
     """The arguments of a quick, real job."""
-    quick = ["device=cpu", "shard_size=32", "wandb.mode=disabled", "plot.formats=[png]", "plot.dpi=30"]
-    return [
-        "~local",
-        f"model.id={tiny}",
-        "dataset=file",
-        "probe.refits=0",
-        f"dataset.path={questions}",
-        *quick,
-    ]
+    job = [f"model.id={tiny}", "dataset=file", f"dataset.path={questions}", "probe.refits=0", "probe.folds=3"]
+    report = ["wandb.mode=disabled", "plot.figures=[auc]", "plot.formats=[png]", "plot.dpi=30"]
+    return ["~local", *job, "device=cpu", "shard_size=48", *report]
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    monkeypatch.setattr("anchoring.sweep.local.reduce", lambda *_: [])
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    script, folder = Path(__file__).with_name("local-slurm"), tempfile.mkdtemp(prefix="slurm-", dir="/tmp")
+    started = subprocess.run(["bash", script, "start", folder], capture_output=True, text=True)
+    if started.returncode:
+        give_up = pytest.fail if os.environ.get("ANCHORING_REQUIRE_SLURM") == "1" else pytest.skip
+        give_up(f"cannot start a SLURM cluster: {started.stderr.strip()}")
+    yield Path(folder)
+    subprocess.run(["bash", script, "stop", folder], check=True)
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def login_node(cluster, monkeypatch):
+    """SLURM's commands reach the private cluster, whose queue is emptied afterwards."""
+    monkeypatch.setenv("SLURM_CONF", str(cluster / "slurm.conf"))
+    monkeypatch.setenv("PATH", f"{cluster}/bin:{os.environ['PATH']}")
+    yield
+    if left := subprocess.check_output(["squeue", "--noheader", "--format=%F"], text=True).split():
+        subprocess.run(["scancel", *set(left)], check=True)

@@ -18,6 +18,8 @@ from anchoring.sweep.plan import Task, make_plan
 from tests.sweep.test_resources import config
 
 LLAMA = ("~local", "-m", "experiment=llama", "launcher=slurm", "--dry-run")
+ONE_CUT = (*LLAMA, "anchor=question", "probe.kind=plain")
+"""The same files from a quarter of the grid."""
 
 
 def task(*arguments, examples=4000):
@@ -51,7 +53,7 @@ def test_a_dry_run_tells_the_cost_of_models_that_cannot_be_reached(cli, tmp_path
 
 def test_packed_jobs_share_a_task_a_load_and_a_time_limit(cli, monkeypatch):
     disks(monkeypatch, lambda path: 2**40)
-    out = cli(*LLAMA, "launcher.pack=true").out
+    out = cli(*LLAMA, "anchor=question", "launcher.pack=true").out
     assert "Array of 8 jobs in 1 task: Llama-3-70B" in out
     arrays = re.findall(r"jobs in (\d+) task.*gpu:(\d).*--time=(\d+)", out)
     assert sum(int(tasks) for tasks, _, _ in arrays) == 4
@@ -77,7 +79,7 @@ def test_the_dry_run_puts_the_quantised_70b_on_one_card(cli, monkeypatch):
 def test_weights_and_cache_on_one_disk_must_fit_together(cli, monkeypatch):
     disks(monkeypatch, lambda path: 160 * 2**30)
     assert re.search(
-        r"2[67]\.\d GiB of cache in .* and 154\.\d GiB of weights .* has 160\.0 GiB free", cli(*LLAMA).err
+        r"2[67]\.\d GiB of cache in .* and 154\.\d GiB of weights .* has 160\.0 GiB free", cli(*ONE_CUT).err
     )
 
 
@@ -85,7 +87,7 @@ def test_the_weights_are_checked_against_their_own_disk(cli, monkeypatch, tmp_pa
     (hub := tmp_path / "hf_hub_cache").mkdir()
     disks(monkeypatch, lambda path: 77 * 2**30 if path == hub else 2**40)
     monkeypatch.setattr("anchoring.sweep.checks._disk_of", lambda folder: folder == hub)
-    (line,) = [line for line in cli(*LLAMA).err.splitlines() if "disk" in line]
+    (line,) = [line for line in cli(*ONE_CUT).err.splitlines() if "disk" in line]
     assert re.search(r"needs 154\.\d GiB of weights .* has 77\.0 GiB free.*HF_HOME", line)
 
 

@@ -42,7 +42,7 @@ def own(tmp_path):
 @pytest.mark.parametrize(("group", "option"), OPTIONS)
 def test_every_option_composes(group, option):
     written = yaml.safe_load((CONF / group / f"{option}.yaml").read_text())
-    config = expand([f"{group}={option}"])[0].points[0]
+    config = expand(["model=smollm2_135m", "dataset=cities", f"{group}={option}"])[0].points[0]
     if group == "experiment":
         assert config.name == written.get("name", option)
     elif group != "local":

@@ -166,7 +166,7 @@ def test_nodes_without_a_network_need_a_prefetch(server, cli):
     assert "prefetch" not in cli(*arguments, "--dry-run").err
 
 
-def test_a_sweep_keeps_its_commit_when_the_hub_moves_on(server, cli, tiny, base, monkeypatch):
+def test_a_sweep_keeps_its_commit_when_the_hub_moves_on(server, cli, tiny, base, monkeypatch, no_report):
     monkeypatch.setitem(REPOS, "org/tiny", {path.name: path.read_bytes() for path in tiny.iterdir()})
     assert cli(*base, "model.id=org/tiny").code == 0
     server.main = "b" * 40

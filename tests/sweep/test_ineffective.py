@@ -42,7 +42,8 @@ def test_a_setting_that_changes_nothing_is_named(command, warning, caplog):
 @pytest.mark.parametrize(
     "command",
     [
-        "experiment=paper",
+        "experiment=paper dataset=nq anchor=question",
+        "experiment=paper model=llama3_8b",
         "layers=all,window layers.width=1,2",
         "layers=window layers.width=3 anchor=random knockout.mode=renormalize",
         "studies=[knockout],[patching] patching.limit=5",

@@ -36,11 +36,6 @@ def job(sweep):
     return sweep.job(name)
 
 
-@pytest.fixture
-def no_report(monkeypatch):
-    monkeypatch.setattr("anchoring.sweep.local.reduce", lambda *_: [])
-
-
 def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 

@@ -161,15 +161,14 @@ def test_a_bug_in_a_job_is_logged_and_its_model_is_freed(base, cli, monkeypatch)
 
 
 def test_a_model_loads_once_for_all_its_jobs_even_if_one_fails(
-    base, cli, questions, unanswerable, monkeypatch
+    base, cli, questions, unanswerable, monkeypatch, no_report
 ):
     from anchoring.lm.loading.checkpoint import Checkpoint
 
     loads, load = [], Checkpoint._load_weights
     monkeypatch.setattr(Checkpoint, "_load_weights", lambda *own: loads.append(own[0].dtype) or load(*own))
-    monkeypatch.setattr("anchoring.sweep.local.reduce", lambda *_: None)
     grid = [f"dataset.path={unanswerable},{questions}", "model.dtype=float32,bfloat16", "probe.c=0.1"]
-    cli(*base, "-m", *grid, "dataset.limit=64", "probe.folds=3", "audit.float32_limit=0")
+    cli(*base, "-m", *grid, "dataset.limit=48", "audit.float32_limit=0")
     assert loads == ["float32", "bfloat16"]
     logs = [log.read_text() for log in Path("outputs").rglob("log.txt")]
     assert (len(logs), sum("is still loaded" in log for log in logs)) == (4, 2)
@@ -239,7 +238,7 @@ def test_plot_starts_from_the_saved_settings(finished, cli):
     moved = finished.path.rename("a=b [é]")
     shutil.rmtree(moved / "figures")
     assert cli("plot", moved, "plot.font_size=7").code == 0
-    assert {path.suffix for path in (moved / "figures").glob("delta_p.*")} == {".png"}
+    assert [path.name for path in (moved / "figures").glob("[!.]*")] == ["auc.png"]
     assert "only plot.* and wandb.*" in cli("plot", moved, "seed=1").err
 
 

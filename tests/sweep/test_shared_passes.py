@@ -31,10 +31,8 @@ def work(monkeypatch):
 @pytest.mark.parametrize(
     ("dtype", "swept"), [("float32", SIBLINGS), ("bfloat16", ("probe.seed=1,0", "probe.c=0.1,0.01"))]
 )
-def test_four_jobs_run_the_passes_of_one_and_give_its_results(base, cli, work, monkeypatch, dtype, swept):
-    monkeypatch.setattr("anchoring.sweep.local.reduce", lambda *_: None)
-    common = [one for one in base if one != "probe.refits=0"]
-    common += ["-m", "anchor=question,random", "probe.refits=1", "probe.folds=3", f"model.dtype={dtype}"]
+def test_four_jobs_run_the_passes_of_one_and_give_its_results(base, cli, work, no_report, dtype, swept):
+    common = [*base, "-m", "anchor=question,random", "probe.refits=1", f"model.dtype={dtype}"]
     last = [f"{one.partition('=')[0]}={one.rpartition(',')[2]}" for one in swept]
     assert cli(*common, *last, "output_dir=alone").code == 0
     alone = work.copy()
@@ -65,8 +63,7 @@ def test_on_slurm_they_are_one_task_and_reach_the_node_together(base):
     assert len(others) == 3
 
 
-def test_a_sibling_that_cannot_be_fitted_stops_no_other(base, cli, monkeypatch):
-    monkeypatch.setattr("anchoring.sweep.local.reduce", lambda *_: None)
+def test_a_sibling_that_cannot_be_fitted_stops_no_other(base, cli, no_report):
     result = cli(*base, "-m", "probe.folds=3,500")
     assert result.code == 1
     assert "probe.folds" in result.err

@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from anchoring.sweep.control import follow
 from anchoring.sweep.slurm.commands import active_ids, snapshot
 from anchoring.sweep.status import read_status, write_status
 
-pytestmark = pytest.mark.slurm
+pytestmark = [pytest.mark.slurm, pytest.mark.usefixtures("login_node")]
 
 HOLD = "launcher.sbatch.hold=true"
 NO_REDUCER = "launcher.reducer.sbatch.hold=true"
@@ -46,27 +45,6 @@ sys.addaudithook(stall)
 
 def run(*command):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    script, folder = Path(__file__).with_name("local-slurm"), tempfile.mkdtemp(prefix="slurm-", dir="/tmp")
-    started = subprocess.run(["bash", script, "start", folder], capture_output=True, text=True)
-    if started.returncode:
-        give_up = pytest.fail if os.environ.get("ANCHORING_REQUIRE_SLURM") == "1" else pytest.skip
-        give_up(f"cannot start a SLURM cluster: {started.stderr.strip()}")
-    yield Path(folder)
-    run("bash", script, "stop", folder)
-    shutil.rmtree(folder)
-
-
-@pytest.fixture(autouse=True)
-def login_node(cluster, monkeypatch):
-    monkeypatch.setenv("SLURM_CONF", str(cluster / "slurm.conf"))
-    monkeypatch.setenv("PATH", f"{cluster}/bin:{os.environ['PATH']}")
-    yield
-    if left := run("squeue", "--noheader", "--format=%F").split():
-        run("scancel", *set(left))
 
 
 @pytest.fixture
@@ -99,15 +77,21 @@ def tables(sweep):
     return {path.name: path.read_bytes() for path in sweep.tables.iterdir()}
 
 
-def test_mixed_resources_a_failing_job_and_the_reducer(slurm, cli, tiny, questions, unanswerable):
+def test_mixed_resources_an_outside_study_a_job_without_its_gpu_and_the_reducer(
+    slurm, cli, tiny, own_plugins, monkeypatch
+):
     sweep, presets = SweepFolder(Path("it's [é] here/default")), Path("conf/model")
     presets.mkdir(parents=True)
-    for label, gpus in (("small", 1), ("large", 3)):
-        (presets / f"{label}.yaml").write_text(
-            f"id: {tiny}\nlabel: {label}\ngpus: {gpus}\nmem_gb: {gpus + 4}"
-        )
-    command = [*slurm, "-cd", "conf", "-m", "model=small,large", f"dataset.path={questions},{unanswerable}"]
-    command += [HOLD, f"output_dir={sweep.path.parent}", "launcher.setup=['touch set-up-$SLURM_JOB_ID']"]
+    for label, gpus, device in (("small", 1, "cpu"), ("large", 3, "auto")):
+        model = f"{{id: '{tiny}', label: {label}, gpus: {gpus}, mem_gb: {gpus + 4}}}"
+        (presets / f"{label}.yaml").write_text(f"# @package _global_\nmodel: {model}\ndevice: {device}")
+    Path("elsewhere").mkdir()
+    shutil.copy(Path(__file__).parents[2] / "examples" / "steering.py", "elsewhere/my_steering.py")
+    monkeypatch.syspath_prepend(Path("elsewhere").absolute())
+    command = [one for one in slurm if one != "device=cpu"]
+    command += ["-cd", "conf", "-m", "model=small,large", HOLD, f"output_dir={sweep.path.parent}"]
+    command += ["studies=[knockout,my_steering]", "steering.limit=6", "plot.figures=[steering]"]
+    command += ["launcher.setup=['touch set-up-$SLURM_JOB_ID','export CUDA_VISIBLE_DEVICES=']"]
     assert cli(*command).code == 0
 
     record = sweep.read()["slurm"]
@@ -117,25 +101,26 @@ def test_mixed_resources_a_failing_job_and_the_reducer(slurm, cli, tiny, questio
         assert show(id)["MinMemoryNode"] == f"{gpus + 4}G"
     arrays = {id.split("_")[0] for id in record["jobs"].values()}
     reducer = show(record["reducer"])
-    assert (len(record["jobs"]), len(arrays)) == (4, 2)
+    assert (len(record["jobs"]), len(arrays)) == (2, 2)
     assert set(re.findall(r"afterany:(\d+)", reducer["Dependency"])) == arrays
     assert "TresPerNode" not in reducer
-    assert "4 queued" in cli("status", sweep.path).out
+    assert "2 queued" in cli("status", sweep.path).out
 
     for preset in presets.iterdir():
         preset.write_text("id: edited/after-submission")
     run("scontrol", "release", ",".join(active_ids(snapshot(sweep))))
     assert follow(sweep) == 1
     for name, id in record["jobs"].items():
-        assert show(id)["JobState"] == ("FAILED" if "-hard-" in name else "COMPLETED")
+        assert show(id)["JobState"] == ("FAILED" if name.startswith("large") else "COMPLETED")
     assert show(record["reducer"])["JobState"] == "FAILED"
-    curves = pd.read_csv(sweep.tables / "curves.csv")
-    assert (set(curves["model"]), set(curves["dataset"])) == ({"small", "large"}, {"places"})
-    assert "hard" in sweep.report.read_text()
+    assert set(pd.read_csv(sweep.tables / "curves.csv")["model"]) == {"small"}
+    assert pd.read_csv(sweep.tables / "steering.csv").groupby("edit").n.sum().tolist() == [6, 6, 6]
+    assert 'alt="steering"' in sweep.report.read_text()
+    assert next(sweep.jobs.glob("large-*")).name in sweep.report.read_text()
     status = cli("status", sweep.path).out
-    assert "2 done, 2 failed" in status
-    assert status.count("log.txt") == 2
-    assert len(list(Path().glob("set-up-*"))) == 5
+    assert "1 done, 1 failed" in status
+    assert re.search("large .* failed .*GPU.*log.txt", status)
+    assert len(list(Path().glob("set-up-*"))) == 3
     assert not list(sweep.path.rglob("*.pkl"))
 
 
@@ -143,36 +128,35 @@ def test_disturbed_jobs_end_with_the_tables_of_a_local_run(base, slurm, cli, tmp
     hooks = tmp_path / "hooks"
     hooks.mkdir()
     (hooks / "sitecustomize.py").write_text(STALL)
-    grid = ["-m", "seed=0,1,2,3", "anchor=random", "cache_dir=.cache/${seed}"]
+    grid = ["-m", "seed=0,1,2", "anchor=random", "cache_dir=.cache/${seed}"]
     setup = f"launcher.setup=['[ -z $SLURM_ARRAY_TASK_ID ] || export PYTHONPATH={hooks}:$PYTHONPATH']"
     assert cli(*slurm, *grid, setup, "model.timeout_min=10").code == 0
     record = SWEEP.read()["slurm"]
-    killed, timed_out, requeued, preempted = record["jobs"].values()
-    markers = [hooks / str(task) for task in range(4)]
+    killed, requeued, preempted = record["jobs"].values()
+    markers = [hooks / str(task) for task in range(3)]
     until(lambda: all(marker.exists() and marker.read_text() for marker in markers))
     pids, shards = zip(*(marker.read_text().split(" ", 1) for marker in markers), strict=True)
     written = [Path(shard).stat().st_mtime_ns for shard in shards]
-    assert "4 running" in cli("status", SWEEP.path).out
+    assert "3 running" in cli("status", SWEEP.path).out
 
     os.kill(int(pids[0]), signal.SIGKILL)
-    run("scancel", "--signal=USR2", timed_out)  # what SLURM sends as the time limit nears
     run("scontrol", "requeue", requeued)
-    until(lambda: show(killed)["JobState"] == "FAILED" and show(timed_out)["Restarts"] == "1")
+    until(lambda: show(killed)["JobState"] == "FAILED")
     node = show(preempted)["NodeList"]
     run(
         "sbatch", "--partition=urgent", "--exclusive", f"--nodelist={node}", "--output=urgent.out", "--wrap=:"
     )
     until(lambda: not active_ids(snapshot(SWEEP)))
-    for id in (timed_out, requeued, preempted):
+    for id in (requeued, preempted):
         assert show(id)["JobState"] == "COMPLETED"
         assert int(show(id)["Restarts"]) >= 1
     assert show(record["reducer"])["JobState"] == "FAILED"
-    assert "3 done, 1 failed" in cli("status", SWEEP.path).out
+    assert "2 done, 1 failed" in cli("status", SWEEP.path).out
 
     resumed = cli(*slurm, *grid, "launcher.wait=true")
     assert resumed.code == 0
     assert "Queued 1 job " in resumed.out
-    assert "4 done" in resumed.out
+    assert "3 done" in resumed.out
     assert [Path(shard).stat().st_mtime_ns for shard in shards] == written
     assert cli(*base, *grid, "output_dir=calm", "cache_dir=null").code == 0
     assert tables(SWEEP) == tables(SweepFolder(Path("calm/default")))
@@ -206,7 +190,7 @@ def test_packed_jobs_share_a_load_outlive_a_failure_and_a_time_limit_and_reach_t
     assert "after other jobs of its model" in status
     assert cli(*command, "--dry-run").out.count("  queued") == 2
 
-    run("scancel", "--signal=USR2", id)
+    run("scancel", "--signal=USR2", id)  # what SLURM sends as the time limit nears
     until(lambda: show(id)["JobState"] == "FAILED")
     assert show(id)["Restarts"] == "1"
     assert "2 done, 1 failed" in cli("status", SWEEP.path).out
@@ -220,12 +204,6 @@ def test_packed_jobs_share_a_load_outlive_a_failure_and_a_time_limit_and_reach_t
     assert found["auc"].notna().all()
     assert list(SWEEP.path.glob("across/*/detectors.json"))
     assert "Queued 1 job in 1 task" in cli(*command, HOLD).out
-
-
-def test_a_job_that_finds_no_gpu_fails(slurm, cli):
-    cli(*slurm, "device=auto", "launcher.setup=['export CUDA_VISIBLE_DEVICES=']", NO_REDUCER)
-    until(lambda: len(active_ids(snapshot(SWEEP))) == 1)
-    assert re.search("failed .*GPU", cli("status", SWEEP.path).out)
 
 
 def test_a_job_that_runs_out_of_time_too_often_says_so(slurm, cli):
@@ -323,7 +301,7 @@ def test_simultaneous_submissions_queue_each_job_once(slurm, cli):
     )
     launches = [
         subprocess.Popen(
-            [sys.executable, "-c", script, *slurm, HOLD, "-m", seeds],
+            [sys.executable, "-c", script, *slurm, "~plot.figures", HOLD, "-m", seeds],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
@@ -404,16 +382,6 @@ def test_a_refusal_halfway_takes_back_what_was_queued(slurm, cli, cluster, tmp_p
     assert "too many jobs" in result.err
     assert [entry.state for entry in snapshot(SWEEP).values()] == ["CANCELLED"]
     assert "not queued" in cli("status", SWEEP.path).out
-
-
-def test_an_outside_study_reaches_the_job_and_the_reducer(slurm, cli, own_plugins, monkeypatch):
-    Path("elsewhere").mkdir()
-    shutil.copy(Path(__file__).parents[2] / "examples" / "steering.py", "elsewhere/my_steering.py")
-    monkeypatch.syspath_prepend(Path("elsewhere").absolute())
-    result = cli(*slurm, "studies=[knockout,my_steering]", "steering.limit=6", "launcher.wait=true")
-    assert result.code == 0, result.out
-    assert pd.read_csv(SWEEP.tables / "steering.csv").groupby("edit").n.sum().tolist() == [6, 6, 6]
-    assert 'alt="steering"' in SWEEP.report.read_text()
 
 
 def test_the_doctor_checks_a_compute_node_with_the_sites_settings(cli, monkeypatch):

@@ -8,15 +8,14 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from tests.sweep.test_slurm import cluster, login_node  # noqa: F401
 from tests.tiny import save_tiny
 
-pytestmark = pytest.mark.slurm
+pytestmark = [pytest.mark.slurm, pytest.mark.usefixtures("login_node")]
 
 TUTORIAL = (Path(__file__).parents[2] / "docs/tutorial.md").read_text()
 COMMANDS = [shlex.split(line) for line in re.findall(r"^anchoring (.*)$", TUTORIAL, re.MULTILINE)]
 QUICK_PLOTS = ["plot.formats=[png]", "plot.dpi=30", "plot.figures=[delta_p]"]
-QUICK_JOBS = ["~local", "device=cpu", "wandb.mode=disabled", "probe.folds=3"]
+QUICK_JOBS = ["~local", "device=cpu", "wandb.mode=disabled", "probe.folds=3", "probe.refits=0"]
 
 
 def on_tiny_models(command, tiny, twin):
@@ -26,6 +25,8 @@ def on_tiny_models(command, tiny, twin):
     models = f"{tiny},{twin}" if any(re.match("model=.*,", word) for word in command) else tiny
     kept = [word for word in command if not re.match(r"(model|dataset|dataset\.path)=", word)]
     stand_ins = [f"model.id={models}", "dataset=file", "dataset.path=questions.csv"]
+    if any("audit" in word for word in command):
+        stand_ins += ["audit.seeds=1", "sources.limit=16"]
     return [*kept, *stand_ins, *QUICK_JOBS, *QUICK_PLOTS]
 
 

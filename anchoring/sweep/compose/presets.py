@@ -27,6 +27,8 @@ from anchoring.sweep.compose.overrides import RESET, merge
 _PACKAGE = Path(__file__).parents[2]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 _GLOBAL_GROUPS = ("experiment", "local")
+_DEFAULTS = "dataclass_defaults"
+"""The first entry in conf/config.yaml. Hydra is told only its name, since it is slow to copy the values."""
 
 
 def list_groups(config_dir: Path | None = None) -> dict[str, list[str]]:
@@ -45,13 +47,13 @@ class Presets:
         self.config_dir = config_dir and config_dir.expanduser().absolute()
         self.groups = list_groups(self.config_dir)
         Plugins.instance()  # registers the file:// and structured:// sources
-        ConfigStore.instance().store("dataclass_defaults", config_values(Config()))
+        ConfigStore.instance().store(_DEFAULTS, {})
         path = ConfigSearchPathImpl()
         for root in filter(None, (CONF, self.config_dir)):
             path.append("anchoring", f"file://{root}")
         path.append("schema", "structured://")
         self._repository = CachingConfigRepository(ConfigRepository(path))
-        self._files: dict[str, Any] = {}
+        self._files: dict[str, Any] = {_DEFAULTS: config_values(Config())}
         self._composed: dict[tuple[Any, ...], dict[str, Any]] = {}
 
     def compose(self, choices: dict[str, Any]) -> dict[str, Any]:
