@@ -236,7 +236,7 @@ def test_a_bad_plug_in_is_refused(plugin, message):
         register(plugin)
 
 
-def test_an_anchor_must_give_positions_of_the_example(every_study):
+def test_an_anchor_must_give_positions_of_the_example(lab):
     register(Anchor("negative", lambda example, seed: [-1]))
     with pytest.raises(UserError, match="must give positions"):
-        every_study.probed().examples[0].anchor_tokens("negative")
+        lab.job("probe.folds=3").probed().examples[0].anchor_tokens("negative")

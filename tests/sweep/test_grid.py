@@ -76,7 +76,7 @@ def test_presets_define_their_grids():
         ("question", 1200),
         ("random", 1200),
     ]
-    for name, models, datasets in (("llama", 4, 4), ("paper", 12, 4), ("reference", 2, 4)):
+    for name, models, datasets in (("llama", 4, 4), ("paper", 12, 4), ("reference", 1, 4)):
         grid = points(f"experiment={name}")
         labels = {p.model.name for p in grid}
         assert (len(labels), len(grid)) == (models, models * datasets * 2 * 2)

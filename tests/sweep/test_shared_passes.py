@@ -33,6 +33,7 @@ def work(monkeypatch):
 )
 def test_four_jobs_run_the_passes_of_one_and_give_its_results(base, cli, work, no_report, dtype, swept):
     common = [*base, "-m", "anchor=question,random", "probe.refits=1", f"model.dtype={dtype}"]
+    common += ["shard_size=96", "audit.float32_limit=16"] if dtype == "bfloat16" else []
     last = [f"{one.partition('=')[0]}={one.rpartition(',')[2]}" for one in swept]
     assert cli(*common, *last, "output_dir=alone").code == 0
     alone = work.copy()

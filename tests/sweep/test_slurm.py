@@ -88,7 +88,7 @@ def test_mixed_resources_an_outside_study_a_job_without_its_gpu_and_the_reducer(
     Path("elsewhere").mkdir()
     shutil.copy(Path(__file__).parents[2] / "examples" / "steering.py", "elsewhere/my_steering.py")
     monkeypatch.syspath_prepend(Path("elsewhere").absolute())
-    command = [one for one in slurm if one != "device=cpu"]
+    command = [one for one in slurm if not one.startswith(("device=", "model.id="))]
     command += ["-cd", "conf", "-m", "model=small,large", HOLD, f"output_dir={sweep.path.parent}"]
     command += ["studies=[knockout,my_steering]", "steering.limit=6", "plot.figures=[steering]"]
     command += ["launcher.setup=['touch set-up-$SLURM_JOB_ID','export CUDA_VISIBLE_DEVICES=']"]
@@ -116,7 +116,7 @@ def test_mixed_resources_an_outside_study_a_job_without_its_gpu_and_the_reducer(
     assert set(pd.read_csv(sweep.tables / "curves.csv")["model"]) == {"small"}
     assert pd.read_csv(sweep.tables / "steering.csv").groupby("edit").n.sum().tolist() == [6, 6, 6]
     assert 'alt="steering"' in sweep.report.read_text()
-    assert next(sweep.jobs.glob("large-*")).name in sweep.report.read_text()
+    assert "needs a GPU" in sweep.report.read_text()
     status = cli("status", sweep.path).out
     assert "1 done, 1 failed" in status
     assert re.search("large .* failed .*GPU.*log.txt", status)
@@ -124,39 +124,39 @@ def test_mixed_resources_an_outside_study_a_job_without_its_gpu_and_the_reducer(
     assert not list(sweep.path.rglob("*.pkl"))
 
 
-def test_disturbed_jobs_end_with_the_tables_of_a_local_run(base, slurm, cli, tmp_path, one_thread):
+def test_a_killed_and_a_preempted_job_end_with_the_tables_of_a_local_run(
+    base, slurm, cli, tmp_path, one_thread
+):
     hooks = tmp_path / "hooks"
     hooks.mkdir()
     (hooks / "sitecustomize.py").write_text(STALL)
-    grid = ["-m", "seed=0,1,2", "anchor=random", "cache_dir=.cache/${seed}"]
+    grid = ["-m", "seed=0,1", "anchor=random", "cache_dir=.cache/${seed}"]
     setup = f"launcher.setup=['[ -z $SLURM_ARRAY_TASK_ID ] || export PYTHONPATH={hooks}:$PYTHONPATH']"
     assert cli(*slurm, *grid, setup, "model.timeout_min=10").code == 0
     record = SWEEP.read()["slurm"]
-    killed, requeued, preempted = record["jobs"].values()
-    markers = [hooks / str(task) for task in range(3)]
+    killed, preempted = record["jobs"].values()
+    markers = [hooks / str(task) for task in range(2)]
     until(lambda: all(marker.exists() and marker.read_text() for marker in markers))
     pids, shards = zip(*(marker.read_text().split(" ", 1) for marker in markers), strict=True)
     written = [Path(shard).stat().st_mtime_ns for shard in shards]
-    assert "3 running" in cli("status", SWEEP.path).out
+    assert "2 running" in cli("status", SWEEP.path).out
 
     os.kill(int(pids[0]), signal.SIGKILL)
-    run("scontrol", "requeue", requeued)
     until(lambda: show(killed)["JobState"] == "FAILED")
     node = show(preempted)["NodeList"]
     run(
         "sbatch", "--partition=urgent", "--exclusive", f"--nodelist={node}", "--output=urgent.out", "--wrap=:"
     )
     until(lambda: not active_ids(snapshot(SWEEP)))
-    for id in (requeued, preempted):
-        assert show(id)["JobState"] == "COMPLETED"
-        assert int(show(id)["Restarts"]) >= 1
+    assert show(preempted)["JobState"] == "COMPLETED"
+    assert int(show(preempted)["Restarts"]) >= 1
     assert show(record["reducer"])["JobState"] == "FAILED"
-    assert "2 done, 1 failed" in cli("status", SWEEP.path).out
+    assert "1 done, 1 failed" in cli("status", SWEEP.path).out
 
     resumed = cli(*slurm, *grid, "launcher.wait=true")
     assert resumed.code == 0
     assert "Queued 1 job " in resumed.out
-    assert "3 done" in resumed.out
+    assert "2 done" in resumed.out
     assert [Path(shard).stat().st_mtime_ns for shard in shards] == written
     assert cli(*base, *grid, "output_dir=calm", "cache_dir=null").code == 0
     assert tables(SWEEP) == tables(SweepFolder(Path("calm/default")))

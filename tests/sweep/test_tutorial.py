@@ -27,6 +27,8 @@ def on_tiny_models(command, tiny, twin):
     stand_ins = [f"model.id={models}", "dataset=file", "dataset.path=questions.csv"]
     if any("audit" in word for word in command):
         stand_ins += ["audit.seeds=1", "sources.limit=16"]
+    if command[0] == "doctor":  # test_slurm.py checks a node, which takes a process of its own
+        stand_ins.append("launcher=local")
     return [*kept, *stand_ins, *QUICK_JOBS, *QUICK_PLOTS]
 
 
