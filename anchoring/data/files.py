@@ -3,11 +3,9 @@
 import codecs
 import gzip
 import io
-import json
 import os
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +17,8 @@ from anchoring.errors import UserError
 
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".txt", ".xlsx")
 MAX_FILE_MB = 500
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be", "cp1252"]
 
 
 def form_of(path: Path) -> str:
@@ -60,29 +60,31 @@ def read_table(path: Path, rate: Rate, encoding: str | None = None, sheet: str |
 
 def read_text(path: Path, encoding: str | None = None) -> tuple[str, str | None]:
     """The file's text with newlines as line endings, and its encoding unless that is UTF-8."""
-    data = _read_bytes(path)
-    for candidate in [encoding] if encoding else [_form_of_unicode(data[:4096]), "cp1252"]:
-        with suppress(UnicodeError):
-            text, used = data.decode(candidate), codecs.lookup(candidate).name
-            break
-    else:
+    from charset_normalizer import from_bytes
+
+    # All the bytes must decode, but only the first are rated: a model's garbled answer further down
+    # says nothing about the encoding.
+    matches = from_bytes(
+        _read_bytes(path),
+        cp_isolation=[codecs.lookup(encoding).name.removesuffix("-sig")] if encoding else _ENCODINGS,
+        steps=1,
+        chunk_size=32,
+        threshold=1.0,
+        preemptive_behaviour=False,
+    )
+    # Valid UTF-8 that starts with symbols, such as "£5 in €?", can be rated below its misreading.
+    misreading = "cp1252" if any(one.encoding == "utf_8" for one in matches) else None
+    match = next((one for one in matches if one.encoding != misreading), None)
+    if match is None:
         raise UserError(
             f"{path} is not text in {encoding or 'Unicode or Windows-1252'}: name its encoding with "
             "dataset.encoding=NAME (such as cp1250 or shift_jis), or save it as UTF-8."
         )
-    text = text.removeprefix("\ufeff").rstrip("\x1a")
+    text = str(match).rstrip("\x1a")
     # Where lines end in a plain newline, a carriage return within a cell is part of its text.
     if "\r" in text.partition("\n")[0]:
         text = io.StringIO(text, newline=None).read()
-    return text, None if used.startswith("utf-8") else used
-
-
-def _form_of_unicode(start: bytes) -> str:
-    """The form in which the line endings are whole, or for one line the one that its first bytes show."""
-    for form in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
-        if start.decode(form, "ignore").count("\n") > start.count(b"\n") / 2:
-            return form
-    return json.detect_encoding(start)
+    return text, None if match.encoding == "utf_8" else codecs.lookup(match.encoding).name
 
 
 def read_parquet(source: Path | io.BytesIO, origin: str) -> Table:
