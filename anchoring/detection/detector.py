@@ -24,8 +24,7 @@ from anchoring.errors import NotApplicable, UserError
 from anchoring.pipeline.activations import read_clean, read_contrast
 from anchoring.pipeline.answers import answer, prompter_for
 from anchoring.pipeline.examples import Example
-from anchoring.pipeline.labels import assistant
-from anchoring.pipeline.prepare import find_spans
+from anchoring.pipeline.prepare import mark_answers
 from anchoring.pipeline.workspace import Workspace
 from anchoring.probes.pathways import Contrast
 from anchoring.report.sentences import estimate
@@ -185,8 +184,7 @@ class Detector:
             )
         with self._model.workspace() as workspace:
             answers = answer(workspace, asked, prompter_for(workspace.checkpoint, self.config.prompt))
-            with assistant.assistant_workspace(workspace) as helper:
-                examples, _ = find_spans(workspace, asked, answers, helper)
+            examples = mark_answers(workspace, asked, answers)
             usable = {index: example for index, example in enumerate(examples) if not example.dropped}
             found = self._score(workspace, list(usable.values()), pathway) if usable else {}
         table = pd.DataFrame(

@@ -106,46 +106,38 @@ class ProbeWithLogprobs(Method):
     """A logistic regression on the probe's logit and the log-probabilities. It needs no extra pass."""
 
     def fit(self, training: Training) -> Parameters:
-        parameters = training.parameters(probe=training.probe)
+        parameters = self.fit_probes(training)
         inputs = self.inputs(parameters, training.evidence, training.folds)
-        return parameters | training.parameters(
-            top=fit_linear(inputs, training.labels, training.folds, training.among)
-        )
+        top = fit_linear(inputs, training.labels, training.folds, training.among)
+        return parameters | training.parameters(top=top)
 
     def score(self, parameters: Parameters, evidence: Evidence, folds: Tensor | None = None) -> Tensor:
         return linear(parameters, "top").logits(self.inputs(parameters, evidence, folds), folds)
+
+    def fit_probes(self, training: Training) -> Parameters:
+        return PROBE.fit(training)
 
     def inputs(self, parameters: Parameters, evidence: Evidence, folds: Tensor | None) -> Tensor:
         return torch.column_stack([PROBE.score(parameters, evidence, folds), _confidence(evidence)])
 
 
-class Stacked(Method):
+class Stacked(ProbeWithLogprobs):
     """A logistic regression on several layers' probe logits, clean and cut, and on log-probabilities."""
 
     passes = 1
 
-    def fit(self, training: Training) -> Parameters:
-        bands = torch.arange(len(training.layer_auc)).tensor_split(
-            min(_STACKED_LAYERS, len(training.layer_auc))
-        )
+    def fit_probes(self, training: Training) -> Parameters:
+        depth = len(training.layer_auc)
+        bands = torch.arange(depth).tensor_split(min(_STACKED_LAYERS, depth))
         layers = [int(band[training.layer_auc[band].argmax()]) for band in bands]
         probes = {str(layer): training.fit(training.evidence.clean(layer)) for layer in layers}
-        parameters = training.parameters(**probes) | {"layers": torch.tensor(layers)}
-        inputs = self.inputs(parameters, training.evidence, training.folds)
-        return parameters | training.parameters(
-            top=fit_linear(inputs, training.labels, training.folds, training.among)
-        )
-
-    def score(self, parameters: Parameters, evidence: Evidence, folds: Tensor | None = None) -> Tensor:
-        return linear(parameters, "top").logits(self.inputs(parameters, evidence, folds), folds)
+        return training.parameters(**probes) | {"layers": torch.tensor(layers)}
 
     def inputs(self, parameters: Parameters, evidence: Evidence, folds: Tensor | None) -> Tensor:
         probes = {layer: linear(parameters, str(layer)) for layer in parameters["layers"].tolist()}
-        clean = torch.stack(
-            [probe.logits(evidence.clean(layer), folds) for layer, probe in probes.items()], dim=1
-        )
-        cut = torch.stack(
-            [probe.logits(evidence.contrast.cut(layer), folds) for layer, probe in probes.items()], dim=1
+        clean, cut = (
+            torch.stack([probe.logits(read(layer), folds) for layer, probe in probes.items()], dim=1)
+            for read in (evidence.clean, evidence.contrast.cut)
         )
         return torch.cat([clean, cut.mean(dim=1, keepdim=True), _confidence(evidence)], dim=1)
 

@@ -81,8 +81,9 @@ class _Recorder(Edit):
         queries = torch.tensor([(index, at) for index, row in enumerate(rows) for at in row.queries or ()])
         place = torch.full((len(rows), max(len(row.ids) for row in rows)), -1)
         place[queries[:, 0], queries[:, 1]] = torch.arange(len(queries))
-        kept = torch.zeros(len(queries), depth, self.seen[0][3].shape[-1])
+        # A layer with fewer heads than the others gets zeros for the rest, which are never chosen.
+        kept = torch.zeros(len(queries), depth, max(found.shape[-1] for *_, found in self.seen))
         for layer, indices, positions, found in self.seen:
             places = place[indices.cpu()[:, None], positions.cpu()]
-            kept[places[places >= 0], layer] = found.float().cpu()[places >= 0]
+            kept[places[places >= 0], layer, : found.shape[-1]] = found.float().cpu()[places >= 0]
         return kept

@@ -43,7 +43,7 @@ OF_QUESTIONS = ("named_subjects", "passages", "marked_questions")
 
 _CARD_SETTINGS = ("seed", "prompt", "probe", "knockout", "spans", "llm", "reader", "plugin_settings")
 _OPTIONAL_MODEL_SETTINGS = ("adapter", "adapter_revision", "quantization")
-_JOB_SETTINGS = ("model", "prompt", "probe", "spans", "llm", "reader", "seed", "batch_tokens", "shard_size")
+_JOB_SETTINGS = ("model", "prompt", "probe", "spans", "llm", "reader", "seed", "shard_size")
 """The keys of `config.yaml` that turn a question into activations. None needs a plug-in to be loaded."""
 
 

@@ -32,10 +32,9 @@ from anchoring.lm.engine.generation import Completion
 from anchoring.lm.engine.layout import Row
 from anchoring.lm.loading.checkpoint import Checkpoint
 from anchoring.pipeline import drops
-from anchoring.pipeline.answers import Answer, assemble, complete, prompter_for, prompts_for, response_of
+from anchoring.pipeline.answers import assemble, complete, prompter_for, prompts_for, response_of
 from anchoring.pipeline.examples import Example
-from anchoring.pipeline.labels import assistant
-from anchoring.pipeline.prepare import find_spans
+from anchoring.pipeline.prepare import mark_answers
 from anchoring.pipeline.responding import prompt_row, total_logprobs
 from anchoring.pipeline.workspace import Workspace
 from anchoring.plugins import Anchor, find_anchor, import_named
@@ -319,7 +318,7 @@ class Tracer:
                 if item.example:
                     keys = item.example.anchor_tokens(cut.name, config.seed)
                     if keys or cut.keep_empty:
-                        rows[index] = _read_at(item.example, token).row(keys)
+                        rows[index] = item.example.read_at(token).row(keys)
                     else:
                         item.dropped = f"no {cut.name}"
             with torch.no_grad():
@@ -332,13 +331,13 @@ class Tracer:
         """As `_rows`, but each row is only a prompt. No probe is read, so a refusal is as good as any."""
         if edit is not None:
             require_edit(edit)
-        with self._workspace() as workspace, assistant.assistant_workspace(workspace) as llm:
+        with self._workspace() as workspace:
             checkpoint, questions = workspace.checkpoint, [item.question for item in items]
             prompter = prompter_for(checkpoint, self._config.prompt)
             answers = assemble(
                 checkpoint, prompter, questions, lambda prompts: [Completion() for _ in prompts]
             )
-            examples, _ = find_spans(workspace, questions, answers, llm)
+            examples = mark_answers(workspace, questions, answers)
             rows = {}
             for index, (item, answer, example) in enumerate(zip(items, answers, examples, strict=True)):
                 keys = example.anchor_tokens(cut.name, self._config.seed)
@@ -392,15 +391,6 @@ def _find_anchor(anchor: Any) -> Anchor:
     return find_anchor(names[0])
 
 
-def _read_at(example: Example, token: Token) -> Example:
-    positions = {
-        "last_answer": example.answer_tokens[-1],
-        "before_answer": example.answer_tokens[0] - 1,
-        "final": len(example.input_ids) - 1,
-    }
-    return replace(example, read_token=positions[token])
-
-
 def _table(items: list[Item], **columns: pd.Series) -> pd.DataFrame:
     """A row per item. The `columns` are indexed by item, and lack those that were dropped."""
     texts = {
@@ -433,17 +423,9 @@ def _add_examples(job: FittedJob, workspace: Workspace, items: list[Item]) -> No
             item.example = own  # reuse the generated tokens, which encoding the text may not reproduce
         else:
             new.append(item)
-    if new:
-        questions = [item.question for item in new]
-        _add_spans(
-            workspace, new, assemble(checkpoint, prompter, questions, partial(complete, checkpoint, prompter))
-        )
-
-
-def _add_spans(workspace: Workspace, items: list[Item], answers: list[Answer]) -> None:
-    with assistant.assistant_workspace(workspace) as llm:
-        examples, _ = find_spans(workspace, [item.question for item in items], answers, llm)
-    for item, example in zip(items, examples, strict=True):
+    questions = [item.question for item in new]
+    answers = assemble(checkpoint, prompter, questions, partial(complete, checkpoint, prompter))
+    for item, example in zip(new, mark_answers(workspace, questions, answers), strict=True):
         item.example, item.dropped = (None if example.dropped else example), example.dropped
         if item.response is None and item.dropped != drops.TOO_LONG:
             item.response = example.response

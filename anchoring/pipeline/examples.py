@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from anchoring.config import Token
@@ -66,6 +66,15 @@ class Example:
             sorted(random.Random(f"{seed} {self.question.text}").sample(others, min(count, len(others))))
         )
 
+    def read_at(self, token: Token) -> "Example":
+        """The example with this token as the one that the probes read."""
+        positions = {
+            "last_answer": self.answer_tokens[-1],
+            "before_answer": self.answer_tokens[0] - 1,
+            "final": len(self.input_ids) - 1,
+        }
+        return replace(self, read_token=positions[token])
+
     def row(self, keys: Positions = (), queries: Positions | None = None) -> Row:
         """The example as the model runs it, read where the probes read."""
         assert self.read_token is not None
@@ -97,15 +106,7 @@ def make_example(
         drops.NO_ANSWER_SPAN: not answer_tokens,
     }
     dropped = answer.dropped or next((reason for reason, holds in reasons.items() if holds), None)
-    read_token = None
-    if not dropped:
-        final = start + len(answer.ids) - 1
-        read_token = {
-            "last_answer": answer_tokens[-1],
-            "before_answer": answer_tokens[0] - 1,
-            "final": final,
-        }[token]
-    return Example(
+    example = Example(
         question=question,
         response=answer.text,
         input_ids=answer.prompt.ids + answer.ids,
@@ -118,12 +119,13 @@ def make_example(
         subject_tokens=in_question(asked.subject),
         property_tokens=in_question(asked.property),
         whole_question_tokens=whole_question,
-        read_token=read_token,
+        read_token=None,
         dropped=dropped,
         truncated=answer.truncated,
         context_tokens=answer.prompt.context_tokens,
         copy_tokens=tuple(start + index for index in copies if start + index not in answer_tokens),
     )
+    return example if dropped else example.read_at(token)
 
 
 def _copies(question: Question, answer: Answer, asked: QuestionSpans, answered: Sequence[Span]) -> list[Span]:

@@ -22,9 +22,8 @@ from anchoring.pipeline.examples import Example, make_example
 from anchoring.pipeline.labels.annotate import find_answer_spans, find_question_spans, grade_examples
 from anchoring.pipeline.labels.assistant import assistant_workspace
 from anchoring.pipeline.labels.health import count_health, log_health
-from anchoring.pipeline.labels.server import LlmWorkspace
 from anchoring.pipeline.probed import ProbedJob, fit_probes
-from anchoring.pipeline.workspace import Workspace
+from anchoring.pipeline.workspace import LlmWorkspace, Workspace
 from anchoring.probes.crossfit import assign_folds
 from anchoring.store.health import shorten
 from anchoring.store.io import checksum_path, damage, has_checksum, matches, write_checked
@@ -81,7 +80,6 @@ def _make_examples(workspace: Workspace, job: Job, folder: JobFolder) -> None:
         folds = assign_folds(labels, [question.fold_key for question in usable], probe.folds, probe.seed)
         fold_of = {question.id: fold for question, fold in zip(usable, folds.tolist(), strict=True)}
     except UserError:
-        # Logged, and not part of the error: a failure's reason is shared, and these are the user's texts.
         log.warning("%s", _sample_responses(examples, correct))
         raise
     finally:  # the answers are worth having even if no probe can be fitted
@@ -159,6 +157,14 @@ def find_spans(
     return [make_example(*part, workspace.config.probe.token) for part in parts], in_questions | in_answers
 
 
+def mark_answers(
+    workspace: Workspace, questions: Sequence[Question], answers: Sequence[Answer]
+) -> list[Example]:
+    """The examples of `find_spans`, for answers that need no grade."""
+    with assistant_workspace(workspace) as llm:
+        return find_spans(workspace, questions, answers, llm)[0]
+
+
 def _sample_responses(examples: Sequence[Example], correct: Sequence[bool]) -> str:
     """The first few responses with their grades, to show why no probe can be fitted."""
     lines = ["Some of the responses:"]
@@ -192,9 +198,6 @@ def _require_both_classes(
     )
 
 
-logger = logging.getLogger(__name__)
-
-
 def repair(workspace: Workspace, job: Job, folder: JobFolder) -> None:
     """Replace each damaged or lost file, if making it again gives the very bytes that were saved.
 
@@ -211,8 +214,8 @@ def repair(workspace: Workspace, job: Job, folder: JobFolder) -> None:
         return
     for path in broken:
         if not has_checksum(path):
-            raise _beyond_repair(path, folder, "it has no checksum to hold a new one to")
-        logger.warning("%s is damaged or missing; making it again.", path)
+            raise _beyond_repair(path, folder, "no checksum was saved, so a new one cannot be verified")
+        log.warning("%s is damaged or missing; making it again.", path)
     with TemporaryDirectory(prefix="anchoring-") as scratch:
         again = JobFolder(Path(scratch))
         for path in {folder.facts, folder.examples} - set(broken):

@@ -16,6 +16,7 @@ from anchoring.lm.loading.checkpoint import Checkpoint
 from anchoring.progress import Progress
 from anchoring.store.cache import Arrays, Shard
 from anchoring.store.keys import value_key
+from anchoring.store.locks import compute_once
 
 T = TypeVar("T")
 
@@ -90,6 +91,41 @@ class Workspace:
         for done, step in enumerate(tqdm(steps, desc=label, unit=unit, mininterval=1)):
             self.progress(label, done, len(steps))
             yield step
+
+
+@dataclass
+class LlmWorkspace(Workspace):
+    """Its `checkpoint` is the `llm`, unless that is a server.
+
+    No cache key holds the job's own model, so all the jobs on one data set need the same question spans.
+    """
+
+    verdicts: list[bool | None] = field(default_factory=list)
+    """What a server has said as judge so far; None for a reply that was neither yes nor no."""
+    unanswered: list[bool] = field(default_factory=list)
+    """For each request to a server so far, whether it was refused or got no whole reply."""
+
+    def fill(self, label: str, shards: list[tuple[Shard, int]], unit: str = "example") -> Iterator[Arrays]:
+        self.share_out(label, shards, unit)
+        return super().fill(label, shards, unit)
+
+    def share_out(
+        self,
+        label: str,
+        shards: list[tuple[Shard, int]],
+        unit: str,
+        threads: int = 1,
+        work: Callable[[Shard], object] = Shard.read,
+    ) -> None:
+        """Do the `work` of caching each missing shard. Those that another job is computing are left to it."""
+        if missing := [(shard, size) for shard, size in shards if not shard.path.exists()]:
+            with (
+                self.bar(label, sum(size for _, size in missing), unit) as bar,
+                closing(compute_once([shard for shard, _ in missing], threads, work)) as cached,
+            ):
+                for _, size in missing:  # they may end in another order, which only the bar would show
+                    with bar.working_on(size):
+                        next(cached)
 
 
 class Bar:

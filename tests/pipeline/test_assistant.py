@@ -8,8 +8,8 @@ from anchoring.data.questions import Question
 from anchoring.lm.loading import checkpoint
 from anchoring.pipeline.labels import assistant, instructions
 from anchoring.pipeline.labels.annotate import find_question_spans
-from anchoring.pipeline.labels.server import LlmWorkspace
 from anchoring.pipeline.runner import open_workspace
+from anchoring.pipeline.workspace import LlmWorkspace
 from tests.tiny import save_tiny
 
 

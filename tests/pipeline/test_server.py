@@ -16,8 +16,8 @@ from anchoring.errors import UserError
 from anchoring.pipeline.labels import instructions, server
 from anchoring.pipeline.labels.annotate import find_question_spans
 from anchoring.pipeline.labels.assistant import assistant_workspace
-from anchoring.pipeline.labels.server import LlmWorkspace
 from anchoring.pipeline.runner import open_workspace
+from anchoring.pipeline.workspace import LlmWorkspace
 from tests.tiny import save_tiny
 
 KEY = "made-up-key-123"

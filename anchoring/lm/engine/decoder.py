@@ -66,7 +66,6 @@ class Decoder:
         self.gradient_cost = GRADIENT_COST if self.device.type != "cpu" else 2
         self._prefix: tuple[tuple[int, ...], Past] = ((), Past())
         self._scales_by_index = scales_by_index(model)
-        self._shares_state: bool | None = None
         self.calls = self._trial_pass(Edit()).calls
         """What each layer gives to attention: sizes that configs name in many ways, and that may vary."""
 
@@ -84,14 +83,13 @@ class Decoder:
         """The size of one token's keys and values in all layers."""
         return sum(call.token_bytes for call in self.calls)
 
+    @cached_property
     def layers_share_state(self) -> bool:
         """Whether the last layer takes more from earlier ones than its input, such as keys and values."""
-        if self._shares_state is None:
-            outputs: list[Any] = []
-            with self.layers[-1].register_forward_hook(lambda _, __, output: outputs.append(output)):
-                self._trial_pass(_Poison(len(self.layers) - 1))
-            self._shares_state = bool(_first(outputs[0])[1].isnan().any())
-        return self._shares_state
+        outputs: list[Any] = []
+        with self.layers[-1].register_forward_hook(lambda _, __, output: outputs.append(output)):
+            self._trial_pass(_Poison(len(self.layers) - 1))
+        return bool(_first(outputs[0])[1].isnan().any())
 
     def read(self, rows: Sequence[Row], site: Site | tuple[Site, ...], edit: Edit | None = None) -> Tensor:
         """The activations at `site` in every layer, at each row's one read position.
@@ -163,7 +161,7 @@ class Decoder:
         layers, width = len(self.layers), self.model.config.get_text_config().hidden_size
         alike = len({call.heads for call in self.calls}) == 1
         heads = self.calls[0].heads if alike else None
-        edit.check(rows, ModelShape(layers, heads, width, depth or layers, self.layers_share_state))
+        edit.check(rows, ModelShape(layers, heads, width, depth or layers, lambda: self.layers_share_state))
         batch = range(len(rows)) if batch is None else batch
         layout = pack(
             [(run_as or rows)[index] for index in batch],
@@ -224,10 +222,6 @@ class Decoder:
             count = self._first_batch(sizes, edit.lanes)
             yield left[:count]
             left, sizes = left[count:], sizes[count:]
-
-    def forward(self, state: attention.Pass) -> Tensor:
-        """The last lane's logits as the model gives them: reads × vocabulary."""
-        return self._run_model(state)[-1]
 
     def _first_batch(self, sizes: list[int], cost: int) -> int:
         """How many rows the first batch takes, if rows with these numbers of new tokens are split evenly.

@@ -17,7 +17,7 @@ from transformers.masking_utils import eager_mask
 from anchoring.errors import UserError
 from anchoring.lm.engine import attention
 from anchoring.lm.engine.architecture import find_layers, input_device, unsupported
-from anchoring.lm.engine.decoder import Decoder, finite, is_out_of_memory
+from anchoring.lm.engine.decoder import Decoder, is_out_of_memory
 from anchoring.lm.engine.edits import Edit
 from anchoring.lm.engine.layout import Past, Row, pack
 
@@ -87,7 +87,7 @@ def _relative_error(decoder: Decoder) -> float:
     ids = torch.randint(vocabulary // 8, vocabulary // 2, (3, 10), generator=torch.Generator().manual_seed(0))
     ids[1, :4] = ids[0, :4]
     layout = pack([Row(tuple(row), tuple(range(len(row)))) for row in ids.tolist()], {}, 0)
-    actual = finite(decoder.forward(attention.Pass(layout, Edit(), Past(), keep=False)).float())
+    actual = decoder.logits(attention.Pass(layout, Edit(), Past(), keep=False))[0]
 
     model.set_attn_implementation("eager" if torch.finfo(model.dtype).bits >= 32 else _EAGER_IN_FLOAT32)
     expected = model(ids.to(input_device(model)), use_cache=False).logits.flatten(0, 1).float()

@@ -11,8 +11,7 @@ from anchoring.data.questions import Question, find_phrases
 from anchoring.lm.reader import Reader
 from anchoring.pipeline.examples import Example
 from anchoring.pipeline.labels import assistant, instructions, nli
-from anchoring.pipeline.labels.server import LlmWorkspace
-from anchoring.pipeline.workspace import Workspace
+from anchoring.pipeline.workspace import LlmWorkspace, Workspace
 from anchoring.store.cache import Arrays, Shard
 from anchoring.text.answer_spans import PROPOSALS, answer_spans, choose_proposal
 from anchoring.text.entities import closed_answer

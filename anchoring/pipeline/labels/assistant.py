@@ -13,8 +13,7 @@ from anchoring.lm.prompting.chat import chat_template
 from anchoring.lm.prompting.prompts import Prompter
 from anchoring.pipeline.answers import answer, first_choice_probability
 from anchoring.pipeline.labels import instructions
-from anchoring.pipeline.labels.server import LlmWorkspace
-from anchoring.pipeline.workspace import Workspace
+from anchoring.pipeline.workspace import LlmWorkspace, Workspace
 from anchoring.text.grading import exact, grade, is_refusal, matching_span
 from anchoring.text.spans import Span, locate
 

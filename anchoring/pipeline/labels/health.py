@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from anchoring.config import Token
 from anchoring.pipeline.answers import Answer
 from anchoring.pipeline.examples import Example
-from anchoring.pipeline.labels.server import LlmWorkspace
+from anchoring.pipeline.workspace import LlmWorkspace
 from anchoring.store.health import PROMPT, measure_health, warning
 from anchoring.store.io import read_table
 from anchoring.store.jobs import JobFolder

@@ -1,12 +1,10 @@
-"""The workspace in which the `llm` runs, and an OpenAI-compatible server in its place."""
+"""An OpenAI-compatible server as the `llm`. Its client is slow to import, so import this only when needed."""
 
 import json
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,46 +15,10 @@ import openai
 from anchoring.config.helpers import KEY_VARIABLE, LlmConfig
 from anchoring.errors import UserError
 from anchoring.pipeline.labels.instructions import Task
-from anchoring.pipeline.workspace import Workspace
+from anchoring.pipeline.workspace import LlmWorkspace
 from anchoring.store.cache import Arrays, Shard
-from anchoring.store.locks import compute_once
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass
-class LlmWorkspace(Workspace):
-    """Its `checkpoint` is the `llm`, unless that is a server.
-
-    No cache key holds the job's own model, so all the jobs on one data set need the same question spans.
-    """
-
-    verdicts: list[bool | None] = field(default_factory=list)
-    """What a server has said as judge so far; None for a reply that was neither yes nor no."""
-    unanswered: list[bool] = field(default_factory=list)
-    """For each request to a server so far, whether it was refused or got no whole reply."""
-
-    def fill(self, label: str, shards: list[tuple[Shard, int]], unit: str = "example") -> Iterator[Arrays]:
-        self.share_out(label, shards, unit)
-        return super().fill(label, shards, unit)
-
-    def share_out(
-        self,
-        label: str,
-        shards: list[tuple[Shard, int]],
-        unit: str,
-        threads: int = 1,
-        work: Callable[[Shard], object] = Shard.read,
-    ) -> None:
-        """Do the `work` of caching each missing shard. Those that another job is computing are left to it."""
-        if missing := [(shard, size) for shard, size in shards if not shard.path.exists()]:
-            with (
-                self.bar(label, sum(size for _, size in missing), unit) as bar,
-                closing(compute_once([shard for shard, _ in missing], threads, work)) as cached,
-            ):
-                for _, size in missing:  # they may end in another order, which only the bar would show
-                    with bar.working_on(size):
-                        next(cached)
 
 
 RETRIES = 6
