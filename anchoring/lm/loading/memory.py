@@ -200,7 +200,7 @@ class Footprint:
         """
         stored, shape = format_in_memory(shape, quantization), shape.get("text_config") or shape
         depth, width = depth_and_width(shape)
-        heads = shape.get("num_attention_heads") or shape.get("n_head") or 1
+        heads = shape.get("num_attention_heads") or shape.get("n_head") or shape.get("n_heads") or 1
         size = shape.get("head_dim") or width // heads
         queries, keys = heads * size, (shape.get("num_key_value_heads") or heads) * size
         inner = shape.get("intermediate_size") or 8 * width // 3  # two matrices 4 × as wide, counted as three
@@ -280,7 +280,8 @@ class Footprint:
 
 def depth_and_width(shape: dict[str, Any]) -> tuple[int, int]:
     shape = shape.get("text_config") or shape
-    return shape.get("num_hidden_layers") or shape["n_layer"], shape.get("hidden_size") or shape["n_embd"]
+    depth = shape.get("num_hidden_layers") or shape.get("n_layers") or shape["n_layer"]
+    return depth, shape.get("hidden_size") or shape.get("d_model") or shape["n_embd"]
 
 
 def weight_bytes(shape: dict[str, Any], dtype: str, quantization: str | None = None) -> int:

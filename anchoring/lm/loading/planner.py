@@ -5,7 +5,7 @@ memory that is free there. More free memory never turns a plan into a refusal.
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from math import ceil, floor
@@ -103,29 +103,25 @@ def gpus_to_ask_for(model: Footprint, work: Workload, card: "Card") -> int:
 
 
 def _fits(model: Footprint, work: Workload, free: Sequence[int]) -> bool:
+    if model.total_bytes > sum(free):  # quicker than splitting it
+        return False
     return all(need <= has for need, has in zip(_split(model, work, free)[1], free, strict=True))
 
 
-def share_layers(
-    model: Footprint, free: Sequence[int], working: Callable[[int], int]
-) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The layers and the needed bytes of each GPU, such that the fullest is as empty as it can be.
+def _split(model: Footprint, work: Workload, free: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The layers and the needed bytes of each GPU, such that the fullest is as empty as it can be."""
+    working = cache(lambda layers: model.working_bytes(layers, work))
 
-    `working` gives the room that a GPU must keep free beside a number of layers.
-    """
-
-    @cache
     def needs(gpu: int, layers: int) -> int:
         return model.weight_bytes(layers, first=gpu == 0, last=gpu == len(free) - 1) + working(layers)
 
     counts = [0] * len(free)
+    left_with_one_more = [size - needs(gpu, 1) for gpu, size in enumerate(free)]
     for _ in range(model.depth):
-        counts[max(range(len(free)), key=lambda gpu: free[gpu] - needs(gpu, counts[gpu] + 1))] += 1
+        gpu = left_with_one_more.index(max(left_with_one_more))
+        counts[gpu] += 1
+        left_with_one_more[gpu] = free[gpu] - needs(gpu, counts[gpu] + 1)
     return tuple(counts), tuple(needs(gpu, layers) for gpu, layers in enumerate(counts))
-
-
-def _split(model: Footprint, work: Workload, free: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    return share_layers(model, free, lambda layers: model.working_bytes(layers, work))
 
 
 def _ever_smaller(work: Workload) -> list[Workload]:
