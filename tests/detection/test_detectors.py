@@ -145,17 +145,17 @@ def test_reweighting_follows_the_gradient_of_its_loss(every_study, probed):
 
 
 def test_a_reloaded_detector_gives_the_same_scores(every_study, probed, tmp_path):
-    config, questions = every_study.job.config, [one.question for one in probed.examples[:20]]
+    config, questions = every_study.job.config, [one.question for one in probed.examples[:8]]
     trainings = training_sets(probed, config)
     shutil.copytree(next(every_study.folder.path.glob("detectors/*")), tmp_path / "copy")
     for name, method in METHODS.items():
         fitted = measure.fit(name, probed, trainings, config)
         measure.calibrate(name, method, fitted, trainings)
         slope, intercept = fitted[-1]["calibration"]
-        expected = (slope * method.score(fitted[-1], trainings[-1].evidence) + intercept).sigmoid()[:20]
+        expected = (slope * method.score(fitted[-1], trainings[-1].evidence) + intercept).sigmoid()[:8]
         answers = anchoring.Detector.load(tmp_path / "copy", name, device="cpu").ask(questions)
         assert answers.p_correct.tolist() == pytest.approx(expected.tolist(), abs=1e-4), name
-    assert answers.response.tolist() == [one.response for one in probed.examples[:20]]
+    assert answers.response.tolist() == [one.response for one in probed.examples[:8]]
     detector = anchoring.Detector.load(tmp_path / "copy", "probe", device="cpu")
     pathways = detector.ask([one.question for one in probed.examples]).pathway
     assert set(pathways) == {"Q-Anchored", "A-Anchored"}

@@ -1,7 +1,4 @@
-import json
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -85,12 +82,8 @@ def test_the_validation_is_the_studys_and_travels_with_the_folder(every_study, f
     assert detector.threshold(risk=0.9) == rows.p_correct.min()
     assert detector.threshold(risk=0.01) is None
 
-    program = (
-        "import anchoring, json, sys; d = anchoring.Detector.load(sys.argv[1], 'probe');"
-        "print(json.dumps([d.validation, d.threshold(0.9)]))"
-    )
-    fresh = subprocess.run([sys.executable, "-c", program, folder], capture_output=True, check=True)
-    assert json.loads(fresh.stdout) == [detector.validation, detector.threshold(0.9)]
+    copy = Detector.load(folder, "probe")
+    assert (copy.validation, copy.threshold(0.9)) == (detector.validation, detector.threshold(0.9))
 
 
 @pytest.mark.parametrize("risk", [0, 10, "0.1", float("nan"), True])

@@ -15,6 +15,7 @@ def overrides(lab):
         f"output_dir={lab.root}",
         "device=cpu",
         "wandb.mode=disabled",
+        "plot.figures=[delta_p]",
         "plot.formats=[png]",
         "plot.dpi=30",
         "probe.folds=3",

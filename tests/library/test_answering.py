@@ -26,6 +26,18 @@ def tracer(swept):
 
 
 @pytest.fixture(scope="module")
+def ran(lab):
+    return lab.run(
+        "name=answering", "studies=[detectors]", "detectors=[probe]", "probe.folds=3", "probe.c=0.1"
+    )
+
+
+@pytest.fixture(scope="module")
+def job(ran):
+    return ran.probed()
+
+
+@pytest.fixture(scope="module")
 def eager():
     model = tiny_model()
     model.set_attn_implementation("eager")
@@ -73,8 +85,7 @@ def test_the_tracer_answers_and_scores_as_the_reference_does(tracer, eager, toke
 
 
 @pytest.mark.parametrize("name", EDITS)
-def test_a_plug_in_gets_the_same_through_its_job(tracer, every_study, name):
-    job = every_study.probed()
+def test_a_plug_in_gets_the_same_through_its_job(tracer, job, name):
     examples, responses = job.examples[:3], ["Kalomi", "Ru te", "Vin"]
     questions = [one.question for one in examples]
     answers = job.answer("test", range(3), EDITS[name])
@@ -110,8 +121,8 @@ def test_activations_are_read_at_the_chosen_token(tracer, eager, tokenizer, toke
     )
 
 
-def test_a_model_that_is_edited_after_loading_is_noticed(swept, every_study, model, tokenizer, caplog):
-    detector = Detector.load(every_study.folder.path, "probe", model=model, tokenizer=tokenizer)
+def test_a_model_that_is_edited_after_loading_is_noticed(swept, ran, model, tokenizer, caplog):
+    detector = Detector.load(ran.folder.path, "probe", model=model, tokenizer=tokenizer)
     tracer, norm = Tracer.load(swept[0], model, tokenizer), model.model.norm
     epsilon, norm.variance_epsilon = norm.variance_epsilon, 0.1
     with pytest.raises(UserError, match=r"has changed.*undo"):

@@ -15,6 +15,7 @@ import torch
 import transformers
 from torch import Tensor
 
+from anchoring.detection import rauq
 from anchoring.errors import UserError
 from anchoring.lm.engine import attention, layout
 from anchoring.lm.engine.architecture import find_layers, find_site
@@ -22,6 +23,7 @@ from anchoring.lm.engine.edits import Edit, HeadGates, Knockout
 from anchoring.lm.engine.generation import generate, token_logprobs
 from anchoring.lm.engine.layout import Row
 from anchoring.lm.engine.verification import verified_decoder
+from anchoring.lm.loading.memory import Footprint
 from tests.lm.architectures import KINDS, REACH, VOCABULARY, build
 
 SITES = ("residual", "attention", "mlp")
@@ -114,13 +116,16 @@ def check_generation(decoder, prompts, own):
 
 def check_sites(decoder, rows, own):
     """Returns the sites that are refused."""
-    refused = []
+    readable, refused = tuple(site for site in SITES if len(own[site]) == len(decoder.layers)), []
+    expected = [torch.stack(own[site], dim=1) for site in readable]
+    found = decoder.read(rows, readable)[0].split([one.shape[-1] for one in expected], dim=-1)
+    for pair in zip(found, expected, strict=True):
+        same(*pair)
     for site in SITES:
-        found = unless_refused("probe.site=residual", decoder.read, rows, site)
-        if found is None:
+        if site not in readable:
+            with pytest.raises(UserError, match=r"probe\.site=residual"):
+                decoder.read(rows, site)
             refused.append(f"probe.site={site}")
-        else:
-            same(found[0], torch.stack(own[site], dim=1))
     # Gemma 4's small models also add an embedding of the token in each layer.
     if not refused and not getattr(decoder.model.config.get_text_config(), "hidden_size_per_layer_input", 0):
         assert torch.corrcoef(decoder.read(rows[:1], "residual", Silence())[0, 0]).min() > 0.999
@@ -155,6 +160,7 @@ def outcome(model):
     same(torch.cat(token_logprobs(decoder, ids[:, :1].tolist(), ids[:, 1:].tolist())), own.logprobs)
     check_generation(decoder, ids[:, :-NEW_TOKENS], own.generated)
     refused += check_sites(decoder, rows, own.sites) + check_windows(decoder, rows[:1])
+    assert Footprint.of(model.config.to_dict(), "float32").depth == len(decoder.layers)  # every job plans
     return f"Equal, but for {', '.join(refused)}" if refused else "Equal"
 
 
@@ -190,6 +196,9 @@ def test_a_trait_that_the_default_config_lacks(kind, trait, expected):
 def test_layers_with_unlike_numbers_of_heads_run_and_refuse_edits_by_head():
     model = build("laguna", num_attention_heads_per_layer=[4, 6, 4, 6])
     assert outcome(model) == "Equal"
+    rows, recorder = [Row((3, 4), (1,), queries=(1,))], rauq._Recorder()
+    verified_decoder(model).read(rows, "residual", recorder)
+    assert (recorder.at_queries(rows, 4)[0] > 0).sum(dim=1).tolist() == [4, 6, 4, 6]
     for edit in (Knockout(range(4), heads=[(0, 0)]), HeadGates(torch.ones(1, 4, 4))):
         with pytest.raises(UserError, match=r"numbers of heads.*whole layers"):
             verified_decoder(model).read([Row((3, 4), (1,))], "residual", edit)

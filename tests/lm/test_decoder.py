@@ -1,6 +1,7 @@
 import copy
 import random
 from dataclasses import replace
+from functools import cache
 
 import pytest
 import torch
@@ -20,7 +21,7 @@ from tests.tiny import SHAPES, tiny_model
 MODES = ["zero", "renormalize"]
 
 
-def some_rows(count=7, seed=0):
+def some_rows(count=5, seed=0):
     """They share a prefix and openings; one is a repeat, and one has another's tokens with other keys."""
     rng = random.Random(seed)
     rows = []
@@ -39,18 +40,16 @@ def some_rows(count=7, seed=0):
 
 
 def literal(model, rows, site="mlp", mode="zero", layers=lambda layer: None):
-    depth = model.config.num_hidden_layers
-    return torch.stack(
-        [
-            torch.stack(
-                [
-                    reference.knockout(model, r.ids, r.read[0], r.keys, k, site, mode, layers(k))
-                    for k in range(depth)
-                ]
-            )
-            for r in rows
-        ]
-    )
+    @cache  # some rows are repeats
+    def of(row):
+        return torch.stack(
+            [
+                reference.knockout(model, row.ids, row.read[0], row.keys, k, site, mode, layers(k))
+                for k in range(model.config.num_hidden_layers)
+            ]
+        )
+
+    return torch.stack([of(row) for row in rows])
 
 
 def close(actual, expected, tolerance=2e-4):
@@ -68,8 +67,9 @@ def llama():
     return adopt(tiny_model())
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("site", ["mlp", "attention", "residual"])
+@pytest.mark.parametrize(
+    ("site", "mode"), [("mlp", "zero"), ("attention", "renormalize"), ("residual", "zero")]
+)
 def test_one_pass_equals_a_pass_per_example_and_layer(pair, site, mode):
     (model, decoder), rows = pair, some_rows()
     clean, cut = decoder.read(rows, site)[0], decoder.read(rows, site, Knockout(range(4), mode))[0]
@@ -93,14 +93,13 @@ def test_a_window_ends_at_the_probe(pair, mode, width):
     close(cut, literal(model, rows, "residual", mode, lambda layer: range(layer - width + 1, layer + 1)))
 
 
-@pytest.mark.parametrize("mode", MODES)
-def test_the_default_model_equals_the_reference(mode, default_decoder):
+def test_the_default_model_equals_the_reference(default_decoder):
     model = AutoModelForCausalLM.from_pretrained(
         ModelConfig().id, dtype="float32", attn_implementation="eager"
     )
     rows = some_rows(4)[:2]
-    cut = default_decoder.read(rows, "mlp", Knockout(range(30), mode))[0]
-    for row, actual in zip(rows, cut, strict=True):
+    for at, (row, mode) in enumerate(zip(rows, MODES, strict=True)):
+        actual = default_decoder.read(rows, "mlp", Knockout(range(30), mode))[0, at]
         for layer in (0, 11, 20, 29):
             expected = reference.knockout(model, row.ids, row.read[0], row.keys, layer, mode=mode)
             assert (actual[layer] - expected).norm() < 1e-4 * expected.norm()

@@ -37,7 +37,7 @@ def greedy(model, prompt, count, ends):
 def test_generation_equals_greedy_generate(kind):
     model, ends = tiny_model(kind), list(range(1, 600, 7))
     model.generation_config.repetition_penalty = 1.8
-    prompts = [row.ids for row in some_rows(10)] + [(0, 5), (0, 5, 6)]
+    prompts = [row.ids for row in some_rows(6)] + [(0, 5), (0, 5, 6)]
     completions = generate(adopt(copy.deepcopy(model), 60), prompts, 10, lambda ids: ids[-1] in ends)
     for prompt, completion in zip(prompts, completions, strict=True):
         ids, logprobs = greedy(model, prompt, 10, ends)

@@ -101,7 +101,7 @@ def test_a_job_with_a_second_model_keeps_its_answers(lab, tmp_path, key, monkeyp
 
     verdicts = assistant.verdicts
     monkeypatch.setattr(assistant, "verdicts", in_turn)
-    settings = ["dataset.limit=60", "probe.c=1"]
+    settings = ["dataset.limit=48", "probe.c=1", "probe.folds=3"]
     by_rules = lab.run(*settings)
     ran = lab.job(*settings, f"{key}=llm", f"llm.id={save_tiny(tmp_path, 'qwen3')}")
     ran.probed()

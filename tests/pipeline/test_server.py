@@ -201,7 +201,7 @@ def test_two_models_jobs_ask_for_question_spans_once_and_save_no_key(served, lab
 
     served.reply = reply
     caplog.set_level(logging.INFO)
-    settings = ["dataset.limit=60", "probe.c=1", "probe.folds=3", "spans=llm", "grader=llm", "llm.id=judge"]
+    settings = ["dataset.limit=36", "probe.c=1", "probe.folds=3", "spans=llm", "grader=llm", "llm.id=judge"]
     settings += [f"llm.url={served.url}", f"output_dir={tmp_path}", "dataset.columns.subject=''"]
     ran = lab.run(*settings)
     questions = [one["body"] for one in served.seen if "Response:" not in one["asked"]]

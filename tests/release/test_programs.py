@@ -21,14 +21,9 @@ from tests.release.releases import SECOND
 _, *_PARTS = re.split(r"^## (.*)$", Path(__file__).with_name("programs.md").read_text(), flags=re.M)
 PAGES = dict(zip(_PARTS[::2], _PARTS[1::2], strict=True))
 TINY = [
-    *(
-        "~local",
-        f"model.id={SECOND / 'model'}",
-        "dataset=file",
-        "probe.refits=0",
-        f"dataset.path={SECOND / 'questions.jsonl'}",
-    ),
-    *("device=cpu", "probe.folds=3", "wandb.mode=disabled", "plot.formats=[png]", "plot.dpi=30"),
+    *("~local", f"model.id={SECOND / 'model'}", "dataset=file", f"dataset.path={SECOND / 'questions.jsonl'}"),
+    *("device=cpu", "dataset.limit=48", "probe.refits=0", "probe.folds=3", "probe.c=0.1"),
+    *("wandb.mode=disabled", "plot.formats=[png]", "plot.dpi=30"),
 ]
 RUN_FOR_REAL = ("status", "export", "answers", "detect")
 
@@ -193,7 +188,7 @@ SECTION = Section(title="Counted", text="", tables=("counted",), tabulate=tabula
     Path("my_lab.py").write_text("\n".join([own, *blocks("python", "plugins.md")]))
     shared = [one for one in TINY if not one.startswith("dataset.path")]
     shared += ["plugins=[my_lab]", "studies=[knockout,counted]", "anchor=last_word", "plot.figures=[delta_p]"]
-    for name in ("questions", "further"):
-        results = anchoring.run(*shared, f"dataset.path={SECOND / name}.jsonl", "name=across")
+    paths = ",".join(f"{SECOND / name}.jsonl" for name in ("questions", "further"))
+    results = anchoring.run(*shared, f"dataset.path={paths}", "name=across")
     assert "last_word" in " ".join(results.tables["curves"]["anchor"].unique())
     assert results.tables["counted"]["n"].tolist() == [results.examples()["fold"].count()] * 2

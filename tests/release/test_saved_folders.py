@@ -145,6 +145,8 @@ def test_its_export_plots_every_figure(release, tmp_path):
     quick = ["plot.formats=[png]", "plot.dpi=30"]
     if release == FIRST:
         quick += ["plot.models=[SmolLM2-135M-Instruct]", "plot.datasets=[PopQA]"]
+    else:
+        quick += ["plot.models=[model]", "plot.datasets=[questions]"]
     assert main(["plot", str(release / "export"), f"plot.folder={tmp_path}", *quick]) == 0
     assert_has_released_estimates(read_tables(tmp_path), release / "export", shared=True)
     assert_has_figures(tmp_path, released_figures(release))

@@ -76,15 +76,14 @@ def test_asking_for_a_gpu_that_is_not_there_fails(monkeypatch):
 
 
 def assert_same_results(decoder, expected):
-    rows = some_rows()
+    rows, sites = some_rows(), ("mlp", "residual")
     for edit in (None, Knockout(range(4)), Knockout(range(4), "renormalize", window=2)):
-        for site in ("mlp", "residual"):
-            close(decoder.read(rows, site, edit), expected.read(rows, site, edit), 1e-3)
+        close(decoder.read(rows, sites, edit), expected.read(rows, sites, edit), 1e-3)
 
     def answers_and_saliency(one):
         edit = Saliency()
         saliency = edit.by_query(one.activations(rows, "mlp", edit)[0, :, -1].sum(), len(rows), 30)
-        return [done.ids for done in generate(one, [row.ids for row in rows], 5, lambda ids: False)], saliency
+        return [done.ids for done in generate(one, [row.ids for row in rows], 3, lambda ids: False)], saliency
 
     (answers, saliency), (their_answers, their_saliency) = map(answers_and_saliency, (decoder, expected))
     assert answers == their_answers

@@ -187,7 +187,8 @@ def test_a_busy_first_gpu_is_passed_over(tmp_path, monkeypatch, gpus, used):
         assert {
             tensor.device.index for tensor in (*decoder.model.parameters(), *decoder.model.buffers())
         } == used
-        assert_same_results(decoder, expected)
+        if gpus in (None, 2):  # the others repeat these placements
+            assert_same_results(decoder, expected)
 
 
 def on_gpus(folder, **settings):

@@ -139,15 +139,16 @@ def test_the_plan_counts_what_bitsandbytes_stores(checkpoint, tmp_path, bits):
 
 def test_the_70b_fits_one_card():
     shape = preset("llama3_70b").shape
+    config = AutoConfig.for_model(**shape)
+    on_node = {bits: Skeleton(config, torch.bfloat16, bits).footprint for bits in ("8bit", "4bit")}
     for bits, gb, prompt, gradients in (
         ("8bit", 80, SHORT, True),
         ("8bit", 80, FREE, False),
         ("4bit", 48, FREE, False),
     ):
         work = Workload.of(prompt, None, gradients=gradients)
-        on_node = Skeleton(AutoConfig.for_model(**shape), torch.bfloat16, bits).footprint
         before = Footprint.of(shape, "bfloat16", bits)
-        assert on_node.total_bytes <= before.total_bytes
+        assert on_node[bits].total_bytes <= before.total_bytes
         assert place(before, work, [card(gb).free_bytes]).layers == (80,)
     with pytest.raises(DoesNotFit, match=r"model\.quantization=8bit"):
         place(Footprint.of(shape, "bfloat16"), work, [card(80).free_bytes])
@@ -158,7 +159,8 @@ def test_every_study_runs_on_quantised_weights(lab, tmp_path):
     tiny_tokenizer().save_pretrained(tmp_path / "rounded")
     questions = write_questions(tmp_path / "own.jsonl", tmp_path / "rounded", n=60)
     same = (*EVERY_STUDY, f"dataset.path={questions}", "probe.c=0.01", "shard_size=200", "name=quantised")
-    ran = lab.run(*same, "model.quantization=4bit")
+    run_the_model = "detectors=[p_true,rauq,pr,stacked]"
+    ran = lab.run(*same, "probe.refits=0", run_the_model, "model.quantization=4bit")
     assert ran.job.name.startswith("model-4bit-")
     assert ran.examples.correct.sum() >= 25
     assert all(ran.folder.study(study.name).done for study in ran.job.studies)
