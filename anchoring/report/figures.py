@@ -86,7 +86,8 @@ def check_options(plot: PlotConfig, jobs: Expected) -> None:
     """Before a sweep runs, raise `UserError` for a bad font, palette, filter or figure name."""
     entries = [Entry(job, "", JOB, "missing", "", settings) for job, (settings, _) in jobs.items()]
     for job, (_, results) in jobs.items():
-        entries += [Entry(job, str(at), "result", "missing", "", one) for at, one in enumerate(results)]
+        # Results with the same keys stand for one kind.
+        entries += [Entry(job, str(at), " ".join(one), "missing", "", one) for at, one in enumerate(results)]
     # A job's dtype is known only once it has run.
     known_now = tuple(condition for condition in plot.where if not condition.startswith("dtype:"))
     view = View.of(Tables(entries, {}, []), replace(plot, where=known_now))

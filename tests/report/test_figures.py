@@ -94,6 +94,13 @@ def test_seeds_are_averaged_only_on_request_and_other_settings_never(tmp_path):
     assert len(results.figure("share", where=["seed:1"]).axes) == 1
 
 
+def test_a_job_saved_without_a_setting_is_not_taken_for_one_that_has_it(tmp_path):
+    jobs = [make_job("Unset"), make_job("Set", prompt={"system": "Hush"})]
+    tables = ReportInputs.read([make_sweep(tmp_path, jobs, n=20, depth=2).path]).tables
+    for value, model in (("Hush", "Set"), ("null", "Unset")):
+        assert View.of(tables, PlotConfig(where=(f"prompt.system:{value}",))).models("curves") == {model}
+
+
 def test_a_gap_in_one_seed_stays_a_gap_in_the_mean(tmp_path):
     make_sweep(tmp_path, [make_job(seed=0)], values=planted)
     make_sweep(tmp_path, [make_job(seed=1)], values=noisy)

@@ -11,6 +11,7 @@ import torch
 
 from anchoring.data.questions import Question
 from anchoring.errors import NotApplicable
+from anchoring.pipeline.refits import fit_halves
 from anchoring.report.claims import _decide
 from anchoring.studies.candidates import measure, report, rivals
 from tests.lm import reference
@@ -19,7 +20,9 @@ from tests.tiny import PLACES, tiny_model, tiny_tokenizer
 
 @pytest.fixture(scope="module")
 def ran(lab):
-    return lab.run("name=candidates", "studies=[candidates]", "candidates.limit=40", "probe.c=1")
+    return lab.run(
+        "name=candidates", "studies=[candidates]", "candidates.limit=40", "probe.c=1", "probe.refits=1"
+    )
 
 
 @pytest.fixture(scope="module")
@@ -27,11 +30,10 @@ def probed(ran):
     return ran.probed()
 
 
-@pytest.mark.parametrize("rival", ["own", "same_kind", "other_kind", "swap"])
-def test_saved_scores_equal_the_models_own_forward_pass(ran, probed, rival):
-    row = ran.study("candidates").read().query("rival == @rival").iloc[-1]
+def check_against_the_forward_pass(probed, row, fold):
     index = {one.question.id: at for at, one in enumerate(probed.examples)}
-    model, tokenizer, fold = tiny_model(), tiny_tokenizer(), probed.folds[[index[row["id"]]]]
+    model, tokenizer, fold = tiny_model(), tiny_tokenizer(), torch.tensor([fold])
+    assert row["layer"] == probed.probes.best_layer[fold]
 
     def scores(asker, answer):
         one = probed.examples[index[asker]]
@@ -45,14 +47,38 @@ def test_saved_scores_equal_the_models_own_forward_pass(ran, probed, rival):
 
     answers = row["gold_answer"], row["wrong_answer"]
     gold, wrong = (scores(row["first_id"], answer) for answer in answers)
-    if rival == "swap":
+    if row["rival"] == "swap":
         gold, wrong = (
             (gold + scores(row["second_id"], answers[1])) / 2,
             (wrong + scores(row["second_id"], answers[0])) / 2,
         )
-    assert probed.folds[index[row["first_id"]]] == probed.folds[index[row["second_id"]]] == fold
     assert row[["logit_gold", "logprob_gold"]].tolist() == pytest.approx(gold, abs=1e-3)
     assert row[["logit_wrong", "logprob_wrong"]].tolist() == pytest.approx(wrong, abs=1e-3)
+
+
+def folds_of(probed, row):
+    """The folds of those of a comparison's questions that these probes were fitted on."""
+    ids = probed.ids(range(len(probed.examples)))
+    asked = [ids.index(row[column]) for column in ("first_id", "second_id")]
+    return {int(probed.folds[at]) for at in asked if probed.among[at]}
+
+
+@pytest.mark.parametrize("rival", ["own", "same_kind", "other_kind", "swap"])
+def test_saved_scores_equal_the_models_own_forward_pass(ran, probed, rival):
+    row = ran.study("candidates").read().query("rival == @rival").iloc[-1]
+    (fold,) = folds_of(probed, row)
+    check_against_the_forward_pass(probed, row, fold)
+
+
+def test_a_half_sample_reads_a_swap_with_a_probe_that_saw_neither_question(ran, probed):
+    whole, checked = replace(probed, refits=fit_halves(probed)), 0
+    for _, row in ran.study("candidates").read("refits").query("rival == 'swap'").iterrows():
+        half = whole.in_half(row["half"])
+        assert len(folds := folds_of(half, row)) <= 1
+        if folds and row["id"] != row["first_id"]:
+            check_against_the_forward_pass(half, row, *folds)
+            checked += 1
+    assert checked
 
 
 def test_in_a_sentence_only_the_exact_answer_is_replaced(probed):

@@ -1,6 +1,7 @@
 """Copies of the question in a response: their anchor, and the study that cuts them."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,12 @@ import torch
 from anchoring.config import PromptConfig
 from anchoring.data.questions import Question
 from anchoring.errors import NotApplicable
+from anchoring.lm.engine.decoder import Decoder
 from anchoring.lm.engine.generation import Completion
 from anchoring.lm.prompting.prompts import Prompter
 from anchoring.pipeline import answers
 from anchoring.pipeline.examples import make_example
+from anchoring.pipeline.runner import run_job
 from anchoring.probes.crossfit import fit_probe
 from anchoring.report.claims import _decide
 from anchoring.store.health import measure_health
@@ -152,6 +155,19 @@ def test_both_studies_run_in_bfloat16_where_only_a_further_cut_changes_the_logit
     same = rows["logit_everywhere"] == rows["logit_question"]
     assert same.tolist() == (rows["n_copies"] == 0).tolist()
     assert np.isfinite(low.study("candidates").read().filter(like="log").to_numpy()).all()
+
+
+def test_a_job_that_differs_only_in_its_probes_shares_every_forms_passes(
+    lab, settings, tmp_path, monkeypatch
+):
+    asked = (*settings, "studies=[restatement]", "restatement.forms=[own,quoted]", "probe.refits=1")
+    alone = lab.run(*asked, "probe.kind=plain").study("restatement")
+    tuned, plain = (lab.job(*asked, f"output_dir={tmp_path}", f"probe.kind={k}") for k in ("tuned", "plain"))
+    run_job(replace(tuned.job, siblings=(plain.job,)), tuned.folder)
+    monkeypatch.delattr(Decoder, "_run_model")
+    run_job(plain.job, plain.folder)
+    for part in ("", "refits"):
+        pd.testing.assert_frame_equal(plain.study("restatement").read(part), alone.read(part))
 
 
 def test_too_few_examples_to_fit_on_name_the_remedy(lab, settings, ran):

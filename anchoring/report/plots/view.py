@@ -66,8 +66,7 @@ class View:
 
     def values(self, key: str) -> list[str]:
         """A setting's values in all the tables, in order."""
-        settings = (_with_heads(entry.settings) for entry in self.tables.entries.values())
-        found = {facets.text(one[key]) for one in settings if key in one}
+        found = {facets.text(entry.settings.get(key)) for entry in self._governed_by(key)}
         return sorted(found, key=facets.order)
 
     def selected(self, key: str) -> list[str]:
@@ -76,7 +75,13 @@ class View:
 
     def entries(self) -> list[Entry]:
         """The jobs, cuts and studies that are to be drawn."""
-        return [entry for entry in self.tables.entries.values() if self._shows(entry)]
+        hidden = {
+            (entry.job, entry.result)
+            for key, values in self.allowed.items()
+            for entry in self._governed_by(key)
+            if facets.text(entry.settings.get(key)) not in values
+        }
+        return [e for name, e in self.tables.entries.items() if hidden.isdisjoint([name, (e.job, "")])]
 
     def facets(self, name: str) -> list[str]:
         """The settings, besides model and data set, that must not share a panel."""
@@ -143,9 +148,12 @@ class View:
         frame = self.tables.frames[name]
         return frame[pd.MultiIndex.from_frame(frame[IDS]).isin([(e.job, e.result) for e in self.entries()])]
 
-    def _shows(self, entry: Entry) -> bool:
-        settings = _with_heads(self.tables.settings(entry))
-        return all(facets.text(settings[k]) in values for k, values in self.allowed.items() if k in settings)
+    def _governed_by(self, key: str) -> list[Entry]:
+        """The entries of the kinds that have this setting. One that was saved without it counts as null."""
+        entries = [entry for entry in self.tables.entries.values() if entry.settings]
+        named = "anchor" if key == "knockout.heads" else key  # every cut has heads, even if none names them
+        kinds = {entry.kind for entry in entries if named in entry.settings}
+        return [entry for entry in entries if entry.kind in kinds]
 
     def _match(self, option: str, key: str, value: str) -> str:
         """The value of the setting `key` that the user meant, ignoring case."""
@@ -158,11 +166,6 @@ class View:
         if not matches:
             raise UserError(f"{option} names {value}, but the results have {key} {', '.join(choices)}.")
         return value if value in matches else matches[0]
-
-
-def _with_heads(settings: dict[str, Any]) -> dict[str, Any]:
-    """A cut of all heads is saved without `knockout.heads`. Add it, so that `plot.where` can select null."""
-    return {"knockout.heads": None} | settings if "anchor" in settings else settings
 
 
 # Colours

@@ -18,6 +18,11 @@ _WORKED = "Q: What is the name of my neighbour's cat?\nA: I don't know\n"
 
 
 def run(probed: ProbedJob, request: StudyRequest) -> Findings:
+    """No probe reads these answers, so the half-samples share them."""
+    return probed.once(request.name, lambda whole: _ask_again(whole, request))
+
+
+def _ask_again(probed: ProbedJob, request: StudyRequest) -> Findings:
     workspace, prompt = probed.workspace, request.config.prompt
     indices, left_out = first(range(len(probed.examples)), request.options.limit)
     # A model whose only worked example is a refusal would copy it.

@@ -35,7 +35,7 @@ class Comparison:
 
     rival: str
     owner: int
-    """The example whose probes read it, and with which it belongs to a half-sample."""
+    """The example with which it belongs to a half-sample, and is resampled."""
     gold: tuple[Candidate, ...]
     wrong: tuple[Candidate, ...]
 
@@ -51,25 +51,43 @@ class Plan:
 def run(probed: ProbedJob, request: StudyRequest) -> Findings:
     probed.require_answer_is_read()
     plan = probed.once(request.name, partial(_plan, request=request))
-    comparisons, owners = plan.comparisons, [one.owner for one in plan.comparisons]
     # In this order a question's candidates are neighbours, and so share its prompt in one pass.
-    reads = sorted({(candidate, one.owner) for one in comparisons for candidate in one.gold + one.wrong})
-    found = probed.logits("candidates", [owner for _, owner in reads], [plan.rows[c] for c, _ in reads])[0]
-    logits = dict(zip(reads, found, strict=True))
+    reads = sorted({(c, at) for one in plan.comparisons for c in one.gold + one.wrong for at, _ in one.gold})
+    logits = probed.logits("candidates", [at for _, at in reads], [plan.rows[c] for c, _ in reads])[0]
+    place = {read: number for number, read in enumerate(reads)}
+    readable = _with_readers(probed, plan.comparisons)
+    comparisons, readers = [one for one, _ in readable], [at for _, at in readable]
+    owners = [one.owner for one in comparisons]
 
     table = pd.DataFrame({"id": probed.ids(owners), "rival": [one.rival for one in comparisons]})
     table["first_id"] = probed.ids([one.gold[0][0] for one in comparisons])
     table["second_id"] = probed.ids([one.gold[-1][0] for one in comparisons])
     table["gold_answer"] = [one.gold[0][1] for one in comparisons]
     table["wrong_answer"] = [one.wrong[0][1] for one in comparisons]
-    table["layer"] = probed.probes.best_layer[probed.folds[owners]].numpy()
+    table["layer"] = probed.probes.best_layer[probed.folds[readers]].numpy()
     layered: dict[str, Tensor] = {}
     for side in ("gold", "wrong"):
-        sides = [(getattr(one, side), one.owner) for one in comparisons]
-        layered[side] = torch.stack([torch.stack([logits[c, at] for c in own]).mean(0) for own, at in sides])
-        table[f"logit_{side}"] = probed.at_best_layer(layered[side], owners).numpy()
+        sides = [(getattr(one, side), at) for one, at in readable]
+        layered[side] = logits[
+            torch.tensor([[place[own[0], at], place[own[-1], at]] for own, at in sides])
+        ].mean(1)
+        table[f"logit_{side}"] = probed.at_best_layer(layered[side], readers).numpy()
         table[f"logprob_{side}"] = [sum(plan.logprobs[c] for c in own) / len(own) for own, _ in sides]
     return Findings(table, plan.left_out, parts=_by_layer(probed, table, owners, layered))
+
+
+def _with_readers(probed: ProbedJob, comparisons: list[Comparison]) -> list[tuple[Comparison, int]]:
+    """Each comparison with an example whose probes were fitted on none of its questions.
+
+    A swap's questions share one of the job's folds. A half-sample has other folds, and leaves out the swaps
+    whose questions are in two of them.
+    """
+    among, folds, found = probed.among.tolist(), probed.folds.tolist(), []
+    for one in comparisons:
+        inside = [at for at, _ in one.gold if among[at]] or [one.gold[0][0]]
+        if folds[inside[0]] == folds[inside[-1]]:
+            found.append((one, inside[0]))
+    return found
 
 
 def _by_layer(

@@ -3,6 +3,7 @@
 import logging
 import random
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from anchoring.errors import NotApplicable
 from anchoring.job import Cut, StudyRequest
-from anchoring.pipeline.activations import read_clean
+from anchoring.pipeline.activations import Activations, read_clean
 from anchoring.pipeline.answers import assemble, prompter_for
 from anchoring.pipeline.examples import Example, Positions, make_example
 from anchoring.pipeline.probed import Findings, ProbedJob, first, fit_on_samples
@@ -122,7 +123,13 @@ def _forms(probed: ProbedJob, request: StudyRequest) -> tuple[dict[str, Worded],
         halves = {half: probed.in_half(half) for half in range(len(probed.refits))}
         forms["own"] = Worded({None: probed} | halves, indices)
     for form, examples in reworded.items():
-        forms[form] = _fitted(probed, form, [examples[index] for index in indices], indices)
+        kept = [examples[index] for index in indices]
+        fit = partial(_fitted, form, kept, read_clean(probed.workspace, kept), indices)
+        forms[form], siblings = fit(probed), []
+        for other in probed.siblings:
+            with suppress(NotApplicable, NotFitted):  # its own job reports that
+                siblings.append(fit(other).jobs[None])
+        forms[form].jobs[None].siblings = siblings
     return forms, left_out
 
 
@@ -141,7 +148,9 @@ def reword(workspace: Workspace, examples: Sequence[Example], form: str) -> list
     return [make_example(*part, workspace.config.probe.token) for part in parts]
 
 
-def _fitted(probed: ProbedJob, form: str, examples: list[Example], indices: list[int]) -> Worded:
+def _fitted(
+    form: str, examples: list[Example], clean: Activations, indices: list[int], probed: ProbedJob
+) -> Worded:
     """A job of `examples`, which stand for those of `probed` at `indices`, with probes fitted on them."""
     workspace, labels, folds = probed.workspace, probed.labels[indices], probed.folds[indices]
 
@@ -155,7 +164,6 @@ def _fitted(probed: ProbedJob, form: str, examples: list[Example], indices: list
             f"{len(indices)} examples have too few right or wrong answers to fit probes on the {form} form: "
             "raise restatement.limit, or set restatement.forms=[own]"
         )
-    clean = read_clean(workspace, examples)
     fit = partial(fit_on_samples, workspace, clean, labels)
     (probes,) = fit([whole], f"probe, {form} form")
 
