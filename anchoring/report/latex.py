@@ -279,6 +279,4 @@ def number(value: float) -> str:
 
 
 def method_note(view: View, name: str) -> str:
-    if view.plot.tex_intervals:
-        return f" {view.explain(name, 'Brackets')}"
-    return f" Each value is the {averaged}." if (averaged := view.averaged(name)) else ""
+    return f" {view.explain(name, 'Brackets' if view.plot.tex_intervals else '')}".rstrip()

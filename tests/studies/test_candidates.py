@@ -74,7 +74,8 @@ def test_a_half_sample_reads_a_swap_with_a_probe_that_saw_neither_question(ran, 
     whole, checked = replace(probed, refits=fit_halves(probed)), 0
     for _, row in ran.study("candidates").read("refits").query("rival == 'swap'").iterrows():
         half = whole.in_half(row["half"])
-        assert len(folds := folds_of(half, row)) <= 1
+        folds = folds_of(half, row)
+        assert len(folds) <= 1
         if folds and row["id"] != row["first_id"]:
             check_against_the_forward_pass(half, row, *folds)
             checked += 1

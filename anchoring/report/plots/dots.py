@@ -1,4 +1,4 @@
-"""Figures of a table's rows by category: dots with their intervals, and densities."""
+"""Figures of a table's rows by category: dots with their intervals, and a colour for each data set."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,39 +9,24 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from anchoring.report.plots.panels import Panel, PanelRow, grid, legend, note, panels_of, select
-from anchoring.report.plots.style import GREY, LINE_SPACING, Sheet
+from anchoring.report.plots.panels import Panel, PanelRow, grid, legend, panels_of, select
+from anchoring.report.plots.style import GREY, LINE_SPACING
 from anchoring.report.plots.view import View, colours
 from anchoring.report.stats.intervals import ENDS
 from anchoring.report.tables.saved_job import A_ANCHORED, PATHWAYS
-
-
-class TablePlot:
-    """A figure of one table, with a colour for each data set."""
-
-    def __init__(self, view: View, table: str, by: Sequence[str]) -> None:
-        self.view, self.frame, self.keys = view, view.get(table, by), view.facets(table)
-        self.table = table
-        self.colours = {name: c for name, c in colours(view).items() if name in set(self.frame["dataset"])}
-
-    def _figure(self, rows: Sequence[PanelRow], xlabel: str, styles: list[Line2D], **look: Any) -> Sheet:
-        figure = grid(self.view, panels_of(self.view, self.frame, self.keys), rows, xlabel)
-        datasets = [Line2D([], [], color=colour, label=name, **look) for name, colour in self.colours.items()]
-        legend(figure, [[handle] for handle in datasets + styles])
-        return figure
-
 
 DOTS_CAPTION = "Where it says no estimate, the table says why. An empty place was not run."
 
 _LETTERS_TO_THE_INCH = 17
 
 
-class Dots(TablePlot):
+class Dots:
     """A dot with an interval for each category and data set, and for each pathway if `by` lists it."""
 
     def __init__(self, view: View, table: str, by: Sequence[str], labels: Mapping[str, str]) -> None:
         """`labels` names the categories, which are values of the first column in `by`."""
-        super().__init__(view, table, by)
+        self.view, self.table, self.frame = view, table, view.get(table, by)
+        self.colours = {name: c for name, c in colours(view).items() if name in set(self.frame["dataset"])}
         self.labels, self._category = labels, by[0]
         self._pathways = PATHWAYS if "pathway" in by else ("",)
 
@@ -67,12 +52,10 @@ class Dots(TablePlot):
         return PanelRow(label, draw, **more)
 
     def figure(self, rows: Sequence[PanelRow]) -> Figure:
-        styles = [
-            Line2D([], [], label=name, **dot(GREY, hollow=name == A_ANCHORED))
-            for name in self._pathways
-            if name
-        ]
-        figure = self._figure(rows, "", styles, marker="o", markersize=4, linestyle="none")
+        figure = grid(self.view, panels_of(self.view, self.frame, self.view.facets(self.table)), rows, "")
+        looks = [(name, dot(colour, hollow=False)) for name, colour in self.colours.items()]
+        looks += [(name, dot(GREY, hollow=name == A_ANCHORED)) for name in self._pathways if name]
+        legend(figure, [[Line2D([], [], label=name, **look)] for name, look in looks])
         figure.notes.append(self.view.explain(self.table, "Bars"))
         return figure
 
@@ -95,9 +78,9 @@ class Dots(TablePlot):
             axes.vlines(x, low, high, color=colour, linewidth=0.9)
             axes.plot(x, y, clip_on=False, in_layout=False, **dot(colour, size, hollow=pathway == A_ANCHORED))
             for at in x[np.isnan(y) & ~nowhere & self._has(select(rows, {"dataset": dataset}))]:
-                _mark_no_estimate(axes, at, 0.3 + 0.4 * (index % 2), color=colour, fontsize="xx-small")
+                mark_no_estimate(axes, at, 0.3 + 0.4 * (index % 2), color=colour, fontsize="xx-small")
         for at in np.flatnonzero(nowhere & self._has(rows)).tolist():
-            _mark_no_estimate(axes, at, 0.5, color=GREY, fontsize="small")
+            mark_no_estimate(axes, at, 0.5, color=GREY, fontsize="small")
         self._label_categories(axes)
 
     def _has(self, rows: pd.DataFrame) -> np.ndarray:
@@ -108,15 +91,16 @@ class Dots(TablePlot):
         widest = max(len(line) for label in self.labels.values() for line in label.splitlines())
         inches = 0.8 * axes.figure.bbox.width / axes.figure.dpi / axes.get_gridspec().ncols  # type: ignore[union-attr]
         slanted = widest * len(self.labels) * self.view.plot.font_size / 9 > _LETTERS_TO_THE_INCH * inches
-        rotation: dict[str, Any] = (
-            {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
-        )
-        axes.set_xticks(
-            range(len(self.labels)), list(self.labels.values()), linespacing=LINE_SPACING, **rotation
-        )
-        axes.set_xlim(-0.5, len(self.labels) - 0.5)
-        for left in range(1, len(self.labels), 2):
-            axes.axvspan(left - 0.5, left + 0.5, color="#f5f5f5", linewidth=0, zorder=0)
+        rotation: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+        set_categories(axes, list(self.labels.values()), **(rotation if slanted else {}))
+
+
+def set_categories(axes: Axes, labels: list[str], **look: Any) -> None:
+    """Put these labels at 0, 1, … on the x axis, and shade every second one's place."""
+    axes.set_xticks(range(len(labels)), labels, linespacing=LINE_SPACING, **look)
+    axes.set_xlim(-0.5, len(labels) - 0.5)
+    for at in range(1, len(labels), 2):
+        axes.axvspan(at - 0.5, at + 0.5, color="#f5f5f5", linewidth=0, zorder=0)
 
 
 def dot(colour: Any, size: float = 4, *, hollow: bool) -> dict[str, Any]:
@@ -126,36 +110,7 @@ def dot(colour: Any, size: float = 4, *, hollow: bool) -> dict[str, Any]:
     return look | {"color": colour, "markerfacecolor": face}
 
 
-def _mark_no_estimate(axes: Axes, x: float, height: float, **look: Any) -> None:
+def mark_no_estimate(axes: Axes, x: float, height: float, **look: Any) -> None:
     """Write "no estimate" in place of a dot. A symbol could be mistaken for a value."""
     look |= {"rotation": 90, "ha": "center", "va": "center", "alpha": 0.8, "in_layout": False}
     axes.text(x, height, "no estimate", transform=axes.get_xaxis_transform(), **look)
-
-
-class Densities(TablePlot):
-    """Distributions over the column `x`: one solid and one dashed for each data set."""
-
-    def __init__(self, view: View, table: str, x: str, labels: tuple[str, str]) -> None:
-        super().__init__(view, table, [x])
-        self._x = x
-        self._styles: dict[str, Any] = dict(zip(labels, ("-", "--"), strict=True))
-
-    def row(self, columns: tuple[str, str], label: str) -> PanelRow:
-        def draw(axes: Axes, panel: Panel) -> None:
-            rows = select(self.frame, panel).sort_values(self._x)
-            for dataset, curve in rows.groupby("dataset", sort=False):
-                for column, dash in zip(columns, self._styles.values(), strict=True):
-                    axes.plot(curve[self._x], curve[column], color=self.colours[dataset], linestyle=dash)
-            if self.frame[self._x].nunique() > 1:
-                axes.set_xlim(self.frame[self._x].min(), self.frame[self._x].max())
-            known = rows.groupby("dataset", sort=False)[list(columns)].count().all(axis=1)
-            if empty := known.index[~known].tolist():
-                note(axes, f"Too few examples: {', '.join(empty)}")
-
-        return PanelRow(label, draw)
-
-    def figure(self, rows: Sequence[PanelRow], xlabel: str) -> Figure:
-        styles = [
-            Line2D([], [], color=GREY, linestyle=dash, label=name) for name, dash in self._styles.items()
-        ]
-        return self._figure(rows, xlabel, styles)

@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from anchoring.report.plots.dots import dot
+from anchoring.report.plots.dots import dot, mark_no_estimate, set_categories
 from anchoring.report.plots.panels import Panel, PanelRow, grid, legend, panels_of, select
 from anchoring.report.plots.parts import Part
-from anchoring.report.plots.style import GREY, LINE_SPACING
+from anchoring.report.plots.style import GREY
 from anchoring.report.plots.view import View
 from anchoring.report.stats.intervals import ENDS
 
@@ -47,18 +47,8 @@ class GroupedDots:
                 axes.plot(x, y, clip_on=False, in_layout=False, **self._looks[name])
             for at, group in enumerate(groups):
                 if rows.loc[rows["group"] == group, "value"].isna().all():
-                    place: dict[str, Any] = {
-                        "transform": axes.get_xaxis_transform(),
-                        "ha": "center",
-                        "va": "center",
-                    }
-                    axes.text(
-                        at, 0.25, "no\nestimate", color=GREY, fontsize="x-small", in_layout=False, **place
-                    )
-                if at % 2:
-                    axes.axvspan(at - 0.5, at + 0.5, color="#f5f5f5", linewidth=0, zorder=0)
-            axes.set_xticks(range(len(groups)), list(self._groups.values()), linespacing=LINE_SPACING)
-            axes.set_xlim(-0.5, len(groups) - 0.5)
+                    mark_no_estimate(axes, at, 0.5, color=GREY, fontsize="small")
+            set_categories(axes, list(self._groups.values()))
 
         return PanelRow(label, draw, least_width=max(1.3, 0.5 * len(self._groups)), **options)
 

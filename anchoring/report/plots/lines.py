@@ -85,10 +85,7 @@ class LayerPlot:
         figure = grid(self.view, panels, rows, DEPTH if self._relative else LAYER)
         groups = self._overlay_handles() if plot.overlay else [self._handles(name) for name in self.colours]
         groups = [group for group in groups if group]
-        if plot.bands:
-            figure.notes.append(self.view.explain(self.table, "Bands"))
-        elif averaged := self.view.averaged(self.table):
-            figure.notes.append(f"Each value is the {averaged}.")
+        figure.notes += filter(None, [self.view.explain(self.table, "Bands" if plot.bands else "")])
         if self._marked:
             self._make_room_for_marks()
             groups.append([Line2D([], [], color=GREY, label="Probe at chance", **_CHANCE)])

@@ -89,10 +89,10 @@ class PartsPlot:
 
     def figure(self, rows: Sequence[PanelRow], xlabel: str = LAYER) -> Figure:
         figure = grid(self.view, self._panels, rows, DEPTH if self._relative else xlabel)
-        if self.view.plot.bands:
-            figure.notes.append(self.view.explain(self._table, "Bands"))
-        if self._handles:
-            legend(figure, [[handle] for handle in self._handles.values()])
+        figure.notes += filter(
+            None, [self.view.explain(self._table, "Bands" if self.view.plot.bands else "")]
+        )
+        legend(figure, [[handle] for handle in self._handles.values()])
         return figure
 
     def _row(

@@ -113,20 +113,21 @@ class View:
         results = self.tables.label(self._rows(name)[IDS].drop_duplicates(), keys)
         return sorted(set(results.groupby(keys).size()))
 
-    def averaged(self, name: str) -> str:
-        """Such as `mean of 3 seeds`; empty if no row of this table is such a mean."""
-        counts = self.seed_counts(name) if self.plot.average_seeds else []
-        if max(counts, default=1) == 1:
-            return ""
-        return f"mean of {counts[0]}{f' to {counts[-1]}' if len(counts) > 1 else ''} seeds"
-
     def explain(self, name: str, marks: str) -> str:
-        """A caption's sentence on what the intervals of a table cover. `marks` is `Bands` or `Bars`."""
+        """A caption's sentences on a table's mean over seeds, if it is one, and on what its intervals cover.
+
+        `marks` is what shows the intervals, such as `Bands` or `Bars`; empty if nothing does.
+        """
         rows = self._rows(name)
         fixed = rows[INTERVALS].eq(FIXED) if INTERVALS in rows else pd.Series([True])
-        if averaged := self.averaged(name):
+        counts = self.seed_counts(name) if self.plot.average_seeds else []
+        if max(counts, default=1) > 1:
+            seeds_run = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else counts[0]
+            mean = f"Each value is the mean of {seeds_run} seeds."
             held = ", with the probes fixed" if fixed.any() and self.plot.spread == "intervals" else ""
-            return f"Each value is the {averaged}. {marks} {_SPREADS[self.plot.spread]}{held}."
+            return f"{mean} {marks} {_SPREADS[self.plot.spread]}{held}." if marks else mean
+        if not marks:
+            return ""
         if not fixed.any():
             return f"{marks} are 95% intervals that include the fit of the probes."
         return (

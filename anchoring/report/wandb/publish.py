@@ -9,7 +9,6 @@ from anchoring.config import WandbConfig
 from anchoring.job import Job
 from anchoring.naming import digest
 from anchoring.report.collect import tabulate
-from anchoring.report.figures import Picture
 from anchoring.report.sharing import Report, shared_tables
 from anchoring.report.tables.catalogue import JOB, KNOCKOUT, Tables
 from anchoring.report.wandb.job_results import LAYER, JobResults, Line, as_table
@@ -147,29 +146,18 @@ def publish(
             return f"offline, in {out.path / 'wandb'}"
         place = run.url
         with tolerated("save the dashboard"):
-            place += f" and {save(sweep_view(run, out, tables, jobs, drawn, wandb))}"
+            view = dashboard(
+                run.entity,
+                run.project,
+                group(out),
+                runs=[*filter(None, (job.logged_run(out, wandb) for job in jobs)), run.id],
+                lines=[line for job in jobs for line in job.lines],
+                figures=[picture.name for picture in drawn],
+                legend=tables.keys(),
+                examples=bool(wandb.examples) and any(job.folder for job in jobs),
+            )
+            place += f" and {save(view)}"
         return place
-
-
-def sweep_view(
-    run: Any,
-    out: SweepFolder,
-    tables: Tables,
-    jobs: list[JobResults],
-    drawn: list[Picture],
-    wandb: WandbConfig,
-) -> Any:
-    """The dashboard of the reducer's `run` and of each job's current one."""
-    return dashboard(
-        run.entity,
-        run.project,
-        group(out),
-        runs=[*filter(None, (job.logged_run(out, wandb) for job in jobs)), run.id],
-        lines=[line for job in jobs for line in job.lines],
-        figures=[picture.name for picture in drawn],
-        legend=tables.keys(),
-        examples=bool(wandb.examples) and any(job.folder for job in jobs),
-    )
 
 
 def _log_job(out: SweepFolder, tables: Tables, job: JobResults, wandb: WandbConfig) -> None:

@@ -3,9 +3,7 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from anchoring.report.checks import (
-    gap_claim,
-)
+from anchoring.report.checks import gap_claim
 from anchoring.report.plots.lines import LayerPlot
 from anchoring.report.plots.view import View
 from anchoring.report.section import Chart, Curve, Section

@@ -45,8 +45,7 @@ def distribution(view: View) -> Figure:
         figure.supylabel("Examples (%)", fontsize="medium")
     random = Line2D([], [], color=_RANDOM, linewidth=0.8, label="Random cut")
     legend(figure, [[Patch(color=_EXACT, label="Exact cut")], [random]])
-    if averaged := view.averaged(_HISTOGRAM):
-        figure.notes.append(f"Each value is the {averaged}.")
+    figure.notes += filter(None, [view.explain(_HISTOGRAM, "")])
     return figure
 
 

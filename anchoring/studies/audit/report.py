@@ -1,18 +1,14 @@
 """The audit's section: six controls that say how far to believe the two pathways."""
 
+from functools import partial
 from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from anchoring import plugins
 from anchoring.errors import NotApplicable
-from anchoring.report.checks import (
-    SMALLEST_GAP,
-    beyond,
-    knowledge_claims,
-)
+from anchoring.report.checks import SMALLEST_GAP, beyond, knowledge_claims
 from anchoring.report.section import Check, Claim, Curve, Find, Section
 from anchoring.report.stats import intervals
 from anchoring.report.stats.change import delta_p, flipped
@@ -20,6 +16,7 @@ from anchoring.report.tables import groups, saved_job
 from anchoring.report.tables.saved_job import CutScores, SavedJob
 from anchoring.store.jobs import Result
 from anchoring.studies.audit import figures, tables
+from anchoring.studies.patching.report import flip_gaps
 
 _BIN = 5
 _WIDE_GAP = 20
@@ -75,11 +72,8 @@ def _verdicts(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _patching_gaps(job: SavedJob, study: Result) -> pd.DataFrame:
-    def gaps(patching: Result) -> pd.DataFrame:
-        return plugins.find_study("patching").load_section().tabulate(job, patching)["patching_gaps"]
-
     try:
-        return saved_job.sibling(job, study, "patching", gaps)
+        return saved_job.sibling(job, study, "patching", partial(flip_gaps, job))
     except NotApplicable as reason:
         return groups.absent("patching", str(reason))
 

@@ -83,7 +83,7 @@ def _prediction(job: SavedJob, study: Result, rows: pd.DataFrame) -> Measures:
     """How well the pathway is predicted. All AUCs use the awareness study's examples, if it ran."""
     try:
         rows = saved_job.sibling(
-            job, study, "awareness", lambda found: saved_job.read(job, found, "p_q_anchored")
+            job, study, "awareness", lambda own: saved_job.read(job, own, "p_q_anchored")
         )
     except NotApplicable as reason:
         yield from (_absent(f"pathway_{name}", str(reason)) for name in ("auc_activations", "auc_gain"))

@@ -7,9 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy import special
 
-from anchoring.report.checks import (
-    beyond,
-)
+from anchoring.report.checks import beyond
 from anchoring.report.plots.dots import DOTS_CAPTION, Dots
 from anchoring.report.plots.view import View
 from anchoring.report.section import Chart, Check, Claim, Find, Section
@@ -26,11 +24,8 @@ PREDICTORS = {
 
 
 def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
-    return {
-        "awareness": pd.DataFrame(predictors(saved_job.read(job, study, "p_q_anchored"))).assign(
-            left_out=saved_job.left_out(study)
-        )
-    }
+    table = pd.DataFrame(predictors(saved_job.read(job, study, "p_q_anchored")))
+    return {"awareness": table.assign(left_out=saved_job.left_out(study))}
 
 
 def predictors(rows: pd.DataFrame) -> list[dict[str, Any]]:
@@ -99,10 +94,8 @@ def _predicts_pathway(find: Find) -> list[Check]:
 
 
 def _adds_to_confidence(find: Find) -> list[Check]:
-    row, otherwise = (
-        find("awareness", predictor="activations"),
-        "they are not shown to add to the clean logit",
-    )
+    row = find("awareness", predictor="activations")
+    otherwise = "they are not shown to add to the clean logit"
     label = "AUC added to the clean logit, where the probe says right"
     return [*_predicts_pathway(find), beyond(label, row, "gain_says_right", otherwise)]
 

@@ -8,11 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from anchoring.report.checks import (
-    gap_overall,
-    gap_within_verdict,
-    knowledge_claims,
-)
+from anchoring.report.checks import gap_overall, gap_within_verdict, knowledge_claims
 from anchoring.report.plots.lines import PERCENT, LayerPlot
 from anchoring.report.plots.panels import Panel, PanelRow, note, select
 from anchoring.report.plots.view import View

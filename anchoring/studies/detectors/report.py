@@ -27,7 +27,7 @@ from anchoring.report.tables.catalogue import Tables
 from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.jobs import Result
 from anchoring.studies.detectors import BASELINES
-from anchoring.studies.detectors.cost_figure import CostPlot
+from anchoring.studies.detectors.cost_figure import cost_figure
 
 _BETTER_BASELINE = "the better of the probe and the lowest log-probability"
 _SMALLEST_GAIN = 2
@@ -114,11 +114,10 @@ def draw(view: View) -> Figure:
 
 def draw_cost(view: View) -> Figure:
     """An export of the first release has no token counts, so its passes stand in for them."""
-    costs = CostPlot(view, "detectors", "detector", _labels_in(view))
-    scored = costs.frame.dropna(subset="passes")
-    if "tokens" in scored and scored["tokens"].notna().all():
-        return costs.figure("tokens", "Tokens computed for each answer")
-    return costs.figure("passes", "Extra passes for each answer")
+    frame = view.get("detectors", ["detector"])
+    if "tokens" in frame and frame.dropna(subset="passes")["tokens"].notna().all():
+        return cost_figure(view, frame, _labels_in(view), "tokens", "Tokens computed for each answer")
+    return cost_figure(view, frame, _labels_in(view), "passes", "Extra passes for each answer")
 
 
 def _labels_in(view: View) -> dict[str, str]:

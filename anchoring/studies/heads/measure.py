@@ -176,13 +176,10 @@ class _Gates:
             found = decoder.map(rows, run_batch, cost=decoder.gradient_cost if gradients else 1)
             return {name: torch.stack([one[name] for one in found]).numpy() for name in found[0]}
 
+        examples, seed = [probed.examples[at] for at in indices], workspace.config.seed
         cases = [
-            _Case(
-                one.row(one.question_tokens),
-                int(probed.folds[at]),
-                f"{workspace.config.seed} {one.question.id}",
-            )
-            for at, one in ((at, probed.examples[at]) for at in indices)
+            _Case(one.row(one.question_tokens), fold, f"{seed} {one.question.id}")
+            for one, fold in zip(examples, probed.folds[list(indices)].tolist(), strict=True)
         ]
         shards = workspace.shards("heads", [probed.key, self.layer, self.mode, label, key], cases, compute)
         filled = list(workspace.fill(label, shards))

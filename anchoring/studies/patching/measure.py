@@ -39,20 +39,18 @@ def run(probed: ProbedJob, request: StudyRequest) -> Findings:
     tables = []
     for name, patch_list in patches.items():
         rows = [substitute(examples[index], patch) for index, patch in zip(indices, patch_list, strict=True)]
+        patched = probed.score(f"patch {name}", indices, rows)[0]
         table = {
             "id": probed.ids(indices),
             "patch": name,
             "donor": [donor.question.id for donor in donors.values()],
             "n_replaced": [len(patch) for patch in patch_list],
             "p_clean": probed.at_best_layer(probed.p_clean[indices], indices).numpy(),
-            "p_patched": probed.at_best_layer(
-                probed.score(f"patch {name}", indices, rows)[0], indices
-            ).numpy(),
+            "p_patched": probed.at_best_layer(patched, indices).numpy(),
         }
         tables.append(pd.DataFrame(table))
     left_out |= {"wrong answer": len(examples) - len(right), "no donor": len(asked) - len(found)}
-    if len(donors) < len(found):
-        left_out[TOO_LONG] = len(found) - len(donors)
+    left_out[TOO_LONG] = len(found) - len(donors)
     return Findings(pd.concat(tables, ignore_index=True), left_out)
 
 

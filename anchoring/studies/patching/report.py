@@ -5,12 +5,7 @@ from functools import partial
 import pandas as pd
 from matplotlib.figure import Figure
 
-from anchoring.report.checks import (
-    SMALLEST_GAP,
-    beyond,
-    gap_overall,
-    gap_within_verdict,
-)
+from anchoring.report.checks import SMALLEST_GAP, beyond, gap_overall, gap_within_verdict
 from anchoring.report.plots.dots import DOTS_CAPTION, Dots
 from anchoring.report.plots.lines import PERCENT
 from anchoring.report.plots.view import View
@@ -61,10 +56,8 @@ def draw(view: View) -> Figure:
 
 
 def _flips_more(find: Find) -> list[Check]:
-    row, otherwise = (
-        find("patching", patch="exact", pathway=Q_ANCHORED),
-        "the patch is not shown to flip more than its control",
-    )
+    row = find("patching", patch="exact", pathway=Q_ANCHORED)
+    otherwise = "the patch is not shown to flip more than its control"
     control = beyond("Q, exact − control", row, "exact_less_control", otherwise, size=SMALLEST_GAP)
     return [*gap_within_verdict("patching_gaps", "patching", "Flips", 1, find), control]
 

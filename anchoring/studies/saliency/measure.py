@@ -27,14 +27,10 @@ class _Case:
 def run(probed: ProbedJob, request: StudyRequest) -> Findings:
     probed.require_answer_is_read()
     indices, left_out = first(range(len(probed.examples)), request.options.limit)
+    labels, folds = probed.labels.tolist(), probed.folds.tolist()
     cases = [
-        _Case(
-            one.row(one.question_tokens),
-            one.answer_tokens,
-            bool(probed.labels[index]),
-            int(probed.folds[index]),
-        )
-        for index, one in enumerate(probed.examples[: len(indices)])
+        _Case(one.row(one.question_tokens), one.answer_tokens, labels[at], folds[at])
+        for at, one in enumerate(probed.examples[: len(indices)])
     ]
 
     def compute(part: Sequence[_Case]) -> Arrays:
@@ -60,7 +56,7 @@ def _at_layer(probed: ProbedJob, cases: list[_Case], layer: int) -> list[list[fl
 
     def run_batch(batch: list[int]) -> list[list[float]]:
         own, edit = [cases[index] for index in batch], Saliency()
-        features = decoder.activations([case.row for case in own], site, edit, past, layer + 1)[
+        features = decoder.activations([rows[at] for at in batch], site, edit, past, layer + 1)[
             0, :, -1
         ].cpu()
         logits = probed.probes[layer].logits(features, torch.tensor([case.fold for case in own]))

@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
-from anchoring.report.plots.dots import Densities
-from anchoring.report.plots.view import View
+from anchoring.report.plots.panels import Panel, PanelRow, grid, legend, note, panels_of, select
+from anchoring.report.plots.style import GREY
+from anchoring.report.plots.view import View, colours
 from anchoring.report.section import Chart, Check, Claim, Find, Section
 from anchoring.report.stats.intervals import MIN_GROUP
 from anchoring.report.tables import saved_job
@@ -22,6 +25,7 @@ ALPHA = 0.05
 """The dip test's significance level."""
 
 _STEP = 0.05
+_DASHES: dict[str, Any] = {"To the answer": "-", "To all later tokens": "--"}
 _ONE_MODE = "one mode is not ruled out"
 
 
@@ -78,12 +82,31 @@ def _density(values: np.ndarray, grid: np.ndarray) -> np.ndarray:
 
 
 def draw(view: View) -> Figure:
-    plot = Densities(view, "saliency_density", "log10", ("To the answer", "To all later tokens"))
+    frame = view.get("saliency_density", ["log10"])
+    palette = {name: colour for name, colour in colours(view).items() if name in set(frame["dataset"])}
+
+    def densities(columns: list[str], axes: Axes, panel: Panel) -> None:
+        by_dataset = select(frame, panel).sort_values("log10").groupby("dataset", sort=False)
+        for dataset, curve in by_dataset:
+            for column, dash in zip(columns, _DASHES.values(), strict=True):
+                axes.plot(curve["log10"], curve[column], color=palette[str(dataset)], linestyle=dash)
+        if frame["log10"].nunique() > 1:
+            axes.set_xlim(frame["log10"].min(), frame["log10"].max())
+        if empty := [str(name) for name, curve in by_dataset if not curve[columns].count().all()]:
+            note(axes, f"Too few examples: {', '.join(empty)}")
+
     rows = [
-        plot.row(FLOWS, "Density of saliency"),
-        plot.row(("to_answer_per_error", "to_all_per_error"), "Density of\nsaliency / |p − label|"),
+        PanelRow(label, partial(densities, [flow + ending for flow in FLOWS]))
+        for label, ending in (
+            ("Density of saliency", ""),
+            ("Density of\nsaliency / |p − label|", "_per_error"),
+        )
     ]
-    return plot.figure(rows, "log10 of the value")
+    figure = grid(view, panels_of(view, frame, view.facets("saliency_density")), rows, "log10 of the value")
+    handles = [Line2D([], [], color=colour, label=name) for name, colour in palette.items()]
+    handles += [Line2D([], [], color=GREY, linestyle=dash, label=name) for name, dash in _DASHES.items()]
+    legend(figure, [[handle] for handle in handles])
+    return figure
 
 
 def _dip(quantity: str, scale: str, label: str, otherwise: str, find: Find) -> list[Check]:

@@ -29,16 +29,12 @@ class Crosser:
         if self.whole_responses:
             ids = host.input_ids[: host.prompt_length] + donor.row().ids[donor.prompt_length :]
         else:
-            before, after = (
-                host.input_ids[: host.answer_tokens[0]],
-                host.input_ids[host.answer_tokens[-1] + 1 :],
-            )
+            before = host.input_ids[: host.answer_tokens[0]]
+            after = host.input_ids[host.answer_tokens[-1] + 1 :]
             answer = donor.input_ids[donor.answer_tokens[0] : donor.answer_tokens[-1] + 1]
             if self._spaces[question_of] != self._spaces[answer_of]:
-                answer = encode_in_text(
-                    self._tokenizer,
-                    self._spaces[question_of] + covered_text(donor.response, donor.answer_chars),
-                )
+                text = self._spaces[question_of] + covered_text(donor.response, donor.answer_chars)
+                answer = encode_in_text(self._tokenizer, text)
             ids = before + answer + (after if self._token == "final" else ())
         return Row(ids, (len(ids) - 1,))
 

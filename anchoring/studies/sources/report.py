@@ -17,12 +17,7 @@ from anchoring.report.plots.dots import DOTS_CAPTION, Dots
 from anchoring.report.plots.parts import Part, PartsPlot
 from anchoring.report.plots.view import View
 from anchoring.report.section import BrowserPanel, Chart, Check, Claim, Curve, Find, OverSeeds, Section
-from anchoring.report.sentences import (
-    estimate,
-    listed,
-    spread,
-    where,
-)
+from anchoring.report.sentences import estimate, listed, spread, where
 from anchoring.report.stats import aucs, bootstrap
 from anchoring.report.stats.intervals import ENDS, MIN_GROUP, PERCENT
 from anchoring.report.tables import saved_job

@@ -1,5 +1,7 @@
 """Tokens: cut each token of the question by itself, and read the probes again."""
 
+from itertools import chain
+
 import numpy as np
 
 from anchoring.job import Cut, StudyRequest
@@ -16,23 +18,16 @@ def run(probed: ProbedJob, request: StudyRequest) -> Findings:
     owners, rows = [index for index, _ in cuts], [examples[index].row((at,)) for index, at in cuts]
     cut = knockout(probed, Cut(mode=request.config.knockout.mode))
     p_clean, p_cut = logits_under(probed, "cut each token", owners, rows, cut).sigmoid()
+    texts = [token_texts(tokenizer, one.input_ids, one.whole_question_tokens) for one in examples]
     about = {
         "position": [at for _, at in cuts],
-        "token": [
-            text
-            for one in examples
-            for text in token_texts(tokenizer, one.input_ids, one.whole_question_tokens)
-        ],
+        "token": list(chain(*texts)),
         "role": [_role(examples[index], at) for index, at in cuts],
     }
-    table = probed.by_layer(owners, p_clean=p_clean, p_cut=p_cut)
-    depth = probed.probes.depth
-    return Findings(
-        table.assign(
-            **{name: np.repeat(np.array(own, object), depth).tolist() for name, own in about.items()}
-        ),
-        left_out,
-    )
+    repeated = {
+        name: np.repeat(np.array(own, object), probed.probes.depth).tolist() for name, own in about.items()
+    }
+    return Findings(probed.by_layer(owners, p_clean=p_clean, p_cut=p_cut).assign(**repeated), left_out)
 
 
 def _role(example: Example, position: int) -> str:

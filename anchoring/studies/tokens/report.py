@@ -84,14 +84,7 @@ SECTION = Section(
     ),
     tables=("tokens", "tokens_best"),
     tabulate=tabulate,
-    charts=(
-        Chart(
-            "tokens",
-            "The mean ΔP of cutting one token, by its role.",
-            "tokens",
-            draw,
-        ),
-    ),
+    charts=(Chart("tokens", "The mean ΔP of cutting one token, by its role.", "tokens", draw),),
     shown={
         "tokens_best": "Each fold at its own best layer. An example counts once for each role that it has."
     },
