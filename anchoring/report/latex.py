@@ -29,7 +29,7 @@ from anchoring.report.plots.panels import panels_of, settings_of
 from anchoring.report.plots.view import View
 from anchoring.report.stats.intervals import FIXED, INTERVALS
 from anchoring.report.tables import facets
-from anchoring.report.tables.catalogue import IDS, JOB
+from anchoring.report.tables.catalogue import JOB
 
 _OWN_CODES = {
     '"': r"\texttt{\char34}",
@@ -208,7 +208,7 @@ def _claims(view: View, claims: pd.DataFrame) -> Table:
     )
     table = Table("claims", caption, "Claim", [], [], align="c")
     keys = view.tables.keys(JOB, facets.SEEDS)
-    shown = claims[pd.MultiIndex.from_frame(claims[IDS]).isin([(e.job, e.result) for e in view.entries()])]
+    shown = view.shown(claims)
     if shown.empty:
         return table
     if shown[INTERVALS].eq(FIXED).any():

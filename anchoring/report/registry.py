@@ -41,7 +41,8 @@ def _load() -> tuple[dict[str, Section], dict[str, str]]:
             with contract.section_errors(study.name, "load"):
                 if (section := study.load_section()) is None:
                     continue
-                contract.check_section(study.name, section, tables, figures)
+                if not study.builtin:  # a test checks those
+                    contract.check_section(study.name, section, tables, figures)
         except UserError as error:
             problems[study.name] = str(error)
             continue

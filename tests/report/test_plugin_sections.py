@@ -14,7 +14,7 @@ from anchoring import plugins
 from anchoring.errors import NotApplicable, UserError
 from anchoring.job import Cut
 from anchoring.plugins import registry as known
-from anchoring.report import figures, registry
+from anchoring.report import contract, figures, registry
 from anchoring.report.build import build_report
 from anchoring.report.collect import collect
 from anchoring.report.export import export
@@ -31,6 +31,7 @@ from anchoring.report.section import (
     mean_by_layer,
     read_rows,
 )
+from anchoring.report.tables import overview
 from tests.report.offline import curve_keys
 from tests.report.sections import planted
 from tests.report.sections.planted import CLEAN, DEPTH, IDS, N, Q
@@ -118,6 +119,15 @@ def test_a_section_gives_a_table_a_figure_a_curve_and_a_claim(tmp_path):
     assert "Steering &lt;1&gt;" in sweep.report.read_text()
     assert "steering_delta_p/Q_Anchored" in curve_keys(collect(sweep))
     assert "Steering makes the probe surer: supported" in outcome.summary
+
+
+def test_the_built_in_sections_keep_the_contract():
+    tables, charts = [*contract.with_seed_tables(overview.TABLES), "claims", "results"], []
+    for study, section in registry.sections().items():
+        contract.check_section(study, section, tables, charts)
+        tables += contract.with_seed_tables(section.tables)
+        charts += [chart.name for chart in section.charts]
+    assert list(registry.sections()) == [study.name for study in plugins.studies()]
 
 
 def test_a_section_may_show_the_summary_over_seeds_of_its_table():

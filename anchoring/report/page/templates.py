@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +13,20 @@ from markupsafe import Markup, escape
 
 def fill(template: str, script: str, *further: Path, **values: Any) -> str:
     """The page, with these scripts inside it. Its policy lets no other script run and no request out."""
+    source = "\n".join(path.read_text("utf-8") for path in (Path(__file__).parent / script, *further))
+    checksum = base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
+    policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{checksum}'"
+    return _environment().get_template(template).render(script=Markup(source), policy=policy, **values)
+
+
+@cache
+def _environment() -> jinja2.Environment:
     loader = jinja2.PackageLoader("anchoring.report.page", ".")
     templates = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     templates.filters["code"] = _code
-    source = "\n".join(path.read_text("utf-8") for path in (Path(__file__).parent / script, *further))
-    checksum = base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
-    policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{checksum}'"
-    return templates.get_template(template).render(script=Markup(source), policy=policy, **values)
+    return templates
 
 
 def _code(text: str) -> Markup:

@@ -83,6 +83,13 @@ class View:
         }
         return [e for name, e in self.tables.entries.items() if hidden.isdisjoint([name, (e.job, "")])]
 
+    def shown(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """The rows of the jobs and results that are to be drawn."""
+        if not self.allowed:
+            return frame
+        names = {(entry.job, entry.result) for entry in self.entries()}
+        return frame.loc[[name in names for name in zip(*(frame[key].tolist() for key in IDS), strict=True)]]
+
     def facets(self, name: str) -> list[str]:
         """The settings, besides model and data set, that must not share a panel."""
         ignore = facets.SEEDS if self.plot.average_seeds else ()
@@ -146,8 +153,7 @@ class View:
         return [(each, self.only(**{key: [value] for key, value in each.items()})) for each in combinations]
 
     def _rows(self, name: str) -> pd.DataFrame:
-        frame = self.tables.frames[name]
-        return frame[pd.MultiIndex.from_frame(frame[IDS]).isin([(e.job, e.result) for e in self.entries()])]
+        return self.shown(self.tables.frames[name])
 
     def _governed_by(self, key: str) -> list[Entry]:
         """The entries of the kinds that have this setting. One that was saved without it counts as null."""
