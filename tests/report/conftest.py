@@ -4,6 +4,8 @@ import pytest
 
 from anchoring.config import PlotConfig
 from anchoring.report.build import build_report
+from anchoring.report.inputs import ReportInputs
+from tests.release.releases import REFERENCE
 from tests.report.synthetic import NO_WANDB, make_sweep
 
 
@@ -12,6 +14,12 @@ def built(tmp_path_factory):
     """One planted job and its report. Tests that change it work on a copy."""
     sweep = make_sweep(tmp_path_factory.mktemp("built") / "my sweep [é]")
     return sweep, build_report([sweep.path], PlotConfig(dpi=60), NO_WANDB)
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The reference study's export."""
+    return ReportInputs.read([REFERENCE])
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +35,11 @@ def no_account(tmp_path_factory):
         patch.setenv("WANDB_ERROR_REPORTING", "false")
         yield
         wandb.teardown()
+
+
+@pytest.fixture
+def no_charts(monkeypatch):
+    monkeypatch.setattr("anchoring.report.registry.charts", list)
 
 
 @pytest.fixture

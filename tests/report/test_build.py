@@ -60,33 +60,17 @@ def test_the_report_is_self_contained_and_opens_with_a_figure(built):
     assert "probe.site" in html
 
 
-def test_the_report_imports_neither_torch_nor_wandb_when_disabled(built, tmp_path):
+def test_plot_needs_neither_torch_nor_wandb_nor_a_locale_with_greek(built, tmp_path):
     script = (
-        "import sys; from pathlib import Path; from anchoring.config import PlotConfig, WandbConfig;"
-        "from anchoring.report import build, export, registry, results;"
-        "import anchoring.report.wandb.tracking;"
-        "one = [c for c in registry.charts() if c.name == 'delta_p']; registry.charts = lambda: one;"
-        "plot = PlotConfig(dpi=30, formats=(), folder=sys.argv[2], anchors=('question',), share=False);"
-        "build.build_report([Path(sys.argv[1])], plot, WandbConfig(mode='disabled'));"
-        "assert not {'torch', 'wandb'} & set(sys.modules)"
+        "import sys; from anchoring.cli import main; from anchoring.report import export, results;"
+        "assert main(sys.argv[1:]) == 0; assert not {'torch', 'wandb'} & set(sys.modules)"
     )
-    subprocess.run([sys.executable, "-c", script, built[0].path, tmp_path], check=True)
-    assert (tmp_path / "figures/delta_p.png").exists()
-
-
-def test_the_summary_is_printed_in_a_locale_without_greek(built, tmp_path):
-    command = [
-        sys.executable,
-        "-m",
-        "anchoring",
-        "plot",
-        built[0].path,
-        f"plot.folder={tmp_path}",
-        "plot.dpi=30",
-    ]
+    options = [f"plot.folder={tmp_path}", "plot.figures=[auc]", "plot.formats=[png]", "plot.dpi=30"]
+    command = [sys.executable, "-c", script, "plot", built[0].path, *options, "wandb.mode=disabled"]
     ended = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "latin-1"}, capture_output=True)
+    assert ended.returncode == 0, ended.stderr
     assert b"\\u0394P" in ended.stdout
-    assert b"Traceback" not in ended.stderr
+    assert (tmp_path / "figures/auc.png").exists()
 
 
 def test_tables_are_the_same_bytes_whatever_the_place_and_order(tmp_path, one_chart):
@@ -120,8 +104,8 @@ def test_several_folders_go_to_a_folder_of_their_own(tmp_path, one_chart):
             build(*folders, folder=str(taken))
 
 
-def test_a_sweeps_summary_has_a_line_for_each_job_and_details_of_those_that_ran(tmp_path, one_chart):
-    jobs = [make_job(model) for model in "ABC"]
+def test_a_sweeps_summary_has_a_line_for_each_job_and_details_of_those_that_ran(tmp_path, no_charts):
+    jobs = [make_job(model, anchors=["question"]) for model in "ABC"]
     make_sweep(tmp_path, jobs, n=40)
     summary = build_report([tmp_path], QUICK, NO_WANDB, ran=[jobs[1].name]).summary
     assert [summary.count(f"{model} on PopQA") for model in "ABC"] == [1, 2, 1]
@@ -132,7 +116,8 @@ def test_a_sweeps_summary_has_a_line_for_each_job_and_details_of_those_that_ran(
 
 
 def test_old_figures_go_and_the_users_own_stay(tmp_path, one_chart, monkeypatch):
-    sweep = make_sweep(tmp_path, [make_job("A"), make_job("B", layers={"name": "late"})])
+    exact = {"anchors": ["question"]}
+    sweep = make_sweep(tmp_path, [make_job("A", **exact), make_job("B", **exact, layers={"name": "late"})])
     monkeypatch.setattr(view, "MAX_PANELS", 2)
     build(tmp_path, panels=(("B", "Absent"), ("Absent",)), formats=("svg",))
     assert pngs(sweep) == ["accuracy", "accuracy_b", "accuracy_layers-late"]

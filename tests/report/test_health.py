@@ -5,11 +5,10 @@ import pandas as pd
 import pytest
 
 import anchoring
-from anchoring.config import PlotConfig
 from anchoring.report.build import build_report
 from anchoring.store.health import measure_health
 from anchoring.store.io import read_json, write_json, write_table
-from tests.report.synthetic import NO_WANDB, make_job, make_sweep
+from tests.report.synthetic import NO_WANDB, QUICK, make_job, make_sweep
 
 RELEASED = Path(__file__).parents[1] / "release" / "36ff9fc" / "sweep"
 
@@ -67,14 +66,14 @@ def test_a_job_with_only_empty_responses_has_no_cut_to_measure():
 
 
 @pytest.mark.parametrize("response", ["=<b>=1+1</b>", "007"])
-def test_a_warning_reaches_the_summary_and_the_page_as_text_also_from_tables(tmp_path, one_chart, response):
+def test_a_warning_reaches_the_summary_and_the_page_as_text_also_from_tables(tmp_path, no_charts, response):
     job = make_job(anchors=("question",))
     sweep = make_sweep(tmp_path / "sweep", [job], n=40)
     path = sweep.job(job.name).examples
     write_table(path, pd.read_parquet(path).assign(response=response))
     facts = sweep.job(job.name).facts
     write_json(facts, read_json(facts) | {"prompt_warnings": ["prompt.system is not used."]})
-    summary = build_report([sweep.path], PlotConfig(formats=("png",), dpi=30), NO_WANDB).summary
+    summary = build_report([sweep.path], QUICK, NO_WANDB).summary
     line = f"Warning    100.0% of responses are {response!r} (over 15%)."
     assert line in summary
     page = sweep.report.read_text()

@@ -69,12 +69,13 @@ SECTION = Section(
 
 @pytest.fixture(autouse=True)
 def private_registry(monkeypatch):
-    """What a test registers ends with it. Of the built-in figures only `accuracy` is drawn."""
+    """What a test registers ends with it. No built-in figure is drawn, unless taken off the returned list."""
     monkeypatch.setattr(known, "_active", {key: one for key, one in known._active.items() if one.builtin})
     monkeypatch.setattr(known, "_by_module", {})
     every = registry.charts
-    skipped = [chart for chart in every() if chart.name != "accuracy"]
+    skipped = every()
     monkeypatch.setattr(registry, "charts", lambda: [chart for chart in every() if chart not in skipped])
+    return skipped
 
 
 def load(section=SECTION):
@@ -86,7 +87,7 @@ def unload():
 
 
 def steered(path, model="Tiny", code="0123abcd", n=N, **config):
-    job = make_job(model, **config)
+    job = make_job(model, anchors=["question"], **config)
     sweep = make_sweep(path, [job], n=N, depth=DEPTH, values=planted.cells())
     rows = pd.concat(
         pd.DataFrame({"id": IDS, "layer": k, "p_clean": CLEAN, "p_steered": CLEAN - k * SHIFT})[:n]
@@ -155,6 +156,11 @@ def test_versions_of_a_study_are_told_apart(tmp_path):
     assert files(tmp_path) == before
 
 
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    return steered(tmp_path_factory.mktemp("steered"))
+
+
 def returning(**tables):
     return replace(SECTION, tabulate=lambda job, result: tables)
 
@@ -185,18 +191,30 @@ def drawing(draw):
         (replace(SECTION, tables=("../steering",)), ["../steering", "letters"]),
         (replace(SECTION, tables="steering"), ["tuple", '("steering",)']),
         (replace(SECTION, charts=(layer_chart("steering", "n", name="auc"),)), ["auc", "rename"]),
+        (averaging(rows=lambda rows: pd.concat([rows, rows])), ["one row", "example", "layer"]),
+        (averaging(value=lambda rows: rows["p_clean"].sort_values()), ["delta_p", "order"]),
+    ],
+)
+def test_a_section_that_breaks_the_contract_is_named_with_the_rule(saved, section, words):
+    load(section)
+    (line,) = load_results(saved.path).missing
+    assert [word for word in ["study steering", *words] if word not in line] == []
+
+
+@pytest.mark.parametrize(
+    ("section", "words"),
+    [
         (
             replace(SECTION, tabulate=lambda job, result: 1 / 0),
             ["ZeroDivisionError", "test_plugin_sections.py:"],
         ),
-        (averaging(rows=lambda rows: pd.concat([rows, rows])), ["one row", "example", "layer"]),
-        (averaging(value=lambda rows: rows["p_clean"].sort_values()), ["delta_p", "order"]),
         (drawing(lambda view: {}["x"]), ["draw", "KeyError"]),
         (drawing(lambda view: None), ["return", "Figure"]),
         ("no_such_module:SECTION", ["ModuleNotFoundError", "no_such_module"]),
     ],
 )
-def test_a_broken_section_is_named_and_costs_only_itself(tmp_path, section, words):
+def test_a_broken_section_is_named_and_costs_only_itself(tmp_path, private_registry, section, words):
+    private_registry[:] = [chart for chart in private_registry if chart.name != "accuracy"]
     load(section)
     (line,) = build(sweep := steered(tmp_path)).missing
     assert [word for word in ["study steering", *words] if word not in line] == []

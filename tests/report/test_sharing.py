@@ -37,11 +37,6 @@ NAMES_OF_CODE = ("studies", "detectors", "plugins", "anchor.name", "knockout.hea
 pytestmark = pytest.mark.usefixtures("no_account", "own_plugins")
 
 
-@pytest.fixture
-def no_charts(monkeypatch):
-    monkeypatch.setattr("anchoring.report.registry.charts", list)
-
-
 @dataclass
 class Settings:
     token: str = "none"
@@ -139,7 +134,7 @@ def test_no_text_setting_and_no_further_question_leaves(tmp_path, one_chart, mon
 
 def test_a_real_run_sends_no_setup_line_path_or_activation(lab, no_charts, tmp_path, monkeypatch):
     data = [f"model.id={lab.root / 'model'}", "dataset=file", f"dataset.path={lab.root / 'questions.jsonl'}"]
-    quick = ["device=cpu", "probe.folds=3", "probe.refits=0", "wandb.examples=0"]
+    quick = ["device=cpu", "probe.folds=3", "probe.c=1", "probe.refits=0", "wandb.examples=0"]
     folders = [f"output_dir={tmp_path}", f"cache_dir={lab.root / '.cache'}"]
     command = ["~local", *data, *quick, *folders, f'launcher.setup=["export HF_TOKEN={MARKER}"]']
     monkeypatch.setattr(sys, "argv", ["anchoring", *command])

@@ -14,8 +14,6 @@ from tests.release.releases import FIRST
 from tests.report.synthetic import make_job, make_sweep
 from tests.report.test_build import build, contents
 
-pytestmark = pytest.mark.usefixtures("one_chart")
-
 
 def put(path, text="mine"):
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -27,9 +25,13 @@ def replace(folder, files, **options):
     replace_outputs(folder, files, remedy="choose another folder", **options)
 
 
+def small_sweep(path, model="Tiny"):
+    return make_sweep(path, [make_job(model, anchors=["question"])], n=30, depth=3)
+
+
 @pytest.fixture
-def sweep(tmp_path):
-    return make_sweep(tmp_path / "sweep", n=30, depth=3)
+def sweep(tmp_path, no_charts):
+    return small_sweep(tmp_path / "sweep")
 
 
 @pytest.mark.parametrize("name", ["tables/a.csv", "report.html", "tables", "report.html/inside"])
@@ -88,8 +90,9 @@ def test_inside_the_sweep_a_changed_table_is_set_aside_and_repaired(sweep, caplo
     assert str(aside) in caplog.text
 
 
-def test_folders_without_a_record_are_still_replaced(sweep, tmp_path):
+def test_folders_without_a_record_are_still_replaced(tmp_path, one_chart):
     """The first release listed only its figures."""
+    sweep = small_sweep(tmp_path / "sweep")
     build(sweep.path, formats=("svg",))
     export(sweep.path, out := tmp_path / "out")
     for folder in (sweep.path, out):
@@ -97,7 +100,7 @@ def test_folders_without_a_record_are_still_replaced(sweep, tmp_path):
         put(folder / "figures/.drawn.json", json.dumps([path.name for path in folder.glob("figures/*")]))
     build(shutil.copytree(out, tmp_path / "copy"), grouping="none")
     put(sweep.tables / "detectors.csv"), put(out / "tables/detectors.csv")
-    make_sweep(sweep.path, [make_job("Second")], n=30, depth=3)
+    small_sweep(sweep.path, "Second")
     build(sweep.path), export(sweep.path, out), export(sweep.path, tmp_path / "copy")
     for folder in (sweep.path, out):
         assert "Second" in (folder / "tables/curves.csv").read_text()

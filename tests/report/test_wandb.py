@@ -8,7 +8,6 @@ import wandb
 from anchoring.config import WandbConfig
 from anchoring.errors import UserError
 from anchoring.job import Job
-from anchoring.report import registry
 from anchoring.report.build import build_report
 from anchoring.report.collect import collect
 from anchoring.report.wandb.job_results import JobResults, job_lines
@@ -92,9 +91,10 @@ def test_the_reducers_run_holds_the_numbers_of_the_tables(tmp_path, one_chart, c
 
 
 @pytest.mark.parametrize("part", ["finish", "examples"])
-def test_a_job_whose_upload_failed_is_logged_by_the_next_publish(tmp_path, monkeypatch, caplog, part):
-    monkeypatch.setattr(registry, "charts", list)
-    sweep, finish = make_sweep(tmp_path, n=20), wandb.Run.finish
+def test_a_job_whose_upload_failed_is_logged_by_the_next_publish(
+    tmp_path, no_charts, monkeypatch, caplog, part
+):
+    sweep, finish = make_sweep(tmp_path, [make_job(anchors=["question"])], n=20), wandb.Run.finish
 
     def time_out(run, **options):
         finish(run, **options)

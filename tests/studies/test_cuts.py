@@ -201,7 +201,7 @@ def test_behaviour_says_when_a_cut_cannot_generate(lab, probed, override):
 
 def test_in_bfloat16_rounding_is_not_an_effect(lab):
     """With every token exact, the random anchor cuts nothing."""
-    probed = lab.job("name=bf16_cuts", "model.dtype=bfloat16", "probe.folds=3").probed()
+    probed = lab.job("name=bf16_cuts", "model.dtype=bfloat16", "probe.folds=3", "probe.c=0.1").probed()
     examples = [replace(one, whole_question_tokens=one.question_tokens) for one in probed.examples[:12]]
     few = replace(probed, examples=examples, labels=probed.labels[:12])
     saved = behaviour.run(few, request_for(lab, "behaviour", "anchor=random")).table

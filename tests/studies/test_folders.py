@@ -21,14 +21,11 @@ def test_the_package_runs_and_reports_without_the_audit_and_the_sources(lab, eve
         shutil.rmtree(listing.with_name(study))
         listing.write_text(listing.read_text().replace(f'    "{study}",\n', ""))
     command = [
-        *(
-            f"model.id={lab.root / 'model'}",
-            "dataset=file",
-            "probe.refits=0",
-            f"dataset.path={lab.root / 'questions.jsonl'}",
-        ),
+        *(f"model.id={lab.root / 'model'}", "dataset=file", f"dataset.path={lab.root / 'questions.jsonl'}"),
+        "probe.refits=0",
         *(f"cache_dir={every_study.job.config.cache}", "shard_size=50", "probe.folds=3", "device=cpu"),
-        *("studies=[knockout,patching]", "wandb.mode=disabled", "plot.formats=[png]"),
+        *("studies=[knockout,patching]", "wandb.mode=disabled", "plot.figures=[patching]"),
+        *("plot.formats=[png]", "plot.dpi=30"),
     ]
     done = subprocess.run(
         [sys.executable, "-m", "anchoring", *command],

@@ -78,6 +78,7 @@ def test_a_float32_job_runs_nothing_and_its_audit_says_why(every_study):
     assert "rounding" not in [one.note["kind"] for one in every_study.folder.studies()]
     reasons = audited(every_study.folder, every_study.study("audit"))["reason"]
     assert set(reasons) == {"the model ran in float32"}
+    assert every_study.study("audit").read()["p_rebatched"].isna().all()
 
 
 def test_a_job_is_not_complete_without_it(ran, tmp_path):
@@ -91,6 +92,7 @@ def test_the_audit_repeats_the_rows_also_from_a_part_of_its_own(lab, ran, tmp_pa
     audit = lab.run("name=rounded", *SETTINGS, "studies=[audit]").study("audit")
     expected = report.measures(SavedJob(ran.folder), result(ran))["value"].tolist()
     assert audited(ran.folder, audit)["value"].tolist() == expected
+    assert audit.read()["p_rebatched"].between(0, 1).all()
 
     folder = JobFolder(shutil.copytree(ran.folder.path, tmp_path / "job"))
     for file in folder.path.glob("studies/rounding-*"):

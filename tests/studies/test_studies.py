@@ -122,9 +122,8 @@ def test_a_folds_gate_never_learns_from_its_own_pathways(probed):
 
 
 def test_studies_that_do_not_apply_say_so_and_the_rest_go_on(lab):
-    ran = lab.run(
-        *EVERY_STUDY, "probe.token=before_answer", "awareness.limit=4", "detectors=[pr]", "patching.limit=5"
-    )
+    quick = ("dataset.limit=72", "probe.c=0.1", "probe.refits=0", "detectors=[pr]", "patching.limit=5")
+    ran = lab.run(*EVERY_STUDY, *quick, "probe.token=before_answer", "awareness.limit=4")
     reasons = {result.note["kind"]: result.note["not_applicable"] for result in ran.folder.studies()}
     assert {kind for kind, reason in reasons.items() if reason} == {
         "sources",
@@ -146,12 +145,6 @@ def test_a_study_that_fails_costs_no_other(lab, monkeypatch):
     with pytest.raises(UserError, match="no room"):
         run_job(ran.job, ran.folder)
     assert [result.note["kind"] for result in ran.folder.studies()] == ["answer_only"]
-
-
-def test_in_bfloat16_the_audit_has_a_second_rounding(lab, every_study):
-    ran = lab.run("model.dtype=bfloat16", "studies=[audit]", "audit.seeds=1", "probe.folds=3")
-    assert ran.study("audit").read().p_rebatched.between(0, 1).all()
-    assert every_study.study("audit").read().p_rebatched.isna().all()
 
 
 @pytest.mark.gpu

@@ -6,9 +6,8 @@ import pytest
 from matplotlib.text import Text
 
 from anchoring.errors import UserError
-from anchoring.report.results import load_results
+from anchoring.report.results import Results, load_results
 from anchoring.report.tables import seeds
-from tests.release.releases import REFERENCE
 from tests.report.synthetic import make_job, make_sweep, planted
 
 DROPS = (0.8, 0.5, 0.65)
@@ -96,8 +95,8 @@ def test_equal_cuts_are_never_drawn_from_all_examples(three_seeds):
         three_seeds.figure(equal_cuts=True)
 
 
-def test_the_audits_gaps_are_drawn_only_where_there_are_some():
-    results, model = load_results(REFERENCE), "SmolLM2-135M-Instruct"
+def test_the_audits_gaps_are_drawn_only_where_there_are_some(reference):
+    results, model = Results(reference), "SmolLM2-135M-Instruct"
     (axes,) = results.figure("audit_gaps", models=[model]).axes
     table = results.tables["audit_gaps"].query("model == @model").dropna(subset="gap")
     for verdict, is_open in (("all", False), ("within", True)):

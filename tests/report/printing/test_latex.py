@@ -8,25 +8,27 @@ from dataclasses import replace
 import pytest
 
 from anchoring.config import PlotConfig
-from anchoring.report import inputs, words
-from anchoring.report.inputs import ReportInputs
+from anchoring.report import words
 from anchoring.report.latex import Cell, Table, escape, latex_files, source
 from anchoring.report.plots.view import View
 from anchoring.report.tables.catalogue import JOB, Tables
-from tests.release.releases import REFERENCE
 
 MODEL = "SmolLM2-135M-Instruct"
 AWKWARD = r'[a]*_b & 5% #1 $x^2$ {y} ~ \undefined <|> "é ß ą 中 λ--!`'
 
 
 @pytest.fixture(scope="module")
-def tables():
-    return ReportInputs.read([REFERENCE]).tables
+def tables(reference):
+    return reference.tables
 
 
-def latex(tables, **options):
-    files = latex_files(View.of(tables, PlotConfig(**options)), inputs.labelled(tables).get("claims"))
-    return {name.removeprefix("tables/"): data.decode() for name, data in files.items()}
+@pytest.fixture(scope="module")
+def latex(reference):
+    def written(tables, **options):
+        files = latex_files(View.of(tables, PlotConfig(**options)), reference.labelled["claims"])
+        return {name.removeprefix("tables/"): data.decode() for name, data in files.items()}
+
+    return written
 
 
 def cells_of(text):
@@ -35,7 +37,7 @@ def cells_of(text):
     return {first: rest for first, *rest in lines}
 
 
-def test_the_best_detector_of_each_column_is_bold(tables):
+def test_the_best_detector_of_each_column_is_bold(tables, latex):
     datasets = ("NQ", "PopQA")
     cells = cells_of(latex(tables, models=(MODEL,), datasets=datasets)["detectors.tex"])
     assert cells["Detector"] == list(datasets)
@@ -46,7 +48,7 @@ def test_the_best_detector_of_each_column_is_bold(tables):
             assert cells[escape(words.detector(name))][place] == expected
 
 
-def test_pathways_and_claims_have_the_tables_values(tables):
+def test_pathways_and_claims_have_the_tables_values(reference, tables, latex):
     options = {"models": (MODEL,), "datasets": ("PopQA",)}
     files, with_intervals = latex(tables, **options), latex(tables, **options, tex_intervals=True)
     rows = tables["pathways"].query("model == @MODEL and dataset == 'PopQA' and pathway == 'Q-Anchored'")
@@ -58,7 +60,7 @@ def test_pathways_and_claims_have_the_tables_values(tables):
             False,
             True,
         )
-    claims = inputs.labelled(tables)["claims"].query("model == @MODEL and dataset == 'PopQA'")
+    claims = reference.labelled["claims"].query("model == @MODEL and dataset == 'PopQA'")
     cells = cells_of(files["claims.tex"])
     for pair, cell in (
         (["supported", "supported"], r"\textbf{\boldmath yes / yes}"),
@@ -74,7 +76,7 @@ def test_text_stays_text():
     assert escape("é\nΔ−中--") == r"\'e $\Delta$$-${[}U+4E2D]-{}-"
 
 
-def test_the_tables_compile_and_fit_the_page(tables, tmp_path):
+def test_the_tables_compile_and_fit_the_page(tables, latex, tmp_path):
     if not shutil.which("pdflatex") and os.environ.get("ANCHORING_REQUIRE_TOOLS") != "1":
         pytest.skip("pdflatex is not installed")
 
