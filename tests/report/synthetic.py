@@ -126,6 +126,13 @@ def fail(sweep, job, reason):
     write_json(sweep.job(job.name).status, {"state": "failed", "reason": reason})
 
 
+def small_sweep(path, model="Tiny", **config):
+    """The quickest to tabulate and to export: one cut, and small figures in one format."""
+    sweep = make_sweep(path, [make_job(model, anchors=["question"], **config)], n=30, depth=3)
+    sweep.register([], [], plot=asdict(QUICK))
+    return sweep
+
+
 def make_sweep(path, jobs=None, swept=(), **options):
     jobs = jobs or [make_job()]
     sweep = register(path, jobs, swept)

@@ -15,7 +15,17 @@ from anchoring.report.export import export
 from anchoring.report.plots import view
 from anchoring.report.results import load_results
 from anchoring.store.io import write_table
-from tests.report.synthetic import NO_WANDB, QUICK, fail, make_job, make_sweep, noisy, register, save_answers
+from tests.report.synthetic import (
+    NO_WANDB,
+    QUICK,
+    fail,
+    make_job,
+    make_sweep,
+    noisy,
+    register,
+    save_answers,
+    small_sweep,
+)
 
 
 def build(*paths, **plot):
@@ -74,7 +84,7 @@ def test_plot_needs_neither_torch_nor_wandb_nor_a_locale_with_greek(built, tmp_p
 
 
 def test_tables_are_the_same_bytes_whatever_the_place_and_order(tmp_path, one_chart):
-    jobs = [make_job("007", "=cmd()"), make_job("NA", "1e5", probe={"c": 0.1})]
+    jobs = [make_job("007", "=cmd()"), make_job("NA", "1e5", ["question"], probe={"c": 0.1})]
     first = make_sweep(tmp_path / "first", jobs, ["probe.c"], values=noisy)
     second = make_sweep(tmp_path / "elsewhere/second", jobs[::-1], ["probe.c"], values=noisy)
     for path in second.jobs.rglob("*-zero.parquet"):
@@ -90,14 +100,14 @@ def test_tables_are_the_same_bytes_whatever_the_place_and_order(tmp_path, one_ch
     assert contents(first.figures) == contents(second.figures)
 
 
-def test_several_folders_go_to_a_folder_of_their_own(tmp_path, one_chart):
-    a, b = make_sweep(tmp_path / "a"), make_sweep(tmp_path / "b", [make_job(seed=1)])
+def test_several_folders_go_to_a_folder_of_their_own(tmp_path, no_charts):
+    a, b = small_sweep(tmp_path / "a"), small_sweep(tmp_path / "b", seed=1)
     export(b.path, tmp_path / "shared")
     before = contents(a.path)
-    assert str(tmp_path / "a+shared" / "figures") in build(a.path, tmp_path / "shared").summary
+    assert str(tmp_path / "a+shared" / "tables") in build(a.path, tmp_path / "shared").summary
     assert contents(a.path) == before
     merged = pd.read_csv(tmp_path / "a+shared/tables/curves.csv")
-    assert merged.groupby("seed").size().to_dict() == {0: 24, 1: 24}
+    assert merged.groupby("seed").size().to_dict() == {0: 6, 1: 6}
     pd.testing.assert_frame_equal(load_results(a.path, b.path).tables["curves"], merged, check_dtype=False)
     for folders, taken in ([a.path, b.path], a.path), ([a.path], b.path), ([a.path], tmp_path / "shared"):
         with pytest.raises(UserError, match=r"other results.*plot\.folder"):
@@ -139,7 +149,7 @@ def test_a_sweep_in_which_every_job_failed_still_gets_a_report(tmp_path):
 
 
 def test_an_export_has_the_numbers_and_nothing_private(tmp_path, one_chart):
-    good, bad, cut = make_job(), make_job("Bad"), Cut("subject")
+    good, bad, cut = make_job(anchors=["question"]), make_job("Bad"), Cut("subject")
     sweep = make_sweep(tmp_path / "sweep", [good])
     fail(register(sweep.path, [bad]), bad, "Where is Zorbville? failed in someone's cache")
     reason = "no subject and/or property in /home/someone/q.csv"

@@ -82,7 +82,8 @@ def test_eight_series_have_the_papers_colours_and_a_legend_that_fits(tmp_path):
 
 
 def test_seeds_are_averaged_only_on_request_and_other_settings_never(tmp_path):
-    jobs = [make_job(seed=0), make_job(seed=1), make_job(seed=2, probe={"site": "attention"})]
+    sites = enumerate(["mlp", "mlp", "attention"])
+    jobs = [make_job(anchors=["question"], seed=seed, probe={"site": site}) for seed, site in sites]
     results = load_results(make_sweep(tmp_path, jobs, values=noisy).path)
     assert [a.get_title() for a in results.figure("share").axes] == [
         f"Tiny\nseed={seed}" for seed in range(3)

@@ -11,12 +11,12 @@ from anchoring.report.plots.dots import Dots
 from anchoring.report.plots.panels import PanelRow, grid, panels_of
 from anchoring.report.plots.view import View
 from anchoring.report.results import load_results
-from tests.report.synthetic import QUICK, make_job, make_sweep
+from tests.report.synthetic import QUICK, make_job, make_sweep, small_sweep
 
 
 @pytest.fixture(scope="module")
 def view(tmp_path_factory):
-    jobs = [make_job(model, dataset) for model in ("1B", "8B") for dataset in ("PopQA", "NQ")]
+    jobs = [make_job(model, dataset, ["question"]) for model in ("1B", "8B") for dataset in ("PopQA", "NQ")]
     return View.of(collect(make_sweep(tmp_path_factory.mktemp("placing"), jobs)), QUICK)
 
 
@@ -79,7 +79,7 @@ def test_gaps_may_take_a_further_row(view):
 def test_each_method_version_gets_a_panel_that_names_it(tmp_path, monkeypatch):
     for version in (1, 2):
         monkeypatch.setattr("anchoring.job.METHOD_VERSION", version)
-        make_sweep(tmp_path, n=30, depth=3)
+        small_sweep(tmp_path)
     titles = [axes.get_title() for axes in load_results(tmp_path).figure("auc").axes]
     assert titles == ["Tiny\nmethod_version=1", "Tiny\nmethod_version=2"]
 

@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pandas as pd
@@ -89,6 +89,7 @@ def unload():
 def steered(path, model="Tiny", code="0123abcd", n=N, **config):
     job = make_job(model, anchors=["question"], **config)
     sweep = make_sweep(path, [job], n=N, depth=DEPTH, values=planted.cells())
+    sweep.register([], [], plot=asdict(QUICK))
     rows = pd.concat(
         pd.DataFrame({"id": IDS, "layer": k, "p_clean": CLEAN, "p_steered": CLEAN - k * SHIFT})[:n]
         for k in range(DEPTH)

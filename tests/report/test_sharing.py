@@ -28,7 +28,7 @@ from anchoring.sweep.compose.overrides import key_types
 from anchoring.sweep.record import as_yaml
 from tests.lab import EVERY_STUDY
 from tests.report.offline import read_runs
-from tests.report.synthetic import NO_WANDB, QUICK, fail, make_job, make_sweep, register, save_job
+from tests.report.synthetic import NO_WANDB, QUICK, fail, make_job, register, save_job, small_sweep
 
 MARKER = "s3cret"
 LABELS = ("name", "model.label", "dataset.label", "prompt.name", "wandb.project", "wandb.entity")
@@ -156,16 +156,14 @@ def test_a_real_run_sends_no_setup_line_path_or_activation(lab, no_charts, tmp_p
 
 
 def test_the_artifact_has_the_example_browser_when_asked(tmp_path, no_charts):
-    build_report([(sweep := make_sweep(tmp_path, n=20)).path], QUICK, WandbConfig(browser=True))
+    build_report([(sweep := small_sweep(tmp_path)).path], QUICK, WandbConfig(browser=True))
     (reducer,) = [run for run in read_runs(sweep) if run.info.job_type == "reducer"]
     assert holding(reducer.artifact(), "Zorbville") == ["examples.html"]
 
 
 def test_an_export_merges_with_a_sweep_that_has_the_same_private_setting(tmp_path, no_charts):
     def sweep(model, system):
-        return make_sweep(
-            tmp_path / f"{model}{system}", [make_job(model, prompt={"system": system})], n=20
-        ).path
+        return small_sweep(tmp_path / f"{model}{system}", model, prompt={"system": system}).path
 
     export(sweep("A", "x"), shared := tmp_path / "shared")
     merged = load_results(shared, sweep("B", "x"), sweep("B", "y")).tables["jobs"]
@@ -175,7 +173,7 @@ def test_an_export_merges_with_a_sweep_that_has_the_same_private_setting(tmp_pat
 
 
 def test_the_user_can_reveal_a_setting_of_their_own_folder(tmp_path, no_charts):
-    sweeps = [make_sweep(tmp_path / name, [make_job(prompt={"system": name})], n=20) for name in ("xq", "yq")]
+    sweeps = [small_sweep(tmp_path / name, prompt={"system": name}) for name in ("xq", "yq")]
     sweeps[0].register([], [], plot={"style": "report", "reveal": ["prompt.system"], "dpi": 30})
 
     def exported(*chosen):

@@ -124,9 +124,11 @@ def test_several_folders_count_a_result_once_and_keep_dtypes_apart(tmp_path):
     assert apart.examples().groupby("dtype").size().tolist() == [203, 203]
 
 
-def test_a_result_from_a_run_with_other_answers_is_named_and_its_rows_are_not_mixed_in(tmp_path, caplog):
+def test_a_result_from_a_run_with_other_answers_is_named_and_its_rows_are_not_mixed_in(
+    tmp_path, no_charts, caplog
+):
     more = [make_job(anchors=("question", "answer"))]
-    make_sweep(tmp_path / "a")
+    make_sweep(tmp_path / "a", [make_job(anchors=["question"])])
     make_sweep(tmp_path / "same", more)
     make_sweep(tmp_path / "other", more, n=190)
     export(tmp_path / "same", tmp_path / "shared")

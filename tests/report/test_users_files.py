@@ -11,7 +11,7 @@ from anchoring.report.results import load_results
 from anchoring.store import outputs
 from anchoring.store.outputs import RECORD, replace_outputs
 from tests.release.releases import FIRST
-from tests.report.synthetic import make_job, make_sweep
+from tests.report.synthetic import small_sweep
 from tests.report.test_build import build, contents
 
 
@@ -23,10 +23,6 @@ def put(path, text="mine"):
 
 def replace(folder, files, **options):
     replace_outputs(folder, files, remedy="choose another folder", **options)
-
-
-def small_sweep(path, model="Tiny"):
-    return make_sweep(path, [make_job(model, anchors=["question"])], n=30, depth=3)
 
 
 @pytest.fixture

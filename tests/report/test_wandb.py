@@ -15,7 +15,7 @@ from anchoring.report.wandb.publish import dashboard, log_finished_job, save
 from anchoring.report.wandb.tracking import check_login, job_run
 from anchoring.sweep.compose.grid import expand
 from tests.report.offline import read_runs
-from tests.report.synthetic import QUICK, fail, make_job, make_sweep, noisy, register, save_job
+from tests.report.synthetic import QUICK, fail, make_job, make_sweep, noisy, register, save_job, small_sweep
 
 pytestmark = pytest.mark.usefixtures("no_account")
 
@@ -90,27 +90,27 @@ def test_the_reducers_run_holds_the_numbers_of_the_tables(tmp_path, one_chart, c
     assert not [path for path in paths if path.startswith(("wandb", "jobs", "examples"))]
 
 
-@pytest.mark.parametrize("part", ["finish", "examples"])
-def test_a_job_whose_upload_failed_is_logged_by_the_next_publish(
-    tmp_path, no_charts, monkeypatch, caplog, part
-):
-    sweep, finish = make_sweep(tmp_path, [make_job(anchors=["question"])], n=20), wandb.Run.finish
+def test_a_job_whose_upload_failed_is_logged_by_the_next_publish(tmp_path, no_charts, monkeypatch, caplog):
+    sweep, finish = small_sweep(tmp_path), wandb.Run.finish
 
     def time_out(run, **options):
         finish(run, **options)
         assert run.settings.finish_timeout_raises
         raise TimeoutError("Timed out finishing run.")
 
+    def publish():
+        """Whether it warned, and how many runs the job now has."""
+        caplog.clear()
+        build_report([sweep.path], QUICK, WandbConfig())
+        return "W&B could not" in caplog.text, [run.info.job_type for run in read_runs(sweep)].count("job")
+
     with monkeypatch.context() as patch:
-        if part == "finish":
-            patch.setattr(wandb.Run, "finish", time_out)
-        else:
-            patch.setattr("anchoring.report.wandb.job_results.as_table", lambda frame: 1 / 0)
-        build_report([sweep.path], QUICK, WandbConfig())
-    assert "W&B could not" in caplog.text
-    for _ in range(2):  # the second time it is there already
-        build_report([sweep.path], QUICK, WandbConfig())
-        assert [run.info.job_type for run in read_runs(sweep)].count("job") == 2
+        patch.setattr(wandb.Run, "finish", time_out)
+        assert publish() == (True, 1)
+    with monkeypatch.context() as patch:
+        patch.setattr("anchoring.report.wandb.job_results.as_table", lambda frame: 1 / 0)
+        assert publish() == (True, 2)
+    assert [publish(), publish()] == [(False, 3)] * 2
 
 
 def test_wandbs_own_variable_turns_it_off_unless_a_mode_is_given(tmp_path, monkeypatch):

@@ -162,7 +162,7 @@ def test_each_study_has_its_figures_and_interactive_charts(sweep, monkeypatch):
 
 def view_of_models(path, sizes, **seeds):
     """`sizes` has each model's parameters, or None. The match carries 0%, 25%, 50%, … of their signal."""
-    jobs = [make_job(m, commit=m * 40, studies=["sources"], seed=seeds.get(m, 0)) for m in sizes]
+    jobs = [make_job(m, "NQ", ["question"], m * 40, studies=["sources"], seed=seeds.get(m, 0)) for m in sizes]
     sweep = make_sweep(path, jobs, swept=["seed"] if seeds else [], n=N, depth=DEPTH)
     for at, (job, size) in enumerate(zip(jobs, sizes.values(), strict=True)):
         parts = {"kind": 0.0, "answer": CORRECT * (4.0 - at), "question": 0.0, "match": CORRECT * 1.0 * at}

@@ -8,7 +8,9 @@ import pytest
 from anchoring.report import registry
 from anchoring.report.build import build_report
 from anchoring.report.collect import collect
-from anchoring.report.results import load_results
+from anchoring.report.inputs import ReportInputs
+from anchoring.report.results import Results, load_results
+from anchoring.report.tables.catalogue import JOB, Entry, Tables
 from tests.report.offline import curve_keys
 from tests.report.sections import planted
 from tests.report.sections.planted import CLEAN, cells, claim, one, plant, set_examples, tables_of
@@ -25,7 +27,7 @@ def bare(tmp_path_factory):
     audit[""]["p_group"] = np.nan
     sweep, job = plant(tmp_path_factory.mktemp("bare"), cells(cut=CLEAN), awareness="no gate", audit=audit)
     set_examples(sweep, job, popularity=np.nan, group=None)
-    return sweep
+    return ReportInputs.read([sweep.path])
 
 
 def test_every_study_is_drawn_from_its_tables_alone(tmp_path, monkeypatch):
@@ -47,7 +49,7 @@ def test_every_study_is_drawn_from_its_tables_alone(tmp_path, monkeypatch):
 
 
 def test_a_part_that_does_not_apply_says_why_and_the_rest_goes_on(bare):
-    tables = tables_of(bare)
+    tables = bare.labelled
     absent = tables["audit"].query("reason != ''").set_index("measure")
     assert absent["value"].isna().all()
     assert absent["reason"].filter(like="float32_").tolist() == ["the model ran in float32"] * 8
@@ -66,7 +68,7 @@ def test_a_part_that_does_not_apply_says_why_and_the_rest_goes_on(bare):
 
 
 def test_what_is_missing_is_not_drawn_as_zero(bare):
-    results = load_results(bare.path)
+    results = Results(bare)
     (axes,) = results.figure("patching").axes
     assert np.isnan(axes.lines[0].get_ydata()).all()
     assert [text.get_text() for text in axes.texts] == ["no estimate"] * 2
@@ -98,7 +100,7 @@ def test_the_knockout_alone_has_no_claims(tmp_path):
 
 
 def test_seeds_get_panels_of_their_own_or_are_averaged_on_request(tmp_path):
-    jobs = [make_job(studies=["awareness"], seed=seed) for seed in (0, 1)]
+    jobs = [make_job(anchors=["question"], studies=["awareness"], seed=seed) for seed in (0, 1)]
     sweep = make_sweep(tmp_path, jobs, ["seed"], n=planted.N, depth=planted.DEPTH, values=cells())
     for seed, job in enumerate(jobs):
         planted.save_studies(sweep, job, planted.studies(seed=seed))
@@ -109,6 +111,15 @@ def test_seeds_get_panels_of_their_own_or_are_averaged_on_request(tmp_path):
     assert [axes.lines[-1].get_ydata()[0] for axes in averaged] == pytest.approx([aucs.mean()])
 
 
+def setting_columns(study, *configs):
+    """The settings that label a study's rows, in a sweep of a job with each config."""
+    entries = []
+    for job in (make_job(studies=[study], **config) for config in configs):
+        entries.append(Entry(job.name, "", JOB, "done", "", job.settings))
+        entries += [Entry(job.name, one.name, one.kind, "done", "", one.settings) for one in job.studies]
+    return Tables(entries, {}, []).keys(study)
+
+
 @pytest.mark.parametrize(
     ("second", "columns"),
     [
@@ -117,12 +128,8 @@ def test_seeds_get_panels_of_their_own_or_are_averaged_on_request(tmp_path):
         ({"detectors": ["mop", "pr"]}, ["detectors"]),
     ],
 )
-def test_leaving_a_detector_out_of_one_job_splits_no_panel(tmp_path, second, columns):
-    jobs = [make_job(studies=["detectors"], **settings) for settings in ({}, second)]
-    sweep = make_sweep(tmp_path, jobs, n=planted.N, depth=planted.DEPTH, values=cells())
-    for job in jobs:
-        planted.save_studies(sweep, job, planted.studies())
-    assert collect(sweep).keys("detectors") == ["model", "dataset", *columns]
+def test_leaving_a_detector_out_of_one_job_splits_no_panel(second, columns):
+    assert setting_columns("detectors", {}, second) == ["model", "dataset", *columns]
 
 
 @pytest.mark.parametrize(
@@ -133,9 +140,5 @@ def test_leaving_a_detector_out_of_one_job_splits_no_panel(tmp_path, second, col
         ({"audit": {"float32_limit": 0}}, ["audit.float32_limit"]),
     ],
 )
-def test_leaving_the_float32_check_out_of_one_job_splits_no_panel(tmp_path, second, columns):
-    jobs = [make_job(studies=["audit"], **settings) for settings in ({}, second)]
-    sweep = make_sweep(tmp_path, jobs, n=planted.N, depth=planted.DEPTH, values=cells())
-    for job in jobs:
-        planted.save_studies(sweep, job, planted.studies())
-    assert collect(sweep).keys("audit") == ["model", "dataset", *columns]
+def test_leaving_the_float32_check_out_of_one_job_splits_no_panel(second, columns):
+    assert setting_columns("audit", {}, second) == ["model", "dataset", *columns]
