@@ -8,15 +8,9 @@ from anchoring.probes.crossfit import fit_probe
 from tests.devices import simulated_devices, simulated_gpus
 from tests.lab import EVERY_STUDY, STUDIES
 
-QUICK = (
-    *EVERY_STUDY,
-    "dataset.limit=72",
-    "probe.c=0.01",
-    "probe.refits=0",
-    "shard_size=200",
-    "batch_tokens=8192",
-)
-"""A simulated operation is slow, so there are few batches, and the search for C has a test of its own."""
+QUICK = (*EVERY_STUDY, "probe.c=0.1", "probe.refits=0", "shard_size=200", "batch_tokens=8192")
+"""A simulated operation is slow, so there are few batches, and the search for C has a test of its own.
+With a smaller C too few verdicts flip to fit a gate on."""
 
 
 @pytest.fixture(scope="module")
@@ -72,5 +66,6 @@ def test_a_study_on_two_devices_gives_the_cpus_result(split, on_cpu, study):
 
     for actual, expected in zip(results(split[0]), results(on_cpu), strict=True):
         assert actual.note["parts"] == expected.note["parts"] != []
+        assert not actual.note["details"].get("not_applicable")  # the detectors that were not fitted
         for part in expected.note["parts"]:
             pd.testing.assert_frame_equal(actual.read(part), expected.read(part), atol=1e-3, rtol=1e-3)

@@ -47,7 +47,7 @@ class GroupedDots:
                 axes.plot(x, y, clip_on=False, in_layout=False, **self._looks[name])
             for at, group in enumerate(groups):
                 if rows.loc[rows["group"] == group, "value"].isna().all():
-                    mark_no_estimate(axes, at, 0.5, color=GREY, fontsize="small")
+                    mark_no_estimate(axes, at, 0.25, color=GREY, fontsize="x-small")
             set_categories(axes, list(self._groups.values()))
 
         return PanelRow(label, draw, least_width=max(1.3, 0.5 * len(self._groups)), **options)
