@@ -264,7 +264,7 @@ def _check_models(tasks: list[Task], commits: dict[str, Any]) -> None:
 
 def _query_heads(shape: dict[str, Any]) -> int | None:
     shape = shape.get("text_config", shape)
-    return shape.get("num_attention_heads") or shape.get("n_head")
+    return shape.get("num_attention_heads") or shape.get("n_head") or shape.get("n_heads")
 
 
 def _usable_shape(shape: dict[str, Any] | None) -> dict[str, Any] | None:

@@ -297,3 +297,15 @@ def test_intervals_include_the_fit_on_the_other_sets(rows, run_job, tmp_path):
     validation = anchoring.Detector.load(folder, "portable").validation
     assert (validation["fitted_on"], validation["n"]) == (["alpha", "beta"], 3 * SIZE)
     assert validation["intervals"] == "refitted"
+
+
+def test_intervals_hold_the_probes_fixed_if_a_job_is_too_small_to_halve(rows, run_job, tmp_path, monkeypatch):
+    folder = tmp_path / "sweep"
+    run_job(folder, write(tmp_path / "alpha.jsonl", rows["alpha"]), "probe.refits=1", "probe.c=1")
+    monkeypatch.setattr("anchoring.pipeline.refits.draw_halves", lambda *_: [])
+    run_job(folder, write(tmp_path / "beta.jsonl", rows["beta"]), "probe.refits=1", "probe.c=1")
+    assert run_across(SweepFolder(folder)) == []
+    alpha = member(folder, "alpha")
+    job = SavedJob(alpha.folder)
+    found = with_intervals(tabulate, job, alpha.result, tabulate(job, alpha.result))
+    assert set(found["transfer"]["intervals"]) == {"probes fixed"}

@@ -84,6 +84,8 @@ class Tables:
     def by_probe(self) -> dict[str, "Tables"]:
         """The jobs of each kind of probe. They read the same answers, so they are not counted together."""
         kinds = {job: probe_kind(entry.settings) for job, entry in self.jobs.items()}
+        if len(set(kinds.values())) == 1:
+            return dict.fromkeys(kinds.values(), self)
         return {
             kind: Tables((e for e in self.entries.values() if kinds[e.job] == kind), self.frames, self.swept)
             for kind in sorted(set(kinds.values()))

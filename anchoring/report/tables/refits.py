@@ -156,5 +156,7 @@ class _HalfResult(Result):
         rows = self.job.whole.refit_rows(self.whole, part).get(self.job.half)
         if rows is None:
             rows = self.whole.read(part)
+            if "id" not in rows:  # a summary of the whole job cannot be halved
+                raise NotApplicable("this half-sample has no such rows")
             rows = rows[rows["id"].isin(self.job.examples.index)]
         return (rows if columns is None else rows[columns]).reset_index(drop=True)

@@ -18,9 +18,8 @@ from anchoring.pipeline.drops import TOO_LONG
 from anchoring.pipeline.examples import Example
 from anchoring.pipeline.labels.annotate import find_answer_spans, grade_examples
 from anchoring.pipeline.labels.assistant import assistant_workspace
-from anchoring.pipeline.labels.server import LlmWorkspace
 from anchoring.pipeline.probed import Findings, ProbedJob, first
-from anchoring.pipeline.workspace import Workspace
+from anchoring.pipeline.workspace import LlmWorkspace, Workspace
 from anchoring.store.cache import Arrays
 from anchoring.studies.knockout.measure import anchored_rows, knockout, logits_under
 from anchoring.text.words import wording
