@@ -177,7 +177,7 @@ class StackedSampled(_Sampled, Stacked):
 
 
 class QuestionOnly(TunedProbe):
-    """The tuned probe at the prompt's last token, with a best layer of its own."""
+    """The job's kind of probe at the prompt's last token, with a best layer of its own."""
 
     def fit_all(self, job: ProbedJob, trainings: list[Training], key: Any) -> list[Parameters]:
         evidence = trainings[0].evidence
