@@ -25,12 +25,13 @@ from anchoring.naming import METHOD_VERSION
 from anchoring.pipeline.refits import fit_halves
 from anchoring.probes.crossfit import Probes, fit_probe
 from anchoring.probes.pathways import Contrast
-from anchoring.report.stats import ranking
+from anchoring.report.stats import aucs, ranking
 from anchoring.report.stats.intervals import within
 from anchoring.report.tables.refits import with_intervals
 from anchoring.report.tables.saved_job import SavedJob
 from anchoring.store.io import write_json
-from anchoring.studies.detectors import measure, report
+from anchoring.studies.detectors import BASELINES, measure, report
+from anchoring.studies.detectors.report import better_baseline
 from tests.tiny import save_tiny, tiny_model
 
 METHODS = {name: plugins.find_detector(name).load_method(Config()) for name in Config().detectors}
@@ -240,15 +241,22 @@ def test_intervals_include_the_fit_and_are_those_of_the_saved_validation(every_s
             assert saved[row["detector"]][column] == pytest.approx(row[column], abs=1e-2), row["detector"]
 
 
-def test_the_better_baseline_is_chosen_without_the_fold_that_it_scores():
-    correct, folds = np.arange(90) % 2 == 0, np.arange(90) // 30
-    perfect, inverted = correct + np.linspace(0, 0.1, 90), -1.0 * correct
-    chosen = ranking.best_on_other_folds(np.array([inverted, 100 * perfect]), correct, folds)
-    assert roc_auc_score(correct, chosen) == 1
-    only_in_fold_0 = np.where(folds == 0, 9.0 * correct - 4, 0.0)
-    elsewhere = np.where(folds == 0, inverted, perfect)
-    chosen = ranking.best_on_other_folds(np.array([only_in_fold_0, elsewhere]), correct, folds)
-    assert roc_auc_score(correct[folds == 0], chosen[folds == 0]) == 0
+def test_a_gain_over_two_close_baselines_covers_and_is_found_only_where_it_is_real():
+    rng, correct, counts = np.random.default_rng(0), np.arange(300) % 2 == 0, ranking.resample(300)[:201]
+    strengths = {"probe": 1.2, "logits_min": 1.2, "equal": 1.2, "better": 2.2}
+    ends = {"equal": [], "better": []}
+    for _ in range(60):
+        shared = rng.normal(size=300)
+        scores = {k: d * correct + 0.8 * shared + 0.6 * rng.normal(size=300) for k, d in strengths.items()}
+        drawn = {name: {"auc": aucs.resampled(one, correct, counts)} for name, one in scores.items()}
+        baseline = better_baseline(drawn)
+        assert baseline[0] == pytest.approx(100 * max(roc_auc_score(correct, scores[k]) for k in BASELINES))
+        for name, own in ends.items():
+            own.append(np.percentile((drawn[name]["auc"] - baseline)[1:], [2.5, 97.5]))
+    low, high = np.array(ends["equal"]).T
+    assert (low > 0).mean() <= 0.05
+    assert ((low < 0) & (high > 0)).mean() >= 0.85
+    assert np.min(ends["better"]) > 0
 
 
 def test_a_run_prints_the_comparison_and_its_report_explains_each_detector(lab, tmp_path, capsys):
@@ -279,7 +287,7 @@ def test_a_run_prints_the_comparison_and_its_report_explains_each_detector(lab, 
     table = anchoring.load_results(tmp_path / "default").tables["detectors"].set_index("detector")
     assert set(table.index) == {"probe", "logits_min", "stacked"}
     baseline = table.auc - table.gain_over_baseline
-    assert baseline.tolist() == pytest.approx([baseline.iloc[0]] * 3, abs=1e-3)
+    assert baseline.tolist() == pytest.approx([table.auc[list(BASELINES)].max()] * 3, abs=1e-3)
     row = table.loc["stacked"]
     assert re.search(
         rf"stacked +{row.auc:.1f} \[.*\] +{row.gain_over_baseline:z.1f} \[", capsys.readouterr().out

@@ -1,7 +1,6 @@
 """A detector's metrics on a sample and on its bootstrap resamples at once, all from 0 to 100."""
 
 import numpy as np
-import pandas as pd
 
 from anchoring.report.stats import aucs
 
@@ -40,19 +39,6 @@ def metrics(scores: np.ndarray, correct: np.ndarray, counts: np.ndarray) -> dict
         found[f"accuracy_abstain_{percent}"] = (n_right - lost) / (n_right + n_wrong - withheld)
     percentages = {name: 100 * values for name, values in found.items()}
     return {"auc": aucs.resampled(scores, correct, counts)} | percentages
-
-
-def best_on_other_folds(candidates: np.ndarray, correct: np.ndarray, folds: np.ndarray) -> np.ndarray:
-    """Each example's score from the row of `candidates` that has the highest AUC outside its fold.
-
-    Scores are replaced by their ranks, so that folds which choose differently share one scale.
-    """
-    ranks, chosen = pd.DataFrame(candidates).rank(axis=1).to_numpy(), np.empty(len(correct))
-    for fold in np.unique(folds):
-        others = (folds != fold)[None].astype(float)
-        best = np.argmax([aucs.resampled(scores, correct, others)[0] for scores in candidates])
-        chosen[folds == fold] = ranks[best, folds == fold]
-    return chosen
 
 
 def calibration_error(p_correct: np.ndarray, correct: np.ndarray) -> float:

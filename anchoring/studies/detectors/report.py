@@ -43,7 +43,7 @@ def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
     examples = own["probe"]
     correct, counts = examples["correct"].to_numpy(), bootstrap.draws(examples["question"])
     drawn = {name: ranking.metrics(one["score"].to_numpy(), correct, counts) for name, one in own.items()}
-    baseline = _better_baseline(own, counts)
+    baseline = better_baseline(drawn)
     enough = min(correct.sum(), (~correct).sum()) >= intervals.fewest()
     length = _mean_length(examples["input_ids"])
     table: list[dict[str, Any]] = []
@@ -65,13 +65,14 @@ def tabulate(job: SavedJob, study: Result) -> dict[str, pd.DataFrame]:
     return {"detectors": pd.DataFrame(table, columns=columns)}
 
 
-def _better_baseline(own: dict[Any, pd.DataFrame], counts: np.ndarray) -> np.ndarray:
-    """Its AUC in each resample. Each fold is scored by the baseline that does better on the other folds."""
-    if not all(name in own for name in BASELINES):
-        return np.full(len(counts), np.nan)
-    correct, folds = own["probe"]["correct"].to_numpy(), own["probe"]["fold"].to_numpy(int)
-    scores = ranking.best_on_other_folds(np.array([own[name]["score"] for name in BASELINES]), correct, folds)
-    return aucs.resampled(scores, correct, counts)
+def better_baseline(drawn: dict[Any, dict[str, np.ndarray]]) -> np.ndarray:
+    """The higher of the baselines' AUCs in each resample; NaN if a run lacks one.
+
+    Choosing on the scored examples can only count against a detector. Choosing on the other folds would
+    flatter it: between close rivals, that picks the one which is worse in the fold.
+    """
+    absent = {"auc": np.nan * drawn["probe"]["auc"]}
+    return np.max([drawn.get(name, absent)["auc"] for name in BASELINES], axis=0)
 
 
 def _mean_length(sequences: Iterable[np.ndarray]) -> float:
@@ -202,7 +203,7 @@ SECTION = Section(
     title="Detectors",
     text=(
         "Ways to tell right answers from wrong, on the same held-out examples. The better baseline is the "
-        "probe or the lowest log-probability: for each fold, whichever does better on the other folds. Gains "
+        "probe or the lowest log-probability, whichever has the higher AUC. Gains "
         "are paired, so a detector and its baseline are always scored on the same examples."
     ),
     tables=("detectors",),
