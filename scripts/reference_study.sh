@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the study behind docs/results.md, and adds each part to the export in outputs/reference as it finishes.
+# Runs the study behind docs/results.md, and adds each part to the export as it finishes.
 #
 #   scripts/reference_study.sh                        every part
 #   scripts/reference_study.sh 3b data_dir=my/copies  one part, with further overrides
@@ -7,48 +7,41 @@
 # An interrupted part resumes. Set EXPORT to write the export to another folder.
 set -euo pipefail
 
-parts=(small 1.7b-triviaqa 1.7b 1.7b-popularity 3b-triviaqa 3b 3b-free)
+parts=(1.7b-triviaqa 1.7b 1.7b-robustness 1.7b-popularity 1.7b-candidates 3b-triviaqa 3b 3b-candidates 3b-free)
 all_parts=${parts[*]}
 if [[ $# -gt 0 && $1 != *=* ]]; then
   parts=("$1")
   shift
 fi
 
-# The audit's run in float32 is a quarter of a job's time, so each model makes it on TriviaQA alone.
-other_sets=(dataset=popqa,hotpotqa,nq audit.float32_limit=0)
+# Measuring the rounding below float32 is a quarter of a job's time, so each model does it on TriviaQA alone.
+no_rounding=audit.float32_limit=0
 
 for part in "${parts[@]}"; do
   case $part in
-    small)
-      folder=reference-small
-      settings=('studies=[knockout,sources]') ;;
-    1.7b-triviaqa)
-      folder=reference-1.7b
-      settings=(
-        model=smollm2_1_7b_base dataset=triviaqa
-        'studies=[knockout,sources,audit,behaviour,transfer,tokens,heads,saliency,patching,answer_only,boundary,detectors]'
-        'detectors=[p_true,logits_mean,logits_min,probe_default,probe,mop,mop_random_gate,mop_vanilla,pr,stacked]'
-        tokens.limit=40 heads.limit=40 saliency.limit=100
-      ) ;;
+    1.7b-triviaqa)  # with those of the paper's studies that can decide their claims at this size
+      settings=(dataset=triviaqa 'studies=[knockout,sources,audit,transfer,detectors,patching,answer_only]') ;;
     1.7b)
-      folder=reference-1.7b
-      settings=(model=smollm2_1_7b_base "${other_sets[@]}") ;;
+      settings=(dataset=popqa,hotpotqa,nq "$no_rounding") ;;
+    1.7b-robustness)
+      settings=(dataset=triviaqa probe.kind=tuned 'studies=[knockout,robustness]') ;;
     1.7b-popularity)  # only PopQA says how popular a question's subject is
-      folder=reference-1.7b
-      settings=(model=smollm2_1_7b_base dataset=popqa 'studies=[boundary]') ;;
+      settings=(dataset=popqa 'studies=[boundary]' "$no_rounding") ;;
+    1.7b-candidates)
+      settings=(dataset=popqa 'studies=[candidates]' "$no_rounding") ;;
     3b-triviaqa)
-      folder=reference-3b
       settings=(model=smollm3_3b prompt=short dataset=triviaqa) ;;
     3b)
-      folder=reference-3b
-      settings=(model=smollm3_3b prompt=short "${other_sets[@]}") ;;
+      settings=(model=smollm3_3b prompt=short dataset=popqa,hotpotqa,nq "$no_rounding") ;;
+    3b-candidates)
+      settings=(model=smollm3_3b prompt=short dataset=popqa 'studies=[candidates]' "$no_rounding") ;;
     3b-free)
-      folder=reference-3b-free
-      settings=(model=smollm3_3b dataset=triviaqa audit.float32_limit=0) ;;
+      settings=(model=smollm3_3b dataset=popqa,triviaqa 'studies=[knockout,audit,restatement]' "$no_rounding") ;;
     *)
       echo "There is no part '$part'. Name one of: $all_parts." >&2
       exit 1 ;;
   esac
+  folder=reference-${part%%-*}
   anchoring -m experiment=reference "${settings[@]}" "$@" output_dir=outputs "name=$folder"
-  anchoring export "outputs/$folder" "${EXPORT:-outputs/reference}" --add
+  anchoring export "outputs/$folder" "${EXPORT:-outputs/reference-refitted}" --add --per-example
 done
