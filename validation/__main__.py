@@ -67,7 +67,7 @@ def show(table: pd.DataFrame) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m validation", description=__doc__)
     parser.add_argument("overrides", nargs="*", help="for the demo's job, with --real")
-    parser.add_argument("--sizes", default="500:16,4000:5", help="each n with its runs of every world")
+    parser.add_argument("--sizes", default="500:16,4000:4", help="each n with its runs of every world")
     parser.add_argument("--real", type=int, metavar="SPLITS", help="use the demo's activations instead")
     parser.add_argument("--folder", type=Path, default="outputs/validation", help="delete it to start anew")
     options = parser.parse_intermixed_args()
