@@ -157,6 +157,27 @@ def test_both_studies_run_in_bfloat16_where_only_a_further_cut_changes_the_logit
     assert np.isfinite(low.study("candidates").read().filter(like="log").to_numpy()).all()
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("before", ["knockout", "knockout,audit"])
+def test_the_own_form_runs_only_the_two_cuts_that_the_knockout_has_not(
+    lab, settings, tmp_path, monkeypatch, dtype, before
+):
+    asked = (*settings, f"output_dir={tmp_path}", f"model.dtype={dtype}", "audit.float32_limit=0")
+    asked += ("restatement.forms=[own]", "probe.refits=0", "audit.seeds=1")
+    lab.run(*asked, f"studies=[{before}]")
+    lanes, read = [], Decoder.read
+
+    def counted(self, *args, **kwargs):
+        found = read(self, *args, **kwargs)
+        lanes.append(len(found))
+        return found
+
+    monkeypatch.setattr(Decoder, "read", counted)
+    rows = lab.run(*asked, f"studies=[{before},restatement]").study("restatement").read()
+    assert (rows["logit_everywhere"] != rows["logit_question"]).mean() > 0.5
+    assert lanes == [1, 1]
+
+
 def test_a_job_that_differs_only_in_its_probes_shares_every_forms_passes(
     lab, settings, tmp_path, monkeypatch
 ):

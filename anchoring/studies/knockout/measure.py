@@ -20,17 +20,8 @@ logger = logging.getLogger(__name__)
 
 def run(probed: ProbedJob, cut: Cut) -> Findings:
     rows, left_out = anchored_rows(probed, cut)
-    indices, edit, label = list(rows), knockout(probed, cut), f"knockout {cut.name}"
-
-    # Layer k cannot depend on later layers, so one pass that cuts them all gives every probe its own cut.
-    if probed.keeps_cut_activations and cut == Cut(mode=cut.mode):
-        contrast = probed.contrast(cut.mode)
-        clean, changed = probed.held_out_logits(contrast.uncut), probed.held_out_logits(contrast.cut)
-        changed = torch.where(edit.reaches(list(rows.values()), probed.probes.depth), changed, clean)
-    elif (shared := _against_shared_uncut_pass(probed, label, rows, edit)) is not None:
-        clean, changed = shared
-    else:
-        clean, changed = logits_under(probed, label, indices, list(rows.values()), edit)
+    indices = list(rows)
+    clean, changed = logits_of_examples(probed, f"knockout {cut.name}", rows, cut)
     table = probed.by_layer(
         indices,
         p_clean=clean.sigmoid(),
@@ -68,6 +59,22 @@ def knockout(probed: ProbedJob, cut: Cut) -> Knockout:
     window = cut.layers.window and min(cut.layers.window, depth)
     layers, paired = cut.layers.resolve(depth), probed.workspace.low_precision
     return Knockout(layers, cut.mode, paired=paired, window=window, heads=cut.head_pairs)
+
+
+def logits_of_examples(probed: ProbedJob, label: str, rows: dict[int, Row], cut: Cut) -> Tensor:
+    """As `logits_under`, for one row of each example, by index. It reuses the job's passes where it can."""
+    indices, edit, examples = list(rows), knockout(probed, cut), probed.examples
+    of_question = all(row.keys == examples[at].question_tokens for at, row in rows.items())
+
+    # Layer k cannot depend on later layers, so one pass that cuts them all gives every probe its own cut.
+    if probed.keeps_cut_activations and of_question and cut == Cut(mode=cut.mode):
+        contrast = probed.contrast(cut.mode)
+        clean, changed = (probed.held_out_logits(side)[indices] for side in (contrast.uncut, contrast.cut))
+        reached = edit.reaches(list(rows.values()), probed.probes.depth)
+        return torch.stack([clean, torch.where(reached, changed, clean)])
+    if (shared := _against_shared_uncut_pass(probed, label, rows, edit)) is not None:
+        return shared
+    return logits_under(probed, label, indices, list(rows.values()), edit)
 
 
 def logits_under(

@@ -20,7 +20,7 @@ from anchoring.pipeline.probed import Findings, ProbedJob, first, fit_on_samples
 from anchoring.pipeline.workspace import Workspace
 from anchoring.probes.crossfit import Half, is_learnable
 from anchoring.probes.solver import NotFitted
-from anchoring.studies.knockout.measure import knockout, logits_under
+from anchoring.studies.knockout.measure import logits_of_examples
 from anchoring.text.question_spans import QuestionSpans
 from anchoring.text.spans import covered_text
 
@@ -89,9 +89,8 @@ def _logits(
     """
 
     def under(name: str, places: Sequence[int]) -> Tensor:
-        rows = [job.examples[indices[at]].row(keys[at][name]) for at in places]
-        owners = [indices[at] for at in places]
-        return logits_under(job, f"{form} form, cut {name}", owners, rows, knockout(job, cut))
+        rows = {indices[at]: job.examples[indices[at]].row(keys[at][name]) for at in places}
+        return logits_of_examples(job, f"{form} form, cut {name}", rows, cut)
 
     clean, without_question = under("question", range(len(indices)))
     found = {"logit_clean": clean, "logit_question": without_question}
@@ -176,7 +175,14 @@ def _fitted(
         logger.warning("The %s form gets no intervals. %s", form, reason)
         halves, refits = {}, []
     job = replace(
-        probed, examples=examples, labels=labels, folds=folds, clean=clean, probes=probes, refits=refits
+        probed,
+        examples=examples,
+        labels=labels,
+        folds=folds,
+        clean=clean,
+        probes=probes,
+        refits=refits,
+        keeps_cut_activations=False,
     )
     views = {number: job.in_half(place) for place, number in enumerate(halves)}
     return Worded({None: job} | views, list(range(len(examples))))
