@@ -13,6 +13,7 @@ from anchoring.report.contract import SectionError, section_errors
 from anchoring.report.section import Check, Claim, Find, Section
 from anchoring.report.stats.intervals import FIXED, INTERVALS, REFITTED
 from anchoring.report.tables.catalogue import CLAIMS, Entry, Tables
+from anchoring.store.choose import probe_kind
 
 log = logging.getLogger(__name__)
 
@@ -110,7 +111,8 @@ def _rows(tables: Tables, kinds: list[str]) -> Rows:
     for name, frame in tables.frames.items():
         if tables.kind(name) in kinds and "layer" not in frame:
             for row in frame.to_dict("records"):
-                rows[name, row["job"], row["result"]].append(row)
+                kind = probe_kind(tables.jobs[row["job"]].settings)
+                rows[name, row["job"], row["result"]].append(row | {"probe.kind": kind})
     return rows
 
 

@@ -84,7 +84,7 @@ class Curve:
 Find = Callable[..., dict[str, Any]]
 """`find(table, column=value, ...)` gives the first matching row of the result being judged.
 
-It sees only the tables that have no `layer` column.
+It sees only the tables that have no `layer` column. Each row also has its job's `probe.kind`.
 """
 
 

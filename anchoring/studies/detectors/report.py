@@ -130,6 +130,15 @@ def _beats_probe(name: str, find: Find) -> list[Check]:
     return [beyond("AUC gain over probe", row, "gain", "no gain is shown", size=_SMALLEST_GAIN)]
 
 
+def _mixing_beats_probe(find: Find) -> list[Check]:
+    """The experts are always tuned, and tuning alone can beat a plain probe."""
+    checks = _beats_probe("mop", find)
+    if find("detectors", detector="mop")["probe.kind"] == "plain":
+        remedy = "the gain may come from tuning and not from the pathways: run probe.kind=tuned"
+        checks.append(Check("The experts are tuned, and this probe is not", None, remedy))
+    return checks
+
+
 def _has_baseline(rows: pd.DataFrame) -> pd.Series:
     """False for the rows of a run that did not score both baselines."""
     return rows.get("gain_over_baseline", pd.Series(np.nan, rows.index)).notna()
@@ -229,7 +238,9 @@ SECTION = Section(
         "generation. Tokens are those computed to answer a question and score the answer."
     },
     claims=(
-        Claim("Mixture-of-Probes beats the probe", partial(_beats_probe, "mop")),
+        Claim(
+            "Mixture-of-Probes beats the probe", _mixing_beats_probe, as_stated=partial(_beats_probe, "mop")
+        ),
         Claim("Pathway Reweighting beats the probe", partial(_beats_probe, "pr")),
     ),
     ranges=dict.fromkeys(("auc", "ap_wrong", "accuracy_abstain_20", "accuracy_abstain_50"), PERCENT),

@@ -171,6 +171,15 @@ def test_detectors(tables):
     assert claim(tables, "Reweighting")["verdict"] == "not applicable"
 
 
+def test_tuned_experts_that_beat_a_plain_probe_are_not_support_for_the_mixture(tmp_path):
+    job = make_job(studies=["detectors"], probe={"kind": "plain"})
+    sweep = make_sweep(tmp_path, [job], n=N, depth=4, values=cells())
+    save_studies(sweep, job, studies())
+    row = claim(tables_of(sweep), "Mixture")
+    assert (row["as_stated"], row["verdict"]) == ("supported", "inconclusive")
+    assert "probe.kind=tuned" in row["reason"]
+
+
 def test_each_setting_of_a_study_gets_its_own_claim(tmp_path):
     jobs = [make_job(studies=["boundary"], knockout={"mode": mode}) for mode in ("zero", "renormalize")]
 
