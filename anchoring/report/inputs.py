@@ -119,7 +119,8 @@ def _manifest(manifests: list[dict[str, Any]], tables: Tables) -> dict[str, Any]
             jobs[entry.job] = {"settings": asked, "cells": [], "studies": []}
         else:
             jobs[entry.job]["cells" if entry.kind == KNOCKOUT else "studies"].append(entry.result)
-    name = "+".join(dict.fromkeys(Path(manifest["name"]).name for manifest in manifests))
+    parts = (part for manifest in manifests for part in Path(manifest["name"]).name.split("+"))
+    name = "+".join(dict.fromkeys(parts))
     first = manifests[0]
     agreed = [
         k for k in ("versions", "git_commit") if k in first and all(m.get(k) == first[k] for m in manifests)

@@ -1,5 +1,6 @@
 """Exports merge, so that a long study can be shared one model at a time."""
 
+import json
 import shutil
 
 import pandas as pd
@@ -35,6 +36,8 @@ def test_adding_to_an_export_equals_exporting_together(sweeps, tmp_path):
         export(sweep, stepwise, add=True)  # adding it again changes nothing
         shutil.rmtree(sweep)
     assert tables(stepwise) == tables(together)
+    first, second = (json.loads((out / "sweep.json").read_text())["name"] for out in (together, stepwise))
+    assert sorted(first.split("+")) == sorted(second.split("+"))
 
 
 def test_an_export_that_is_its_own_source_is_left_alone(sweeps, tmp_path):
