@@ -119,8 +119,9 @@ def _manifest(manifests: list[dict[str, Any]], tables: Tables) -> dict[str, Any]
             jobs[entry.job] = {"settings": asked, "cells": [], "studies": []}
         else:
             jobs[entry.job]["cells" if entry.kind == KNOCKOUT else "studies"].append(entry.result)
-    parts = (part for manifest in manifests for part in Path(manifest["name"]).name.split("+"))
-    name = "+".join(dict.fromkeys(parts))
+    names = dict.fromkeys(Path(manifest["name"]).name for manifest in manifests)
+    # An export's name lists its sweeps already.
+    name = "+".join(one for one in names if sum(f"+{one}+" in f"+{other}+" for other in names) == 1)
     first = manifests[0]
     agreed = [
         k for k in ("versions", "git_commit") if k in first and all(m.get(k) == first[k] for m in manifests)

@@ -40,6 +40,14 @@ def test_adding_to_an_export_equals_exporting_together(sweeps, tmp_path):
     assert sorted(first.split("+")) == sorted(second.split("+"))
 
 
+def test_a_sweeps_name_stays_whole_in_the_title(one_chart, tmp_path):
+    sweep = make_sweep(tmp_path / "c++", [make_job("Small")])
+    sweep.manifest.write_text(json.dumps(sweep.read() | {"name": "c++"}))
+    for _ in range(2):
+        export(sweep.path, tmp_path / "out", add=True)
+        assert json.loads((tmp_path / "out" / "sweep.json").read_text())["name"] == "c++"
+
+
 def test_an_export_that_is_its_own_source_is_left_alone(sweeps, tmp_path):
     export(sweeps[0], out := tmp_path / "out")
     before = tables(out)
