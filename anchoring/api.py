@@ -105,12 +105,12 @@ def _refuse_conflicts(grid: Grid, dtype: str) -> None:
 
 @contextmanager
 def _torch_settings_for_jobs() -> Iterator[None]:
-    """Jobs set the thread count, and some need gradients even if the caller has turned them off."""
+    """Jobs change torch's settings, and some need gradients even if the caller has turned them off."""
     import torch
 
-    from anchoring.lm.engine import cpu
+    from anchoring.lm.engine import torch_settings
 
-    with cpu.allotted_cpus(), torch.inference_mode(False), torch.enable_grad():
+    with torch_settings.applied(), torch.inference_mode(False), torch.enable_grad():
         yield
 
 

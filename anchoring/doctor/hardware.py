@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from anchoring.config import Device
 from anchoring.config.model import Quantization
 from anchoring.doctor.checks import Finding, attempt
-from anchoring.lm.engine import cpu
+from anchoring.lm.engine import torch_settings
 from anchoring.lm.loading import gpus
 from anchoring.lm.loading.checkpoint import resolve_dtype
 from anchoring.lm.trial import Trial
@@ -38,7 +38,7 @@ def check_hardware(
     if gpu is None and device == "cuda":
         return
     place = gpu or torch.device("cpu")
-    with cpu.allotted_cpus():
+    with torch_settings.applied():
         for dtype in dict.fromkeys(resolve_dtype(dtype, place) for dtype in dtypes):
             for quantization in dict.fromkeys((None, bits)):
                 yield from attempt("tiny model", partial(_check_trial, place, dtype, quantization), _REMEDY)

@@ -6,7 +6,7 @@ from functools import partial
 from anchoring import plugins
 from anchoring.errors import NotApplicable, UserError
 from anchoring.job import Cut, Job, StudyRequest
-from anchoring.lm.engine import cpu
+from anchoring.lm.engine import torch_settings
 from anchoring.lm.loading.checkpoint import Checkpoint, resolve_device, resolve_dtype
 from anchoring.lm.loading.gpus import describe_device
 from anchoring.pipeline.prepare import prepare, repair
@@ -38,7 +38,7 @@ def run_job(job: Job, folder: JobFolder, progress: Progress = lambda stage, done
 
 def open_workspace(job: Job, folder: JobFolder, progress: Progress) -> Workspace:
     config, timings = job.config, Timings()
-    cpu.use_allotted_cpus()
+    torch_settings.apply()
     device = resolve_device(config.device)
     dtype = resolve_dtype(config.model.dtype, device)
     if not damage(folder.facts) and (began := folder.read_facts()["dtype"]) != dtype:

@@ -1,5 +1,6 @@
 import copy
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -80,6 +81,23 @@ def test_a_tracer_gives_the_model_back(lab, swept, in_training, tokenizer, tmp_p
         tracer.trace(NEW, "Kalomi", edit=Failing(range(4)))
     assert state(model, tokenizer) == before
     assert not in_memory.BORROWED
+
+
+def test_float32_is_computed_in_full_whatever_the_script_allows(swept, model, tokenizer, request):
+    products, seen = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul), set()
+    tracer = Tracer.load(swept[0], model, tokenizer)
+    for one in products:
+        request.addfinalizer(partial(setattr, one, "fp32_precision", one.fp32_precision))
+        one.fp32_precision = "tf32"
+
+    class Watching(Knockout):
+        def weights(self, layer, weights, block):
+            seen.update(one.fp32_precision for one in products)
+            return weights
+
+    tracer.trace(NEW, "Kalomi", edit=Watching(range(4)))
+    assert seen == {"ieee"}
+    assert [one.fp32_precision for one in products] == ["tf32", "tf32"]
 
 
 def test_a_run_knows_a_loaded_model_by_its_weights(lab, swept, overrides, in_training, tokenizer, caplog):

@@ -3,8 +3,6 @@
 import ctypes
 import os
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,27 +10,6 @@ import torch
 from torch import Tensor, nn
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-
-
-def use_allotted_cpus() -> None:
-    """Limit torch's threads to the cores that this process was given. More would slow it many times over."""
-    limits = [torch.get_num_threads()]
-    if hasattr(os, "sched_getaffinity"):
-        limits.append(len(os.sched_getaffinity(0)))
-    if allotted := os.environ.get("SLURM_CPUS_PER_TASK"):
-        limits.append(int(allotted))
-    torch.set_num_threads(min(limits))
-
-
-@contextmanager
-def allotted_cpus() -> Iterator[None]:
-    """As `use_allotted_cpus`, and the caller's thread count comes back at the end."""
-    before = torch.get_num_threads()
-    try:
-        use_allotted_cpus()
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def reuse_freed_memory() -> None:

@@ -9,7 +9,7 @@ from uuid import uuid4
 
 from anchoring.config import Device, ModelConfig
 from anchoring.errors import UserError
-from anchoring.lm.engine import cpu
+from anchoring.lm.engine import torch_settings
 from anchoring.lm.loading import hub, in_memory
 from anchoring.lm.loading.checkpoint import Checkpoint, resolve_device
 from anchoring.lm.loading.fingerprint import same_model
@@ -44,8 +44,8 @@ class ModelSource:
 
     @contextmanager
     def open(self) -> Iterator[Checkpoint]:
-        """Do not keep the checkpoint: a loaded model is given back at the end, with torch's thread count."""
-        with cpu.allotted_cpus():
+        """Do not keep the checkpoint: a loaded model is given back at the end, with torch's settings."""
+        with torch_settings.applied():
             if self._loaded is None:
                 yield self._checkpoint
                 return

@@ -15,7 +15,7 @@ from anchoring.detection.saved import OF_QUESTIONS, PORTABLE, describe_job, save
 from anchoring.detection.training import flatten
 from anchoring.errors import UserError
 from anchoring.job import StudyRequest
-from anchoring.lm.engine import cpu
+from anchoring.lm.engine import torch_settings
 from anchoring.pipeline.probed import Findings, ProbedJob
 from anchoring.probes.tuning import Linear, Parameters, platt
 from anchoring.store.groups import JobGroup, Parts
@@ -42,7 +42,7 @@ def run(probed: ProbedJob, request: StudyRequest) -> Findings:
 
 def across(group: JobGroup) -> dict[str, Parts]:
     """The comparison on all the examples, and again on each half-sample that every job has."""
-    cpu.use_allotted_cpus()
+    torch_settings.apply()
     whole = _Comparison([SavedSet(member) for member in group.members])
     shared = set.intersection(*(set(saved_halves(member)) for member in group.members))
     halves = {half: _Comparison([SavedSet(one, half) for one in group.members]) for half in sorted(shared)}
