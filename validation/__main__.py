@@ -2,20 +2,24 @@
 
 import argparse
 from pathlib import Path
+from typing import get_args
 
 import pandas as pd
 from tqdm import tqdm
 
+from anchoring.config.method import ProbeKind
 from validation import real, scores
 from validation.job import tables_of, with_claims
 from validation.worlds import EQUAL_CUTS, NO_SIGNAL, WORLDS, Sample, Simulated
 
 
-def run(sample: Sample, world: str, saved: Path, **settings: object) -> tuple[pd.DataFrame, pd.DataFrame]:
+def run(
+    sample: Sample, world: str, probe: str, saved: Path, **settings: object
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """One run's estimates and claims. They are saved, so that an interrupted validation resumes."""
-    files = [saved.with_suffix(f".{part}.csv") for part in ("estimates", "claims")]
+    files = [saved.with_suffix(f".{probe}.{part}.csv") for part in ("estimates", "claims")]
     if not files[-1].exists():
-        tables = tables_of(sample, **settings)
+        tables = tables_of(sample, probe={"kind": probe}, **settings)
         saved.parent.mkdir(parents=True, exist_ok=True)
         scores.estimates_of(tables).to_csv(files[0], index=False)
         tables.get("claims", pd.DataFrame(columns=["claim"])).to_csv(files[1], index=False)
@@ -23,9 +27,15 @@ def run(sample: Sample, world: str, saved: Path, **settings: object) -> tuple[pd
     return estimates, claims
 
 
-def simulate(n: int, runs: int, folder: Path) -> None:
+def simulate(n: int, runs: int, probe: str, folder: Path) -> None:
     found = [
-        run(Simulated(world, n, 1000 + seed), world, folder / f"{world}-{n}-{seed}", **with_claims(world))
+        run(
+            Simulated(world, n, 1000 + seed),
+            world,
+            probe,
+            folder / f"{world}-{n}-{seed}",
+            **with_claims(world),
+        )
         for seed in tqdm(range(runs), f"n = {n}")
         for world in WORLDS
     ]
@@ -37,17 +47,17 @@ def simulate(n: int, runs: int, folder: Path) -> None:
     false_alarms("With equal cuts, excesses that exclude 0", estimates, EQUAL_CUTS, "control", 0)
 
 
-def resample(splits: int, overrides: list[str], folder: Path) -> None:
+def resample(splits: int, overrides: list[str], probe: str, folder: Path) -> None:
     """Each split is a world of its own, since only the samples of one split are independent."""
     whole = real.record(overrides)
     found = [
-        run(sample, str(at // real.PARTS), folder / f"real-{at}")[0]
+        run(sample, str(at // real.PARTS), probe, folder / f"real-{at}")[0]
         for at, sample in enumerate(real.samples(whole, splits))
     ]
     print(f"\n## The demo's activations: {splits} splits into {real.PARTS} disjoint samples\n")
     show(scores.coverage(pd.concat(found, ignore_index=True)))
     shuffled = [
-        run(sample, NO_SIGNAL, folder / f"shuffled-{at}")[0]
+        run(sample, NO_SIGNAL, probe, folder / f"shuffled-{at}")[0]
         for at, sample in enumerate(real.samples(whole, splits, shuffled=True))
     ]
     false_alarms("With shuffled labels, AUCs that exclude 50", pd.concat(shuffled), NO_SIGNAL, "jobs", 50)
@@ -69,13 +79,14 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*", help="for the demo's job, with --real")
     parser.add_argument("--sizes", default="500:16,4000:4", help="each n with its runs of every world")
     parser.add_argument("--real", type=int, metavar="SPLITS", help="use the demo's activations instead")
+    parser.add_argument("--probe", choices=get_args(ProbeKind), default="tuned", help="the kind of probe")
     parser.add_argument("--folder", type=Path, default="outputs/validation", help="delete it to start anew")
     options = parser.parse_intermixed_args()
     if options.real:
-        return resample(options.real, options.overrides, options.folder)
+        return resample(options.real, options.overrides, options.probe, options.folder)
     for size in options.sizes.split(","):
         n, runs = map(int, size.split(":"))
-        simulate(n, runs, options.folder)
+        simulate(n, runs, options.probe, options.folder)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ ESTIMATES = {
     "Gaps between the pathways": [
         (table, "gap", ["measure", "clean_verdict"]) for table in ("audit_gaps", "answer_only_gaps")
     ],
+    "Answer only's matched gap": [("answer_only_gaps", "gap_matched", ["clean_verdict"])],
     "The audit's measures": [("audit", "value", ["measure"])],
     "Self-awareness": [("awareness", name, ["predictor"]) for name in ("auc", "gain_says_right")],
     "Detectors' AUC and gain": [("detectors", name, ["detector"]) for name in ("auc", "gain")],

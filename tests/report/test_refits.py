@@ -11,7 +11,7 @@ from anchoring.report.stats import intervals
 from anchoring.report.tables.refits import widen
 from validation import scores
 from validation.job import tables_of
-from validation.worlds import EQUAL_CUTS, NO_SIGNAL, ONE_SIGNAL, Simulated
+from validation.worlds import EQUAL_CUTS, NO_SIGNAL, ONE_SIGNAL, TWO_PATHWAYS, Simulated
 
 
 def table(values, half=0.0, **columns):
@@ -99,3 +99,14 @@ def test_the_control_finds_a_stronger_cut_and_not_an_equal_one_which_the_papers_
     grouped = pd.concat(one["pathways"] for one in runs[EQUAL_CUTS]).query("pathway == 'Q-Anchored'")
     by_cut = grouped.groupby("anchor")["delta_p"].mean()
     assert by_cut["question"] - by_cut["random"] < -3 * abs(equal["excess"].mean())
+
+
+@pytest.mark.parametrize("world", [NO_SIGNAL, TWO_PATHWAYS])
+def test_a_shift_that_any_change_causes_does_not_pass_for_dependence_on_the_question(world):
+    probe = {"kind": "plain", "refits": 0}
+    tables = tables_of(Simulated(world, 1000, 0, depth=1), studies=["knockout", "answer_only"], probe=probe)
+    within = tables["answer_only_gaps"].set_index("clean_verdict").loc["within"]
+    claim = tables["claims"].set_index("claim").loc["Removing the question moves Q-Anchored more"]
+    assert within["gap_high"] < 0
+    assert claim["as_stated"] == "supported"
+    assert (claim["verdict"] == "supported") == (world == TWO_PATHWAYS)
