@@ -12,7 +12,7 @@ from anchoring.config import Config
 from anchoring.errors import UserError
 from anchoring.lm.loading.checkpoint import resolve_device, resolve_dtype
 from anchoring.sweep.compose.grid import expand
-from benchmarks import busy, counts, job, long_rows, passes, probes, reducer, robustness, runs
+from benchmarks import against_plan, busy, counts, job, long_rows, passes, probes, reducer, robustness, runs
 from benchmarks.clock import Clock
 from benchmarks.workload import load_workload
 
@@ -26,7 +26,7 @@ ON_TOKENS = {
 }
 WHOLE_RUNS = {"probe_share": runs.probe_share, "scaling": runs.scaling, "busy": busy.lines}
 JOBS = {"free_job": "free", "short_job": "short"}
-PARTS = [*JOBS, *ON_TOKENS, "counts", *WHOLE_RUNS, "robustness", "probes_70b", "reducer"]
+PARTS = [*JOBS, *ON_TOKENS, "counts", *WHOLE_RUNS, "robustness", "against_plan", "probes_70b", "reducer"]
 _NEEDS_ANSWERS = "not run: random weights give no right answers to fit probes on"
 
 
@@ -63,6 +63,10 @@ def lines(options: argparse.Namespace, config: Config) -> Iterator[tuple[str, st
         yield "robustness", _NEEDS_ANSWERS
     elif "robustness" in wanted:
         yield from robustness.cost(options.overrides, clock)
+    if "against_plan" in wanted and not config.model.shape:
+        yield "against_plan", "not run: it needs a preset's shape"
+    elif "against_plan" in wanted:
+        yield from against_plan.lines(options.overrides, config, options.questions)
     if "probes_70b" in wanted:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             seconds, peak = pool.submit(probes.measure, config.device).result()

@@ -59,12 +59,16 @@ def test_both_devices_do_the_work(split):
 
 @pytest.mark.parametrize("study", STUDIES)
 def test_a_study_on_two_devices_gives_the_cpus_result(split, on_cpu, study):
+    assert_same_study(split[0], on_cpu, study)
+
+
+def assert_same_study(on_device, on_cpu, study):
     def results(ran):
         if study == "knockout":
             return [ran.folder.cut(cell.name) for cell in ran.job.cuts]
         return [ran.study(study)]
 
-    for actual, expected in zip(results(split[0]), results(on_cpu), strict=True):
+    for actual, expected in zip(results(on_device), results(on_cpu), strict=True):
         assert actual.note["parts"] == expected.note["parts"] != []
         assert not actual.note["details"].get("not_applicable")  # the detectors that were not fitted
         for part in expected.note["parts"]:
