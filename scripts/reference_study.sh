@@ -7,7 +7,7 @@
 # An interrupted part resumes. Set EXPORT to write the export to another folder.
 set -euo pipefail
 
-parts=(1.7b-triviaqa 1.7b 1.7b-robustness 1.7b-popularity 1.7b-candidates 3b-triviaqa 3b 3b-candidates 3b-free)
+parts=(1.7b-triviaqa 1.7b 1.7b-behaviour 1.7b-robustness 1.7b-popularity 1.7b-candidates 3b-triviaqa 3b 3b-candidates 3b-free)
 all_parts=${parts[*]}
 if [[ $# -gt 0 && $1 != *=* ]]; then
   parts=("$1")
@@ -21,6 +21,8 @@ for part in "${parts[@]}"; do
   case $part in
     1.7b-triviaqa)  # with those of the paper's studies that can decide their claims at this size
       settings=(dataset=triviaqa 'studies=[knockout,sources,audit,transfer,detectors,patching,answer_only]') ;;
+    1.7b-behaviour)
+      settings=(dataset=triviaqa probe.kind=tuned 'studies=[knockout,behaviour]' behaviour.limit=60) ;;
     1.7b)
       settings=(dataset=popqa,hotpotqa,nq "$no_rounding") ;;
     1.7b-robustness)
@@ -43,5 +45,5 @@ for part in "${parts[@]}"; do
   esac
   folder=reference-${part%%-*}
   anchoring -m experiment=reference "${settings[@]}" "$@" output_dir=outputs "name=$folder"
-  anchoring export "outputs/$folder" "${EXPORT:-outputs/reference-refitted}" --add --per-example
+  anchoring export "outputs/$folder" "${EXPORT:-outputs/reference}" --add --per-example
 done
