@@ -16,11 +16,11 @@ from anchoring.lm.engine.generation import generate, token_logprobs
 from anchoring.lm.engine.layout import Row
 from anchoring.lm.entailment import Entailment
 from anchoring.lm.loading import gpus
-from anchoring.lm.loading.checkpoint import Checkpoint, adopt
+from anchoring.lm.loading.checkpoint import adopt
 from anchoring.lm.loading.hub import resolve_commit
 from anchoring.lm.reader import Reader
 from tests.lab import STUDIES
-from tests.lm.loading.test_checkpoint import assert_same_results
+from tests.lm.loading.test_checkpoint import assert_same_results, checkpoint
 from tests.lm.loading.variants import clean_and_cut, save_adapter
 from tests.lm.test_decoder import MODES, close, some_rows
 from tests.lm.test_long_rows import passage
@@ -35,11 +35,6 @@ LONG_ROWS = [
     Row((0, 5, 6, *passage(length, length)), (length + 2,), tuple(keys))
     for length, keys in ((301, range(290, 294)), (333, range(5, 300)), (650, range(640, 643)), (9, (4,)))
 ]
-
-
-def load(folder, device=GPU, dtype="float32", **settings):
-    model = ModelConfig(id=str(folder), **settings)
-    return Checkpoint(model, resolve_commit(model), device, dtype).decoder
 
 
 def error(found, expected):
@@ -136,7 +131,7 @@ def test_running_out_of_memory_gives_the_same_results(generating, leave_free, ca
 def test_a_model_that_does_not_fit_is_offloaded_on_request(tmp_path, monkeypatch):
     save_tiny(tmp_path)
     monkeypatch.setattr(gpus, "free_bytes", lambda **_: [500_000])
-    decoder = load(tmp_path, offload=True)
+    decoder = checkpoint(tmp_path, GPU, offload=True).decoder
     assert {weight.device.type for weight in decoder.model.parameters()} == {"cuda", "meta"}
     assert_same_results(decoder, adopt(tiny_model()))
 
@@ -144,7 +139,9 @@ def test_a_model_that_does_not_fit_is_offloaded_on_request(tmp_path, monkeypatch
 def test_an_adapter_gives_the_cpus_results(tmp_path):
     base = save_tiny(tmp_path / "base")
     save_adapter(tmp_path / "adapter", base)
-    on_gpu, on_cpu = (load(base, device, adapter=str(tmp_path / "adapter")) for device in (GPU, CPU))
+    on_gpu, on_cpu = (
+        checkpoint(base, device, adapter=str(tmp_path / "adapter")).decoder for device in (GPU, CPU)
+    )
     close(clean_and_cut(on_gpu), clean_and_cut(on_cpu))
 
 

@@ -25,8 +25,8 @@ def preset(name):
     return parse(ModelConfig, yaml.safe_load((PRESETS / f"{name}.yaml").read_text()))
 
 
-def checkpoint(folder, device="cpu", dtype="float32"):
-    model = ModelConfig(id=str(folder))
+def checkpoint(folder, device="cpu", dtype="float32", **settings):
+    model = ModelConfig(id=str(folder), **settings)
     return Checkpoint(model, hub.resolve_commit(model), torch.device(device), dtype)
 
 
