@@ -33,7 +33,8 @@ class NliConfig(ReaderConfig):
 
 KEY_VARIABLE = "ANCHORING_LLM_KEY"
 """The environment variable that holds the server's key. It is no setting, so it is never saved."""
-
+URL_VARIABLE = "ANCHORING_LLM_URL"
+"""The environment variable that holds the server's URL for saved probes, which may be someone else's."""
 
 _DEFAULT_EXTRACTOR = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _DEFAULT_MAX_TOKENS = 1024

@@ -4,6 +4,7 @@ A `Detector` loads a folder of detectors, and a `Tracer` loads a job's probes. B
 settings from `FittedModel`. The *card* is `detectors.json`, which docs/saved-format.md describes.
 """
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from torch import Tensor
 
 from anchoring import plugins
 from anchoring.config import Config, Device, parse
+from anchoring.config.helpers import URL_VARIABLE
 from anchoring.data.questions import Question
 from anchoring.detection.arguments import require_choice
 from anchoring.detection.training import Parameters
@@ -75,6 +77,15 @@ class FittedModel:
                 "These probes were fitted with prompt.answer_span=gold, which needs each answer's grade to "
                 "find its span, so they cannot score new answers: run the sweep with another answer span."
             )
+        if self.config.spans == "llm" and self.config.llm.url:
+            # A saved file does not get to choose where this user's questions and key are sent.
+            if not (url := os.environ.get(URL_VARIABLE)):
+                raise UserError(
+                    f"These probes need {self.config.llm.id} on a server, to mark each new question and "
+                    f"answer. They were fitted with {self.config.llm.url}: set the environment variable "
+                    f"{URL_VARIABLE} to that, if you trust it with your questions and key, or to your own."
+                )
+            self.config = replace(self.config, llm=replace(self.config.llm, url=url))
         self.method_version = method_version
         self._helper_commits = {name: commits[name] for name in self.config.helpers}
 

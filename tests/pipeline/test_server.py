@@ -8,9 +8,10 @@ from threading import Event, Thread, get_ident
 
 import pytest
 
+from anchoring import Detector, Tracer
 from anchoring.config import Config
 from anchoring.config.base import parse
-from anchoring.config.helpers import KEY_VARIABLE, LlmConfig
+from anchoring.config.helpers import KEY_VARIABLE, URL_VARIABLE, LlmConfig
 from anchoring.data.load import load_questions
 from anchoring.errors import UserError
 from anchoring.pipeline.labels import instructions, server
@@ -18,6 +19,7 @@ from anchoring.pipeline.labels.annotate import find_question_spans
 from anchoring.pipeline.labels.assistant import assistant_workspace
 from anchoring.pipeline.runner import open_workspace
 from anchoring.pipeline.workspace import LlmWorkspace
+from anchoring.sweep.record import as_yaml
 from tests.tiny import save_tiny
 
 KEY = "made-up-key-123"
@@ -221,3 +223,22 @@ def test_two_models_jobs_ask_for_question_spans_once_and_save_no_key(served, lab
     assert [one["body"] for one in served.seen if "Response:" not in one["asked"]] == questions
     assert not any(KEY.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     assert KEY not in caplog.text
+
+
+def test_saved_probes_ask_only_the_server_that_their_user_names(served, lab, tmp_path, monkeypatch):
+    served.reply = lambda asked: completion(asked.split()[1])
+    settings = ["probe.c=1", "probe.folds=3", "spans=llm", "llm.id=judge", f"llm.url={served.url}"]
+    settings += ["studies=[detectors]", "detectors=[probe]", "dataset.limit=60", f"output_dir={tmp_path}"]
+    ran = lab.run(*settings)
+    ran.folder.config.write_text(as_yaml(ran.job.config, []))
+    served.seen.clear()
+    monkeypatch.delenv(URL_VARIABLE, raising=False)
+    for saved in (Detector, Tracer):
+        with pytest.raises(UserError, match=f"{served.url}.*{URL_VARIABLE}"):
+            saved.load(ran.folder.path)
+    assert not served.seen
+    monkeypatch.setenv(URL_VARIABLE, f"{served.url}/mine")
+    question = ran.examples.question[0]
+    assert Detector.load(ran.folder.path).score(question, "Kalomi").p_correct.notna().all()
+    Tracer.load(ran.folder.path).trace(question, "Kalomi")
+    assert {one["path"] for one in served.seen} == {"/v1/mine/chat/completions"}
