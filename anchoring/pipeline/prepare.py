@@ -131,7 +131,9 @@ def _show_prompt(prompter: Prompter, question: Question) -> None:
 
 def _check_prompt(prompter: Prompter, model: ModelConfig, questions: Sequence[Question]) -> list[str]:
     """Log and return what this model and data set leave unused or unfilled in the prompt's settings."""
-    warnings = prompter.config.warnings(prompter.chat) + prompter.base_model_warnings(model)
+    if problem := prompter.chat_problem(model):
+        raise UserError(problem)
+    warnings = prompter.config.warnings(prompter.chat)
     lacking = sum(not question.context for question in questions)
     if prompter.places_passage and lacking == len(questions):
         raise UserError(

@@ -21,7 +21,7 @@ def show_prompts(plan: Plan) -> None:
         firsts.setdefault(task.job.config.prompt, task)
     for task in firsts.values():
         config = task.job.config
-        heading, text = _prompt(task.job, _first_question(task.job))
+        heading, text = _prompt(task, _first_question(task.job))
         print(f"\nOne prompt of {config.model.name} with prompt={config.prompt.name}, {heading}:")
         print(between_rules(text))
 
@@ -35,8 +35,9 @@ def _first_question(job: Job) -> Question:
     return Question("", "{question}", context="{context}" if config.dataset.columns.context else None)
 
 
-def _prompt(job: Job, question: Question) -> tuple[str, str]:
-    """What the text is, and the text."""
+def _prompt(task: Task, question: Question) -> tuple[str, str]:
+    """What the text is, and the text. If the job would refuse this prompt, that joins the task's problems."""
+    job = task.job
     model, prompt = job.config.model, job.config.prompt
     if not prompt.chat or model.chat is False:
         template = with_passage(prompt.template) if question.context else prompt.template
@@ -51,8 +52,8 @@ def _prompt(job: Job, question: Question) -> tuple[str, str]:
         except UserError as error:
             log.warning("%s", error)
         else:
-            for warning in prompter.base_model_warnings(model):
-                log.warning("%s", warning)
+            if not task.done and (problem := prompter.chat_problem(model)):
+                task.problems.append(problem)
             return "exactly as the model gets it", prompter.model_input(question.text, question.context)
     turns = "\n\n".join(filter(None, (prompt.system, prompt.user)))
     text, _ = fill(turns, question.text, question.context or "")

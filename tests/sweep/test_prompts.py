@@ -82,7 +82,7 @@ def test_a_failed_run_shows_the_prompt_and_responses_but_not_in_its_reason(base,
 
 
 @pytest.mark.parametrize(
-    ("name", "ends_turns", "chat", "warns"),
+    ("name", "ends_turns", "chat", "refused"),
     [
         ("Tiny-Base", True, "null", True),
         ("Tiny-7B", False, "null", True),
@@ -91,7 +91,7 @@ def test_a_failed_run_shows_the_prompt_and_responses_but_not_in_its_reason(base,
         ("Tiny-Base", False, "true", False),
     ],
 )
-def test_a_base_model_with_a_chat_template_is_warned_of(base, cli, tiny, name, ends_turns, chat, warns):
+def test_a_base_model_with_a_chat_template_must_be_declared(base, cli, tiny, name, ends_turns, chat, refused):
     folder = Path(shutil.copytree(tiny, name)).absolute()
     if not ends_turns:
         (folder / "chat_template.jinja").write_text(CHAT_TEMPLATE.replace("{{ eos_token }}", ""))
@@ -106,4 +106,6 @@ def test_a_base_model_with_a_chat_template_is_warned_of(base, cli, tiny, name, e
     run = cli(*arguments, "dataset.limit=2", "prompt.max_new_tokens=2")
     assert shown(dry.out) == shown(run.err)
     assert shown(dry.out).startswith("<s>Today is 26 Jul 2024.\nuser: What is")
-    assert ["model.chat=false" in result.err for result in (dry, run)] == [warns, warns]
+    assert ["model.chat=false" in result.err for result in (dry, run)] == [refused, refused]
+    assert dry.code == refused
+    assert any(Path().rglob("examples.parquet")) != refused

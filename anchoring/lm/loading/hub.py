@@ -105,6 +105,11 @@ def read_config(model: ModelConfig, commit: str) -> dict[str, Any]:
     if adapter:
         model_files.read_adapter_settings(adapter.config_folder(), adapter.id)
     _check_adapter_beside_weights(folder, base, adapter)
+    if base.folder and not adapter and model_files.has_adapter(folder):
+        raise UserError(
+            f"{base.id} holds both weights and an adapter, which may be merged into them already. If it is, "
+            f"move the adapter's files out; if not, add model.adapter={base.id}."
+        )
     return model_files.read_config(folder, MODEL)
 
 

@@ -100,16 +100,15 @@ class Prompter(Replies):
         added = prompt.ids[: len(prompt.ids) - len(spelled)]
         return "".join(self.tokenizer.convert_ids_to_tokens(list(added))) + prompt.text
 
-    def base_model_warnings(self, model: ModelConfig) -> list[str]:
-        """A warning if the model is asked in a chat only because it has a template, and seems untuned."""
+    def chat_problem(self, model: ModelConfig) -> str | None:
+        """Why the user must say whether this is an instruct model: it has a template, but seems untuned."""
         if not self.chat or model.chat is not None:
-            return []
-        if not (sign := sign_of_base_model(model.id, self.tokenizer, self._turns)):
-            return []
-        return [
-            f"The model is asked through its chat template, but it may be a base model: {sign}. Set "
-            "model.chat=false to ask it as a base model, or model.chat=true if it is an instruct model."
-        ]
+            return None
+        sign = sign_of_base_model(model.id, self.tokenizer, self._turns)
+        return sign and (
+            f"{model.name} has a chat template, but may be a base model: {sign}. Set model.chat=false to "
+            "ask it as a base model, or model.chat=true if it is an instruct model."
+        )
 
     def encode_response(self, prompt: Prompt, response: str) -> tuple[list[int], str | None, Offsets]:
         """A given response as if the model had written it after `prompt`.

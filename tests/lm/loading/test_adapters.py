@@ -121,6 +121,17 @@ def test_an_adapter_that_cannot_be_used_is_refused_before_anything_loads(
         raise UserError(problems(lab, f"model.id={tmp_path}"))
 
 
+def test_an_adapter_that_may_be_merged_already_must_be_named(lab, base, checkpoint, tmp_path):
+    both = shutil.copytree(base, tmp_path / "both")
+    merged = save_adapter(both, base).merge_and_unload()
+    assert f"move the adapter's files out; if not, add model.adapter={both}" in problems(
+        lab, f"model.id={both}"
+    )
+    assert not problems(lab, f"model.id={both}", f"model.adapter={both}")
+    applied_once = clean_and_cut(checkpoint(both, adapter=str(both)).decoder)
+    assert torch.equal(applied_once, clean_and_cut(adopt(merged)))
+
+
 def test_half_an_adapter_or_two_of_them_are_refused(lab, base, tmp_path):
     both = shutil.copytree(base, tmp_path / "both")
     save_adapter(both, base)
