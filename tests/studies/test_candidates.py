@@ -151,6 +151,7 @@ def simulated(scorer, seed, n=500):
         "dislike": np.broadcast_to(-favourite, noise.shape),
         "confidence and dislike": logprob - favourite + noise,
         "truth": 0.5 * is_gold + noise,
+        "perfect": is_gold,
     }[scorer]
     margins = {
         name: values.ravel()[cells].mean(axis=2) @ [1, -1]
@@ -179,8 +180,14 @@ def test_a_scorer_that_only_dislikes_some_answers_passes_the_match_but_gets_50_u
     assert tables["candidates_swap"].query("scorer == 'probe'")["prefers_gold"].tolist() == [50, 50]
     assert (verdict(tables, report.prefers_gold_when_matched), verdict(tables)) == (
         "supported",
-        "contradicted",
+        "inconclusive",
     )
+
+
+def test_a_scorer_that_never_errs_in_the_sample_is_not_certain_never_to():
+    row = balanced(simulated("perfect", 0), "swap")
+    assert row["balanced"] == 100
+    assert row["balanced_low"] == pytest.approx(100 * row["n"] / (row["n"] + 1.96**2), abs=0.01)
 
 
 def test_both_together_are_not_taken_for_truth():

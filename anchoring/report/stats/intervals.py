@@ -89,7 +89,7 @@ def percent(name: str, hits: ArrayLike, where: ArrayLike = True) -> Estimate:
     """The percentage of hits among the examples in `where`, with Wilson's interval."""
     x, mask = np.broadcast_arrays(np.asarray(hits, bool), np.asarray(where, bool))
     n = _enough(mask.sum(0))
-    return _wilson(name, (x & mask).sum(0) / n, n)
+    return wilson(name, (x & mask).sum(0) / n, n)
 
 
 def percent_of_questions(name: str, hits: pd.Series, questions: pd.Series) -> Estimate:
@@ -99,10 +99,11 @@ def percent_of_questions(name: str, hits: pd.Series, questions: pd.Series) -> Es
     errors = hits - hits.mean()
     apart, together = (errors**2).sum(), (errors.groupby(questions).sum() ** 2).sum()
     effective = len(hits) / max(1, together / apart) if apart else questions.nunique()
-    return _wilson(name, hits.mean(), effective)
+    return wilson(name, hits.mean(), effective)
 
 
-def _wilson(name: str, rate: Any, n: Any) -> Estimate:
+def wilson(name: str, rate: Any, n: Any) -> Estimate:
+    """Wilson's interval, in percent, for a rate between 0 and 1 among `n` examples."""
     centre = (rate + Z**2 / (2 * n)) / (1 + Z**2 / n)
     half = Z * np.sqrt(rate * (1 - rate) / n + Z**2 / (4 * n**2)) / (1 + Z**2 / n)
     return estimate(name, 100 * rate, 100 * (centre - half), 100 * (centre + half))

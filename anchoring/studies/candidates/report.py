@@ -91,7 +91,10 @@ def _balanced(matched: pd.DataFrame, margins: pd.DataFrame) -> Estimate:
         return np.tensordot(counts, terms[:, :, None] * values[:, None], axes=1)
 
     intercepts = (np.linalg.pinv(products(terms)) @ products(wins))[:, 0]
-    return bootstrap.interval("balanced", intercepts.round(DECIMALS).clip(*PERCENT))
+    share, low, high = bootstrap.interval("balanced", intercepts.round(DECIMALS).clip(*PERCENT)).values()
+    # Where gold wins every comparison, so it does in every resample, and that is no certainty.
+    _, least, most = intervals.wilson("balanced", share / 100, len(matched)).values()
+    return intervals.estimate("balanced", share, np.minimum(low, least), np.maximum(high, most))
 
 
 def _by_layer(rows: pd.DataFrame) -> pd.DataFrame:
