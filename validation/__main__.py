@@ -8,13 +8,13 @@ import pandas as pd
 from tqdm import tqdm
 
 from anchoring.config.method import ProbeKind
-from validation import real, scores
+from validation import answering, real, scores
 from validation.job import tables_of, with_claims
-from validation.worlds import EQUAL_CUTS, NO_SIGNAL, WORLDS, Sample, Simulated
+from validation.worlds import EQUAL_CUTS, NO_SIGNAL, TRUTH, WORLDS, Sample, Simulated
 
 
 def run(
-    sample: Sample, world: str, probe: str, saved: Path, **settings: object
+    sample: Sample | answering.Answering, world: str, probe: str, saved: Path, **settings: object
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """One run's estimates and claims. They are saved, so that an interrupted validation resumes."""
     files = [saved.with_suffix(f".{probe}.{part}.csv") for part in ("estimates", "claims")]
@@ -42,9 +42,27 @@ def simulate(n: int, runs: int, probe: str, folder: Path) -> None:
     estimates, claims = (pd.concat(part, ignore_index=True) for part in zip(*found, strict=True))
     print(f"\n## n = {n}, {runs} runs of each world\n")
     show(scores.coverage(estimates))
-    show(scores.verdict_rates(claims))
+    show(scores.verdict_rates(claims, WORLDS, TRUTH))
     false_alarms("With no signal, AUCs that exclude 50", estimates, NO_SIGNAL, "jobs", 50)
     false_alarms("With equal cuts, excesses that exclude 0", estimates, EQUAL_CUTS, "control", 0)
+
+
+def simulate_answering(n: int, runs: int, probe: str, folder: Path) -> None:
+    found = [
+        run(
+            answering.Answering(world, n, 1000 + seed),
+            world,
+            probe,
+            folder / f"answering-{world}-{n}-{seed}",
+            **answering.STUDIES,
+        )
+        for seed in tqdm(range(runs), f"n = {n}")
+        for world in answering.WORLDS
+    ]
+    estimates, claims = (pd.concat(part, ignore_index=True) for part in zip(*found, strict=True))
+    print(f"\n## Candidates and restatement: n = {n}, {runs} runs of each world\n")
+    show(scores.coverage(estimates))
+    show(scores.verdict_rates(claims, answering.WORLDS, answering.TRUTH))
 
 
 def resample(splits: int, overrides: list[str], probe: str, folder: Path) -> None:
@@ -79,6 +97,9 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*", help="for the demo's job, with --real")
     parser.add_argument("--sizes", default="500:16,4000:4", help="each n with its runs of every world")
     parser.add_argument("--real", type=int, metavar="SPLITS", help="use the demo's activations instead")
+    parser.add_argument(
+        "--answering", action="store_true", help="simulate candidates and restatement instead"
+    )
     parser.add_argument("--probe", choices=get_args(ProbeKind), default="tuned", help="the kind of probe")
     parser.add_argument("--folder", type=Path, default="outputs/validation", help="delete it to start anew")
     options = parser.parse_intermixed_args()
@@ -86,7 +107,7 @@ def main() -> None:
         return resample(options.real, options.overrides, options.probe, options.folder)
     for size in options.sizes.split(","):
         n, runs = map(int, size.split(":"))
-        simulate(n, runs, options.probe, options.folder)
+        (simulate_answering if options.answering else simulate)(n, runs, options.probe, options.folder)
 
 
 if __name__ == "__main__":

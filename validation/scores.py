@@ -1,10 +1,11 @@
 """From the tables of repeated runs to the coverage of their intervals, and the rates of their verdicts."""
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 import pandas as pd
 
 from anchoring.report.stats.intervals import INTERVALS, REFITTED, Z
-from validation.worlds import TRUTH, WORLDS
 
 ESTIMATES = {
     "Probe AUC": [("jobs", "auc", []), ("auc", "auc", ["layer"])],
@@ -24,6 +25,12 @@ ESTIMATES = {
     "The audit's measures": [("audit", "value", ["measure"])],
     "Self-awareness": [("awareness", name, ["predictor"]) for name in ("auc", "gain_says_right")],
     "Detectors' AUC and gain": [("detectors", name, ["detector"]) for name in ("auc", "gain")],
+    "Restatement's flips": [("restatement", name, ["form", "cut"]) for name in ("flips", "control")],
+    "Restatement's excess": [("restatement_copies", "excess", ["form", "among"])],
+    "Candidates' preferences": [
+        (table, "prefers_gold", ["rival", "matched", "scorer"]) for table in ("candidates", "candidates_swap")
+    ],
+    "Candidates' balanced share": [("candidates_balanced", "balanced", ["rival"])],
 }
 """Each kind of estimate: its tables, each with its column and the columns that tell its rows apart."""
 
@@ -69,16 +76,16 @@ def coverage(estimates: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def verdict_rates(claims: pd.DataFrame) -> pd.DataFrame:
+def verdict_rates(claims: pd.DataFrame, worlds: Sequence[str], truths: Mapping[str, str]) -> pd.DataFrame:
     """By claim, how many runs are supported or contradicted where it is false, and where it is true."""
 
     def count(rows: pd.DataFrame, column: str, verdict: str) -> str:
         return f"{rows[column].eq(verdict).sum()}/{len(rows)}"
 
     table = {}
-    for claim, signs in TRUTH.items():
+    for claim, signs in truths.items():
         rows = claims[claims["claim"].eq(claim) & claims["verdict"].ne("not run")]
-        truth = rows["world"].map(dict(zip(WORLDS, signs, strict=True)))
+        truth = rows["world"].map(dict(zip(worlds, signs, strict=True)))
         false, true = rows[truth == "-"], rows[truth == "+"]
         if len(rows):
             table[claim] = {

@@ -50,6 +50,20 @@ class Sample(Protocol):
         ...
 
 
+class Noise:
+    """A model's noise, with a few strong directions. Half of its variance is shared between the layers."""
+
+    def __init__(self, model: np.random.Generator, width: int, depth: int) -> None:
+        scales = np.arange(1, width + 1) ** -0.4
+        rotation = np.linalg.qr(model.normal(size=(width, width))).Q
+        self.mixing = (scales[:, None] * rotation / np.sqrt(np.mean(scales**2))).astype(np.float32)
+        self._width, self._depth = width, depth
+
+    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        shared, own = (rng.standard_normal((count, k, self._width), np.float32) for k in (1, self._depth))
+        return ((shared + own).reshape(-1, self._width) @ self.mixing).reshape(own.shape) / np.sqrt(2)
+
+
 @dataclass
 class Simulated:
     """A sample of `n` examples from one of `WORLDS`. Samples with other seeds come from the same model."""
@@ -62,11 +76,9 @@ class Simulated:
 
     def __post_init__(self) -> None:
         model, rng = np.random.default_rng(0), self._rng("sample")
-        scales = np.arange(1, self.width + 1) ** -0.4
-        rotation = np.linalg.qr(model.normal(size=(self.width, self.width))).Q
-        self._mixing = (scales[:, None] * rotation / np.sqrt(np.mean(scales**2))).astype(np.float32)
+        self._source = Noise(model, self.width, self.depth)
         first, second, marker = np.linalg.qr(model.normal(size=(self.width, 3))).Q.T
-        self._shift = 0.7 * model.normal(size=(self.depth, self.width)) @ self._mixing
+        self._shift = 0.7 * model.normal(size=(self.depth, self.width)) @ self._source.mixing
 
         trait = rng.normal(size=self.n)  # the nuisance, or whether the example takes the question's pathway
         is_q = (trait > 0) & (self.world == TWO_PATHWAYS)
@@ -84,21 +96,16 @@ class Simulated:
         self._signal = np.array(STRENGTHS)[: self.depth, None] * direction[:, None]
         shown = {NUISANCE: 1.5 * trait, TWO_PATHWAYS: 1.5 * np.sign(trait)}.get(self.world, 0 * trait)
         self._marker = shown[:, None, None] * marker
-        self._noise = self._draw_noise(rng, self.n)
+        self._noise = self._source.draw(rng, self.n)
 
     def activations(self, answers: np.ndarray, change: str) -> np.ndarray:
         noise, signal = self._noise[answers], self._signal[answers]
         if change != CLEAN:
             mild = change in (RANDOM, CONTROL_PATCH) and self.world != EQUAL_CUTS
             signal = signal * (1 - (0.3 if mild else 1) * self._dependence[answers, None, None])
-            fresh = self._draw_noise(self._rng(change, *answers[:8]), len(answers))
+            fresh = self._source.draw(self._rng(change, *answers[:8]), len(answers))
             noise = 0.8 * noise + 0.6 * fresh + self._shift
         return (noise + signal + self._marker[answers]).astype(np.float32)
-
-    def _draw_noise(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        """Half of its variance is shared between the layers."""
-        shared, own = (rng.standard_normal((count, k, self.width), np.float32) for k in (1, self.depth))
-        return ((shared + own).reshape(-1, self.width) @ self._mixing).reshape(own.shape) / np.sqrt(2)
 
     def _rng(self, purpose: str, *keys: int) -> np.random.Generator:
         return np.random.default_rng([WORLDS.index(self.world), self.n, self.seed, *purpose.encode(), *keys])

@@ -9,7 +9,7 @@ from anchoring.probes.crossfit import draw_halves
 from anchoring.report.checks import beyond
 from anchoring.report.stats import intervals
 from anchoring.report.tables.refits import widen
-from validation import scores
+from validation import answering, scores
 from validation.job import tables_of
 from validation.worlds import EQUAL_CUTS, NO_SIGNAL, ONE_SIGNAL, TWO_PATHWAYS, Simulated
 
@@ -110,3 +110,9 @@ def test_a_shift_that_any_change_causes_does_not_pass_for_dependence_on_the_ques
     assert within["gap_high"] < 0
     assert claim["as_stated"] == "supported"
     assert (claim["verdict"] == "supported") == (world == TWO_PATHWAYS)
+
+
+def test_a_probe_of_truth_passes_candidates_and_one_that_needs_the_copies_fails_restatement():
+    sample = answering.Answering(answering.READS_TRUTH, 400, 0, depth=1)
+    claims = tables_of(sample, probe={"refits": 0}, **answering.STUDIES)["claims"].set_index("claim")
+    assert claims.loc[list(answering.TRUTH), "verdict"].tolist() == ["supported", "contradicted"]
