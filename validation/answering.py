@@ -3,7 +3,7 @@
 It has favourite answers, knows some questions better than others, and gives the answer that it finds
 likeliest. An activation holds a signal, the noise of its question, and the noise of its answer, from which a
 probe learns to dislike the favourites. Each cut weakens the signal, redraws some noise, and shifts all
-examples in a direction of its own.
+examples alike.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,10 +21,10 @@ from transformers import PreTrainedTokenizerFast
 from anchoring.data.questions import Question
 from anchoring.lm.engine.layout import Row
 from anchoring.pipeline.examples import Example
-from validation.worlds import NO_SIGNAL, STRENGTHS, WIDTH, Noise
+from validation.worlds import STRENGTHS, WIDTH, Noise
 
-CONFIDENCE, READS_TRUTH = "confidence, idle copies", "truth, needed copies"
-WORLDS = (NO_SIGNAL, CONFIDENCE, READS_TRUTH)
+FAVOURITES, CONFIDENCE, READS_TRUTH = "favourites only", "confidence, idle copies", "truth, needed copies"
+WORLDS = (FAVOURITES, CONFIDENCE, READS_TRUTH)
 """The signal is absent, the answer's log-probability, or whether it is right. Copies matter in the last."""
 
 TRUTH = {
@@ -48,7 +48,7 @@ class Answering:
         self.depth, self._noise, rng = depth, Noise(model, WIDTH, depth), self._rng
         direction = np.linalg.qr(model.normal(size=(WIDTH, 1))).Q[:, 0]
         self._direction = np.array(STRENGTHS)[:depth, None] * direction
-        self._shifts = {keys: self._shift(model, direction) for keys in _KEPT if keys}
+        self._shift = 0.35 * model.normal(size=(depth, WIDTH)) @ self._noise.mixing
         self._kept = _KEPT | ({(_EXACT, _COPY): 0.0} if world == READS_TRUTH else {})
         self._of_answer, self._of_question = self._noise.draw(model, len(_NAMES)), self._noise.draw(rng, n)
 
@@ -57,7 +57,7 @@ class Answering:
         liking = favourite + is_gold * rng.normal(2.5, 2, size=(n, 1)) + rng.normal(size=is_gold.shape)
         self._logprobs, self._given = log_softmax(liking, axis=1), liking.argmax(axis=1)
         self.labels = self._given == self._gold
-        signals = {NO_SIGNAL: 0 * is_gold, CONFIDENCE: 1.5 * self._logprobs, READS_TRUTH: 0.8 * is_gold}
+        signals = {FAVOURITES: 0 * is_gold, CONFIDENCE: 1.5 * self._logprobs, READS_TRUTH: 0.8 * is_gold}
         self._signal = signals[world]
         self._of_wrong = self._signal[np.arange(n), self._given][~self.labels].mean()
         self._of_pair: dict[tuple[int, int], np.ndarray] = {}
@@ -107,12 +107,5 @@ class Answering:
             self._of_pair[pair] = self._noise.draw(self._rng, 1)[0]
         noise = 0.7 * self._of_question[question] + 0.4 * self._of_answer[answer] + 0.6 * self._of_pair[pair]
         if row.keys:
-            noise = 0.9 * noise + 0.4 * self._noise.draw(self._rng, 1)[0] + self._shifts[row.keys]
+            noise = 0.9 * noise + 0.4 * self._noise.draw(self._rng, 1)[0] + self._shift
         return noise + self._kept[row.keys] * (self._signal[pair] - self._of_wrong) * self._direction
-
-    def _shift(self, model: np.random.Generator, direction: np.ndarray) -> np.ndarray:
-        """One that neither the best probe nor the difference of means would see, but a fitted probe does."""
-        mixing = self._noise.mixing.astype(float)
-        seen = np.linalg.qr(np.column_stack([direction, np.linalg.solve(mixing.T @ mixing, direction)])).Q
-        shift = 0.35 * model.normal(size=(self.depth, WIDTH)) @ mixing
-        return shift - shift @ seen @ seen.T
