@@ -76,7 +76,8 @@ class PartsPlot:
             whole = rows.drop_duplicates(self._x)
             self._line(axes, whole, total, Part("Whole signal", "black"))
 
-        return self._row(label, draw, self.frame, total, height=1.15)
+        # Each probe's logit has a scale of its own.
+        return self._row(label, draw, self.frame, total, height=1.15, shared=False)
 
     def lines(self, column: str, label: str, frame: pd.DataFrame | None = None, **options: Any) -> PanelRow:
         """A line with a band for each part, from all the table or from `frame`, some of its rows."""
