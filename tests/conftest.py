@@ -23,7 +23,7 @@ def pytest_collection_modifyitems(items):
     """Two halves of about equal time, so that `make test` always runs the same tests in the same process."""
     for item in items:
         folder = item.path.relative_to(Path(__file__).parent).parts[0]
-        half = "commands" if folder in ("library", "plugins", "release", "sweep") else "parts"
+        half = "commands" if folder in ("library", "lm", "plugins", "release", "store", "sweep") else "parts"
         item.add_marker(pytest.mark.xdist_group(half))
 
 
