@@ -43,12 +43,12 @@ _KEPT = {(): 1.0, (_EXACT,): 0.7, (_OTHER,): 0.9, (_EXACT, _COPY): 0.6, (_EXACT,
 class Answering:
     """A sample of `n` questions from one of `WORLDS`. Samples with other seeds come from the same model."""
 
-    def __init__(self, world: str, n: int, seed: int, depth: int = len(STRENGTHS)) -> None:
+    def __init__(self, world: str, n: int, seed: int) -> None:
         model, self._rng = np.random.default_rng(0), np.random.default_rng([WORLDS.index(world), n, seed])
-        self.depth, self._noise, rng = depth, Noise(model, WIDTH, depth), self._rng
+        self.depth, self._noise, rng = len(STRENGTHS), Noise(model, WIDTH, len(STRENGTHS)), self._rng
         direction = np.linalg.qr(model.normal(size=(WIDTH, 1))).Q[:, 0]
-        self._direction = np.array(STRENGTHS)[:depth, None] * direction
-        self._shift = 0.35 * model.normal(size=(depth, WIDTH)) @ self._noise.mixing
+        self._direction = np.array(STRENGTHS)[:, None] * direction
+        self._shift = 0.35 * model.normal(size=(self.depth, WIDTH)) @ self._noise.mixing
         self._kept = _KEPT | ({(_EXACT, _COPY): 0.0} if world == READS_TRUTH else {})
         self._of_answer, self._of_question = self._noise.draw(model, len(_NAMES)), self._noise.draw(rng, n)
 

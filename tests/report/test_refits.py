@@ -112,7 +112,9 @@ def test_a_shift_that_any_change_causes_does_not_pass_for_dependence_on_the_ques
     assert (claim["verdict"] == "supported") == (world == TWO_PATHWAYS)
 
 
-def test_a_probe_of_truth_passes_candidates_and_one_that_needs_the_copies_fails_restatement():
-    sample = answering.Answering(answering.READS_TRUTH, 400, 0, depth=1)
-    claims = tables_of(sample, probe={"refits": 0}, **answering.STUDIES)["claims"].set_index("claim")
-    assert claims.loc[list(answering.TRUTH), "verdict"].tolist() == ["supported", "contradicted"]
+def test_a_probe_of_truth_passes_candidates_and_needed_copies_show_in_restatement():
+    sample = answering.Answering(answering.READS_TRUTH, 500, 0)
+    tables = tables_of(sample, probe={"refits": 0}, **answering.STUDIES)
+    verdicts = tables["claims"].set_index("claim").loc[list(answering.TRUTH), "verdict"]
+    assert verdicts.eq("supported").tolist() == [True, False]
+    assert tables["restatement_copies"].set_index("among").loc["A-Anchored", "excess_low"] > 0

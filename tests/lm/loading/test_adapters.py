@@ -162,7 +162,7 @@ def test_a_missing_library_gives_the_install_command(lab, base, tmp_path, monkey
     save_adapter(both, base)
     monkeypatch.setitem(sys.modules, "peft", None)
     monkeypatch.setitem(sys.modules, "bitsandbytes", None)
-    assert "`pip install peft`" in problems(lab, f"model.id={both}")
+    assert "`pip install peft`" in problems(lab, f"model.id={both}", f"model.adapter={both}")
     assert "`pip install bitsandbytes`" in problems(lab, f"model.id={base}", "model.quantization=8bit")
     assert problems(lab, f"model.id={base}") == ""
 
