@@ -1,6 +1,7 @@
 """Prints the tables in docs/statistics.md."""
 
 import argparse
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import get_args
 
@@ -11,6 +12,8 @@ from anchoring.config.method import ProbeKind
 from validation import answering, real, scores
 from validation.job import tables_of, with_claims
 from validation.worlds import EQUAL_CUTS, NO_SIGNAL, TRUTH, WORLDS, Sample, Simulated
+
+_FIRST_SEED = 1000
 
 
 def run(
@@ -27,19 +30,21 @@ def run(
     return estimates, claims
 
 
-def simulate(n: int, runs: int, probe: str, folder: Path) -> None:
-    found = [
-        run(
-            Simulated(world, n, 1000 + seed),
-            world,
-            probe,
-            folder / f"{world}-{n}-{seed}",
-            **with_claims(world),
-        )
-        for seed in tqdm(range(runs), f"n = {n}")
-        for world in WORLDS
-    ]
+def repeat(
+    one: Callable[[str, int], tuple[pd.DataFrame, pd.DataFrame]], worlds: Sequence[str], n: int, runs: int
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The estimates and claims of `one(world, seed)`, for `runs` seeds in each world."""
+    found = [one(world, seed) for seed in tqdm(range(runs), f"n = {n}") for world in worlds]
     estimates, claims = (pd.concat(part, ignore_index=True) for part in zip(*found, strict=True))
+    return estimates, claims
+
+
+def simulate(n: int, runs: int, probe: str, folder: Path) -> None:
+    def one(world: str, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+        saved = folder / f"{world}-{n}-{seed}"
+        return run(Simulated(world, n, _FIRST_SEED + seed), world, probe, saved, **with_claims(world))
+
+    estimates, claims = repeat(one, WORLDS, n, runs)
     print(f"\n## n = {n}, {runs} runs of each world\n")
     show(scores.coverage(estimates))
     show(scores.verdict_rates(claims, WORLDS, TRUTH))
@@ -48,18 +53,13 @@ def simulate(n: int, runs: int, probe: str, folder: Path) -> None:
 
 
 def simulate_answering(n: int, runs: int, probe: str, folder: Path) -> None:
-    found = [
-        run(
-            answering.Answering(world, n, 1000 + seed),
-            world,
-            probe,
-            folder / f"answering-{world}-{n}-{seed}",
-            **answering.STUDIES,
+    def one(world: str, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+        saved = folder / f"answering-{world}-{n}-{seed}"
+        return run(
+            answering.Answering(world, n, _FIRST_SEED + seed), world, probe, saved, **answering.STUDIES
         )
-        for seed in tqdm(range(runs), f"n = {n}")
-        for world in answering.WORLDS
-    ]
-    estimates, claims = (pd.concat(part, ignore_index=True) for part in zip(*found, strict=True))
+
+    estimates, claims = repeat(one, answering.WORLDS, n, runs)
     print(f"\n## Candidates and restatement: n = {n}, {runs} runs of each world\n")
     show(scores.coverage(estimates))
     show(scores.verdict_rates(claims, answering.WORLDS, answering.TRUTH))
